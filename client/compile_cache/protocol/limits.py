@@ -1,0 +1,14 @@
+"""Limits that both sides enforce."""
+
+MIB = 1 << 20
+
+MAX_BLOB_BYTES = 1024 * MIB
+MAX_MESSAGE_BYTES = 16 * MIB
+# Keys in a lookup, manifests in a publish, events in a report.
+MAX_BATCH = 1000
+# Entries that one manifest needs; a large graph has thousands of kernels.
+MAX_NEEDS = 20_000
+# Publishing one more variant of a key drops its oldest.
+MAX_VARIANTS = 32
+MAX_LABEL_LENGTH = 256
+MAX_TEXT_LENGTH = 2000

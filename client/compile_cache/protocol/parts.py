@@ -1,0 +1,27 @@
+"""The named parts of a key, and how two sets of them differ in a user's words."""
+
+from collections.abc import Mapping
+
+# Subject ("input 0") to value ("float32"). A value that must not or cannot be shown is a digest
+# behind OPAQUE.
+Parts = dict[str, str]
+
+OPAQUE = "#"
+
+
+def differing(now: Mapping[str, str], before: Mapping[str, str]) -> list[str]:
+    """The subjects whose values differ, in the order of `now`."""
+    return [subject for subject in {**now, **before} if now.get(subject) != before.get(subject)]
+
+
+def describe_change(subject: str, now: str | None, before: str | None) -> str:
+    if any(value and value.startswith(OPAQUE) for value in (now, before)):
+        change = "is new" if before is None else "is gone" if now is None else "changed"
+        return f"{subject} {change}"
+    return f"{subject} is {'unset' if now is None else now}, was " + (
+        "unset" if before is None else before
+    )
+
+
+def describe_changes(now: Mapping[str, str], before: Mapping[str, str]) -> list[str]:
+    return [describe_change(s, now.get(s), before.get(s)) for s in differing(now, before)]
