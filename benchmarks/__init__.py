@@ -1,0 +1,1 @@
+"""Compares the cache with the ones that PyTorch ships. See docs/benchmarks.md."""

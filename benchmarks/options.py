@@ -1,0 +1,66 @@
+"""The benchmark's command line."""
+
+import argparse
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.peers import Peer
+from benchmarks.workloads import WORKLOADS, Workload
+
+
+@dataclass(frozen=True)
+class Options:
+    workloads: list[Workload]
+    peers: list[Peer]
+    repeats: int
+    json: Path | None
+
+
+def parse_options(arguments: Sequence[str] | None = None) -> Options:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Times a job's first step with this cache and with PyTorch's own.",
+    )
+    names = {"workload": list(WORKLOADS), "peer": [peer.value for peer in Peer]}
+    for noun, known in names.items():
+        parser.add_argument(
+            f"--{noun}s",
+            nargs="+",
+            action="extend",
+            metavar="NAME",
+            help=f"any of {', '.join(known)} (default: all)",
+        )
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each peer (default: 3)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run here")
+    given = parser.parse_args(arguments)
+
+    try:
+        workloads = _choose("workload", given.workloads, names["workload"])
+        peers = [Peer(name) for name in _choose("peer", given.peers, names["peer"])]
+    except ValueError as error:
+        parser.error(str(error))
+    if given.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if given.json and (given.json.is_dir() or not given.json.parent.is_dir()):
+        parser.error(f"--json must name a file in a folder that exists, not {given.json}")
+    if Peer.REDIS in peers and not shutil.which("redis-server"):
+        parser.error("redis-server is not on PATH: install it, or leave redis out of --peers")
+    return Options([WORKLOADS[name] for name in workloads], peers, given.repeats, given.json)
+
+
+def _choose(noun: str, typed: list[str] | None, known: list[str]) -> list[str]:
+    """The known names that were typed, in their own order, however they were spelt."""
+    if typed is None:
+        return known
+    words = " ".join(typed).replace(",", " ").split()
+    for word in words or [""]:
+        if _plain(word) not in map(_plain, known):
+            raise ValueError(f"there is no {noun} {word!r}: choose from {', '.join(known)}")
+    return [name for name in known if _plain(name) in map(_plain, words)]
+
+
+def _plain(name: str) -> str:
+    return re.sub("[-_]", "", name.lower())

@@ -1,0 +1,140 @@
+"""The six ways to start a job, and the seeding that each needs."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import Enum
+from pathlib import Path
+
+from benchmarks.compiler import CountingCompiler
+from benchmarks.machine import Machine, fresh_machine
+from benchmarks.measure import Run, measure
+from benchmarks.proxy import LOOPBACK, Traffic, counting_proxy
+from benchmarks.servers import embedded_server, redis_server
+from benchmarks.workloads import Workload
+
+
+class Peer(str, Enum):
+    """In running order: seeds come first, and the closest rivals run back to back."""
+
+    NO_CACHE = "no-cache"
+    COLD = "cold"
+    FRESH = "fresh"
+    WARM_DISK = "warm-disk"
+    REDIS = "redis"
+    MEGA_CACHE = "mega-cache"
+
+
+class Contest:
+    """Runs one workload as any peer. A measured run seeds later ones wherever it can."""
+
+    def __init__(self, workload: Workload, log: Callable[[str], None]) -> None:
+        self._workload = workload
+        self._log = log
+        self._resources = ExitStack()
+        folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        self._compiler = CountingCompiler(folder)
+        self._artifacts = folder / "mega-cache.bin"
+        # Each round replaces these two, and closing a stack deletes what the last round left.
+        self._stock_lifetime = self._resources.enter_context(ExitStack())
+        self._server_lifetime = self._resources.enter_context(ExitStack())
+        self._stock_machine: Machine | None = None
+        self._server_port: int | None = None
+        self._redis_port: int | None = None
+        self.stock_losses: list[float] | None = None
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def run(self, peer: Peer) -> Run:
+        return {
+            Peer.NO_CACHE: self._no_cache,
+            Peer.COLD: self._cold,
+            Peer.FRESH: self._fresh,
+            Peer.WARM_DISK: self._warm_disk,
+            Peer.REDIS: self._redis,
+            Peer.MEGA_CACHE: self._mega_cache,
+        }[peer]()
+
+    def _no_cache(self) -> Run:
+        self._stock_lifetime.close()
+        self._stock_machine = self._stock_lifetime.enter_context(fresh_machine())
+        # Saving only joins bytes that PyTorch has kept anyway, so it costs this run nothing.
+        save = ["--save-artifacts", str(self._artifacts)]
+        run = measure(self._workload, self._stock_machine, self._compiler, observer_options=save)
+        self.stock_losses = self.stock_losses or run.losses
+        return run
+
+    def _warm_disk(self) -> Run:
+        return measure(self._workload, self._warm_machine(), self._compiler)
+
+    def _mega_cache(self) -> Run:
+        self._warm_machine()  # its first run saves the artifacts
+        load = ["--load-artifacts", str(self._artifacts)]
+        with fresh_machine() as machine:
+            run = measure(self._workload, machine, self._compiler, observer_options=load)
+        run.traffic = Traffic(bytes_down=self._artifacts.stat().st_size, round_trips=1)
+        return run
+
+    def _redis(self) -> Run:
+        if self._redis_port is None:
+            self._redis_port = self._resources.enter_context(redis_server())
+            # Redis holds graphs only, so the seeding machine may keep its C++ binaries.
+            with _without_graphs(self._warm_machine()) as machine:
+                self._log("seeding Redis")
+                measure(self._workload, machine, self._compiler, _redis_variables(self._redis_port))
+        return self._through_proxy(self._redis_port, _redis_variables)
+
+    def _cold(self) -> Run:
+        self._server_lifetime.close()
+        self._server_port = self._server_lifetime.enter_context(embedded_server())
+        return self._through_proxy(self._server_port, _client_variables)
+
+    def _fresh(self) -> Run:
+        if self._server_port is None:
+            self._log("seeding the server with a cold run")
+            self._cold()
+        assert self._server_port is not None
+        return self._through_proxy(self._server_port, _client_variables)
+
+    def _warm_machine(self) -> Machine:
+        if self._stock_machine is None:
+            self._log("seeding with a run of stock PyTorch")
+            self._no_cache()
+        assert self._stock_machine is not None
+        return self._stock_machine
+
+    def _through_proxy(self, server_port: int, variables: Callable[[int], dict[str, str]]) -> Run:
+        with counting_proxy(server_port) as proxy, fresh_machine() as machine:
+            run = measure(self._workload, machine, self._compiler, variables(proxy.port))
+        run.traffic = proxy.traffic
+        return run
+
+
+def _client_variables(port: int) -> dict[str, str]:
+    return {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}"}
+
+
+def _redis_variables(port: int) -> dict[str, str]:
+    # The bundled autotune cache stays off: with no GPU it fails an assertion in Inductor.
+    return {
+        "TORCHINDUCTOR_REDIS_URL": f"redis://{LOOPBACK}:{port}",
+        "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "1",
+        "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "1",
+        "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "1",
+        "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO": "1",
+    }
+
+
+@contextmanager
+def _without_graphs(machine: Machine) -> Iterator[Machine]:
+    """Hides a machine's cached graphs for a while: PyTorch uploads none that it finds on disk."""
+    folders = [machine.inductor_cache / name for name in ("aotautograd", "fxgraph")]
+    hidden = {path: path.rename(machine.root / path.name) for path in folders if path.exists()}
+    try:
+        yield machine
+    finally:
+        for path, hiding_place in hidden.items():
+            shutil.rmtree(path, ignore_errors=True)
+            hiding_place.rename(path)

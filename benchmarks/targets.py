@@ -1,0 +1,119 @@
+"""The project's speed targets, each judged only if the peers that it compares were run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import ge, le, lt
+
+from benchmarks.measure import Run
+from benchmarks.peers import Peer
+from benchmarks.results import MEGABYTE, Results
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    needs: tuple[Peer, ...]
+    figure: Callable[[Results], float]
+    compare: Callable[[float, float], bool]
+    bound: float
+    template: str
+
+    def measured(self, results: Results) -> float | None:
+        return self.figure(results) if all(peer in results.runs for peer in self.needs) else None
+
+    def met_by(self, figure: float) -> bool:
+        return self.compare(figure, self.bound)
+
+
+def _speed_up(results: Results, *rivals: Peer) -> float:
+    def seconds(peer: Peer) -> float:
+        return results.median(peer, lambda run: run.first_step_seconds)
+
+    return min(map(seconds, rivals)) / seconds(Peer.FRESH)
+
+
+def _share_of_first_step(results: Results, peer: Peer, timer: str) -> float:
+    def share(run: Run) -> float:
+        assert run.client is not None
+        return run.client[timer] / run.first_step_seconds
+
+    return results.median(peer, share)
+
+
+def _added_megabytes(results: Results, peer: Peer, stock: Peer) -> float:
+    ours, theirs = (results.median(one, lambda run: run.peak_memory_bytes) for one in (peer, stock))
+    return (ours - theirs) / MEGABYTE
+
+
+def _downloaded(results: Results, peer: Peer) -> float:
+    return results.median(peer, lambda run: run.traffic.bytes_down)
+
+
+TARGETS = (
+    Target(
+        "Fresh machine: compiler builds, worst run",
+        needs=(Peer.FRESH,),
+        figure=lambda results: max(run.builds for run in results.runs[Peer.FRESH]),
+        compare=le,
+        bound=0,
+        template="{:.0f}",
+    ),
+    Target(
+        "Fresh machine: speed-up over a warm disk",
+        needs=(Peer.FRESH, Peer.WARM_DISK),
+        figure=lambda results: _speed_up(results, Peer.WARM_DISK),
+        compare=ge,
+        bound=1,
+        template="{:.2f}x",
+    ),
+    Target(
+        "Fresh machine: speed-up over the better remote peer",
+        needs=(Peer.FRESH, Peer.REDIS, Peer.MEGA_CACHE),
+        figure=lambda results: _speed_up(results, Peer.REDIS, Peer.MEGA_CACHE),
+        compare=ge,
+        bound=3.5,
+        template="{:.2f}x",
+    ),
+    Target(
+        "Fresh machine: time spent on keys",
+        needs=(Peer.FRESH,),
+        figure=lambda results: _share_of_first_step(results, Peer.FRESH, "key_seconds"),
+        compare=lt,
+        bound=0.03,
+        template="{:.1%}",
+    ),
+    Target(
+        "Fresh machine: download, as a share of Mega-Cache's",
+        needs=(Peer.FRESH, Peer.MEGA_CACHE),
+        figure=lambda results: (
+            _downloaded(results, Peer.FRESH) / _downloaded(results, Peer.MEGA_CACHE)
+        ),
+        compare=le,
+        bound=1 / 3,
+        template="{:.1%}",
+    ),
+    Target(
+        "Fresh machine: memory added to a warm disk's",
+        needs=(Peer.FRESH, Peer.WARM_DISK),
+        figure=lambda results: _added_megabytes(results, Peer.FRESH, Peer.WARM_DISK),
+        compare=lt,
+        bound=50,
+        template="{:.1f} MB",
+    ),
+    Target(
+        "Cold run: time spent in the client",
+        needs=(Peer.COLD,),
+        figure=lambda results: _share_of_first_step(results, Peer.COLD, "client_seconds"),
+        compare=le,
+        bound=0.05,
+        template="{:.1%}",
+    ),
+    Target(
+        "Cold run: memory added to no cache's",
+        needs=(Peer.COLD, Peer.NO_CACHE),
+        figure=lambda results: _added_megabytes(results, Peer.COLD, Peer.NO_CACHE),
+        compare=lt,
+        bound=50,
+        template="{:.1f} MB",
+    ),
+)

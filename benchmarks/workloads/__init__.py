@@ -1,0 +1,19 @@
+"""The jobs that are timed. Each is a script whose last line of output is a JSON report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    script: Path
+    arguments: tuple[str, ...]
+
+
+_FIRST_STEP = Path(__file__).with_name("first_step.py")
+
+WORKLOADS = {
+    model: Workload(model, _FIRST_STEP, (model,))
+    for model in ("mlp", "llama", "gpt2", "bert", "resnet")
+}

@@ -1,0 +1,115 @@
+"""An ordinary torch.compile job that knows nothing of any cache.
+
+    python first_step.py llama|gpt2|bert|resnet|mlp [--infer] [--lengths 64,96,128]
+
+Prints one JSON line: seconds from torch.compile to the end of the last step (imports and model
+construction left out), the seconds that the same steps take again (the limit for any cache), the
+losses, and PyTorch's own cache counters. Weights are seeded, so the losses of a cached run must
+equal those of a cold run.
+"""
+
+import argparse
+import json
+import time
+from typing import Any
+
+import torch
+
+VOCABULARY = 2000
+BATCH = 2
+
+
+class Mlp(torch.nn.Module):
+    """The smallest job: one frame, a few kernels, no dependency beyond torch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = torch.nn.Embedding(VOCABULARY, 64)
+        self.body = torch.nn.Sequential(
+            torch.nn.LayerNorm(64), torch.nn.GELU(), torch.nn.Linear(64, VOCABULARY)
+        )
+
+    def forward(self, input_ids: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        logits = self.body(self.embed(input_ids))
+        return {"loss": torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())}
+
+
+def build(name: str) -> torch.nn.Module:
+    if name == "mlp":
+        return Mlp()
+    import transformers as hf
+
+    sizes: dict[str, Any] = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 256,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 4,
+    }
+    if name == "llama":
+        return hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, intermediate_size=688, use_cache=False))
+    if name == "gpt2":
+        return hf.GPT2LMHeadModel(hf.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+    if name == "bert":
+        return hf.BertForMaskedLM(hf.BertConfig(**sizes, intermediate_size=1024))
+    config = hf.ResNetConfig(
+        depths=[2, 2, 2, 2],
+        hidden_sizes=[32, 64, 128, 256],
+        embedding_size=32,
+        layer_type="basic",
+        problem_type="single_label_classification",  # else set by step one, forcing a recompile
+    )
+    return hf.ResNetForImageClassification(config)
+
+
+def batch(name: str, length: int) -> dict[str, torch.Tensor]:
+    if name == "resnet":
+        pixels = torch.randn(BATCH, 3, length, length)
+        return {"pixel_values": pixels, "labels": torch.arange(BATCH) % 2}
+    tokens = torch.randint(VOCABULARY, (BATCH, length))
+    return {"input_ids": tokens, "labels": tokens.clone()}
+
+
+def integers(text: str) -> list[int]:
+    return [int(word) for word in text.replace(",", " ").split()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("model", type=str.lower, choices=["mlp", "llama", "gpt2", "bert", "resnet"])
+    parser.add_argument("--infer", action="store_true")
+    parser.add_argument("--lengths", type=integers, default=[64], help="one step per length")
+    args = parser.parse_args()
+
+    torch.manual_seed(0)
+    model = build(args.model).train(not args.infer)
+    batches = [batch(args.model, length) for length in args.lengths]
+
+    def step(inputs: dict[str, torch.Tensor]) -> float:
+        with torch.set_grad_enabled(not args.infer):
+            loss = model(**inputs)["loss"]
+        if not args.infer:
+            loss.backward()
+        return float(loss.item())
+
+    start = time.perf_counter()
+    model = torch.compile(model)
+    losses = [step(inputs) for inputs in batches]
+    compiled = time.perf_counter()
+    for inputs in batches:
+        step(inputs)
+    repeated = time.perf_counter()
+
+    counters = torch._dynamo.utils.counters
+    report = {
+        "seconds": round(compiled - start, 3),
+        "steady_seconds": round(repeated - compiled, 3),
+        "losses": losses,
+        "graphs": counters["stats"]["unique_graphs"],
+        "aot": dict(counters["aot_autograd"]),
+        "fx": {k: v for k, v in counters["inductor"].items() if k.startswith("fxgraph_cache")},
+    }
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()
