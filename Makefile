@@ -1,0 +1,45 @@
+# Every target sets up what it needs. Example: make test TORCH=2.14.1 ARGS="-k purge"
+PYTHON ?= python3
+TORCH ?= 2.13.0
+ARGS ?=
+
+BIN := .venv/bin
+# .tools comes last, so that a server already on PATH wins.
+WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
+
+.PHONY: help setup compiler demo test lint format bench
+
+help:
+	@echo "make demo    train a model as two fresh machines that share a cache"
+	@echo "make test    run the tests (ARGS go to pytest)"
+	@echo "make lint    check style and types; make format mends the style"
+	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
+	@echo "make setup   only install into .venv (PYTHON=$(PYTHON), TORCH=$(TORCH))"
+
+setup:
+	@scripts/set-up-venv "$(PYTHON)" "$(TORCH)"
+
+compiler:
+	@command -v $${CXX:-g++} >/dev/null || { \
+		echo "torch.compile needs a C++ compiler: install g++, or name another in CXX." >&2; exit 1; }
+
+demo: compiler setup
+	@$(BIN)/python -m examples.demo
+
+test: compiler setup
+	@scripts/get-server redis-server || echo "The tests that need Redis will be skipped (in CI they fail)."
+	@scripts/get-server weed || echo "The tests that need S3 will be skipped (in CI they fail)."
+	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: setup
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: compiler setup
+	@scripts/get-server redis-server || echo "The redis peer cannot run; choose others with --peers." >&2
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks $(ARGS)
