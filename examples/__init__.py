@@ -1,0 +1,1 @@
+"""Programs that show the cache at work."""
