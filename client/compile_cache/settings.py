@@ -1,0 +1,155 @@
+"""A job's settings, read from COMPILE_CACHE_* variables as people really type them."""
+
+import getpass
+import math
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar, get_args
+from urllib.parse import urlsplit
+
+from compile_cache.protocol.limits import MAX_LABEL_LENGTH
+from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
+
+T = TypeVar("T")
+Mode = Literal["read-write", "read-only", "verify", "off"]
+
+PREFIX = "COMPILE_CACHE_"
+_QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)")
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+_SECONDS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    "ms": 0.001,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: str
+    token: str = field(repr=False)
+    namespace: str
+    mode: Mode
+    job: str
+    rank: int
+    timeout: float
+    local_dir: Path
+    local_size: int
+
+
+def parse_url(text: str) -> str:
+    """The server's address without a trailing slash. A bare `host:port` means http."""
+    text = text.strip().strip("'\"")
+    # The text is never echoed: a mistyped URL may hold a password.
+    try:
+        parts = urlsplit(text if "://" in text else f"http://{text}")
+        port = parts.port
+    except ValueError:
+        raise ValueError("the URL has a malformed host or port") from None
+    if parts.scheme not in ("http", "https"):
+        raise ValueError(f"the URL must start with http:// or https://, not {parts.scheme}://")
+    if "@" in parts.netloc:
+        raise ValueError(f"the URL must not hold a password; use {PREFIX}TOKEN")
+    if not parts.hostname or port == 0 or re.search(r"\s", text) or parts.query or parts.fragment:
+        raise ValueError("the URL must look like http://host:port")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def parse_size(text: str) -> int:
+    return round(_parse_quantity(text, _BYTES, "a size such as 500MB or 10 GiB"))
+
+
+def parse_seconds(text: str) -> float:
+    return _parse_quantity(text, _SECONDS, "a time such as 500ms, 2s or 1min")
+
+
+def _parse_quantity(text: str, units: Mapping[str, float], expected: str) -> float:
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if not match or match[2] not in units or not 0 < float(match[1]) < math.inf:
+        raise ValueError(f"{text.strip()!r} is not {expected}")
+    return float(match[1]) * units[match[2]]
+
+
+def parse_mode(text: str) -> Mode:
+    mode: Mode
+    for mode in get_args(Mode):
+        if re.sub(r"[-_\s]", "", text.lower()) == mode.replace("-", ""):
+            return mode
+    raise ValueError(f"{text!r} is not one of {', '.join(get_args(Mode))}")
+
+
+def _parse_token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("the token must be one word of ASCII characters")
+    return text
+
+
+def _read_token(path: str) -> str:
+    return _parse_token(Path(path).expanduser().read_text(encoding="utf-8-sig").strip())
+
+
+def read_settings(environment: Mapping[str, str]) -> Settings | None:
+    """None when the cache is not wanted. Raises ValueError, naming the variable at fault."""
+
+    def read(name: str, parse: Callable[[str], T], default: T) -> T:
+        text = environment.get(PREFIX + name, "").strip()
+        try:
+            return parse(text) if text else default
+        except (ValueError, OSError) as error:
+            raise ValueError(f"{PREFIX}{name}: {error}") from None
+
+    mode: Mode = read("MODE", parse_mode, "read-write")
+    if mode == "off" or not (url := read("URL", parse_url, "")):
+        return None
+    local_dir = read("LOCAL_DIR", str, "") or _beside_inductor(environment)
+    return Settings(
+        url=url,
+        token=read("TOKEN", _parse_token, "") or read("TOKEN_FILE", _read_token, ""),
+        namespace=read("NAMESPACE", parse_namespace, DEFAULT_NAMESPACE),
+        mode=mode,
+        job=as_label(read("JOB", str, "") or _default_job(environment)),
+        rank=_rank(environment),
+        timeout=read("TIMEOUT", parse_seconds, 2.0),
+        local_dir=Path(local_dir).expanduser().absolute(),
+        local_size=read("LOCAL_SIZE", parse_size, 5 << 30),
+    )
+
+
+def as_label(text: str, limit: int = MAX_LABEL_LENGTH) -> str:
+    """Text that the protocol accepts, whatever bytes a file name or a variable held."""
+    return text.encode(errors="replace").decode()[:limit]
+
+
+def _default_job(environment: Mapping[str, str]) -> str:
+    for name in ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"):
+        # "none" is torchrun's id when none was given.
+        if (job := environment.get(name, "").strip()) not in ("", "none"):
+            return job
+    script = Path(sys.argv[0]) if sys.argv else Path()
+    name = script.parent.name if script.name == "__main__.py" else script.name
+    return "python" if name in ("", "-", "-c") else name
+
+
+def _rank(environment: Mapping[str, str]) -> int:
+    for name in ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"):
+        if re.fullmatch(r"[0-9]{1,9}", rank := environment.get(name, "").strip()):
+            return int(rank)
+    return 0
+
+
+def _beside_inductor(environment: Mapping[str, str]) -> Path:
+    """Inside Inductor's folder, so that whoever moves or wipes that moves or wipes this too."""
+    if folder := environment.get("TORCHINDUCTOR_CACHE_DIR"):
+        return Path(folder, "compile_cache")
+    try:
+        user = re.sub(r'[\\/:*?"<>|]', "_", getpass.getuser())
+    except (KeyError, OSError):  # a container's user need not have a name
+        user = "unnamed"
+    return Path(tempfile.gettempdir(), f"torchinductor_{user}", "compile_cache")
