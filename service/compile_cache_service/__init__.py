@@ -1,0 +1,1 @@
+"""The cache's server: `api` calls `cache`, which calls `storage`."""

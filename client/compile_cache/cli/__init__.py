@@ -1,0 +1,1 @@
+"""`cachectl`. Commands import what is slow to load only when they run."""

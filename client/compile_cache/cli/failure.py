@@ -1,0 +1,17 @@
+"""How a command fails."""
+
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    FAILED = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+    NOT_FOUND = 4
+    INTERRUPTED = 130
+
+
+class Failure(Exception):
+    def __init__(self, message: str, exit_code: ExitCode = ExitCode.FAILED) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code

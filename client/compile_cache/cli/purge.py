@@ -1,0 +1,94 @@
+"""`cachectl purge`"""
+
+import sys
+
+import click
+from msgspec import structs
+
+from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.failure import Failure
+from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.quantities import parse_age
+from compile_cache.cli.text import counted, size
+from compile_cache.protocol.admin import Purge, Purged
+
+
+@click.command()
+@click.argument("key", type=text, required=False)
+@click.option("--key", "key_option", type=text, metavar="KEY", help="The same as the argument.")
+@click.option("--kind", type=text, metavar="KIND", help="Only this layer, such as aot, fx or cpp.")
+@click.option("--job", type=text, metavar="JOB", help="Only what this job wrote.")
+@namespace_option
+@click.option(
+    "--torch-version", type=text, metavar="VERSION", help="Only this torch; 2.13 covers 2.13.0+cpu."
+)
+@click.option(
+    "--older-than", type=parse_age, metavar="AGE", help="Only what was stored that long ago: 7d."
+)
+@click.option("--all", "everything", is_flag=True, help="Everything, in every namespace.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+@json_option
+@url_option
+def purge(
+    key: str | None,
+    key_option: str | None,
+    kind: str | None,
+    job: str | None,
+    namespace: str | None,
+    torch_version: str | None,
+    older_than: float | None,
+    everything: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    url: str,
+) -> None:
+    """Remove the entries that match every filter given.
+
+    KEY may be the start of a key. Machines drop their own copies of what is purged, and
+    purging a key lifts its quarantine.
+    """
+    if key is not None and key_option is not None:
+        raise click.UsageError("give the key once, as an argument or with --key")
+    request = Purge(
+        key=key_option if key is None else key,
+        kind=kind,
+        job=job,
+        namespace=namespace,
+        torch_version=torch_version,
+        older_than_seconds=older_than,
+    )
+    if request == Purge() and not everything:
+        raise click.UsageError("say what to purge: a KEY, a filter such as --job, or --all")
+    if request != Purge() and everything:
+        raise click.UsageError("--all purges everything, so it cannot go with a key or a filter")
+    request.all = everything
+    request.dry_run = dry_run
+    connection = Connection(url)
+    if not (dry_run or yes):
+        _confirm(connection.post("/v1/purge", structs.replace(request, dry_run=True), Purged))
+    result = connection.post("/v1/purge", request, Purged)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(f"{'Would purge' if dry_run else 'Purged'} {_describe(result)}.")
+
+
+def _confirm(preview: Purged) -> None:
+    # Not click.confirm, which cannot tell a script's closed input from Ctrl-C.
+    click.echo(f"Purge {_describe(preview)}? [y/N] ", nl=False, err=True)
+    reply = sys.stdin.readline() if sys.stdin else ""
+    if not reply:
+        click.echo(err=True)
+        raise Failure("nothing was purged; add --yes to purge without being asked")
+    if reply.strip().lower() not in ("y", "yes"):
+        raise Failure("nothing was purged")
+
+
+def _describe(result: Purged) -> str:
+    entries = counted(result.entries, "entry", "entries")
+    words = f"{entries} ({counted(result.variants, 'variant')}, {size(result.stored_bytes)})"
+    if result.quarantines_lifted:
+        words += f", lifting {counted(result.quarantines_lifted, 'quarantine')}"
+    return words

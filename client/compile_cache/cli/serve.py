@@ -1,0 +1,154 @@
+"""`cachectl serve`"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from compile_cache.cli.failure import Failure
+from compile_cache.cli.quantities import parse_size
+from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
+
+Command = Callable[..., None]
+
+
+def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
+    """A flag that is also a variable: --data-dir is COMPILE_CACHE_DATA_DIR."""
+    variable = "COMPILE_CACHE_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)
+
+
+def _trimmed(value: str) -> str:
+    # Values read from secret files often end with a newline.
+    return value.strip()
+
+
+@click.command()
+@_setting("--host", type=_trimmed, default=DEFAULT_HOST, metavar="HOST", help="Listen here.")
+@_setting(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    metavar="PORT",
+    help="0 picks a free port.",
+)
+@_setting(
+    "--data-dir",
+    type=_trimmed,
+    metavar="FOLDER",
+    help="Where to keep data without Redis and S3; by default ~/.local/share/compile-cache-server.",
+)
+@_setting("--redis-url", type=_trimmed, metavar="URL", help="redis:// or, for TLS, rediss://.")
+@_setting("--s3-bucket", type=_trimmed, metavar="BUCKET", help="An existing bucket.")
+@_setting("--s3-prefix", type=_trimmed, metavar="PREFIX", help="A folder within the bucket.")
+@_setting("--s3-endpoint-url", type=_trimmed, metavar="URL", help="For S3 other than Amazon's.")
+@_setting(
+    "--s3-sse",
+    type=click.Choice(["AES256", "aws:kms", "aws:kms:dsse"], case_sensitive=False),
+    help="Server-side encryption.",
+)
+@_setting("--s3-sse-kms-key-id", type=_trimmed, metavar="ID", help="Implies --s3-sse aws:kms.")
+@_setting(
+    "--hot-tier-size",
+    type=parse_size,
+    default="256MiB",
+    metavar="SIZE",
+    help="Redis memory for small blobs.",
+)
+@_setting(
+    "--max-events",
+    type=click.IntRange(1, 10**9),
+    default=200_000,
+    metavar="COUNT",
+    help="How many recent events to keep for `explain`.",
+)
+@_setting(
+    "--allowed-host",
+    multiple=True,
+    metavar="NAME",
+    help="A name by which clients reach the server, as through a proxy. May be repeated.",
+)
+@_setting(
+    "--allow-unauthenticated",
+    is_flag=True,
+    help="Listen beyond loopback, although whoever connects can run code in every job.",
+)
+def serve(
+    host: str,
+    port: int,
+    data_dir: str | None,
+    redis_url: str | None,
+    s3_bucket: str | None,
+    s3_prefix: str | None,
+    s3_endpoint_url: str | None,
+    s3_sse: str | None,
+    s3_sse_kms_key_id: str | None,
+    hot_tier_size: int,
+    max_events: int,
+    allowed_host: tuple[str, ...],
+    allow_unauthenticated: bool,
+) -> None:
+    """Run the cache's server, on a local folder or on Redis and S3."""
+    wants_s3 = any([redis_url, s3_bucket, s3_prefix, s3_endpoint_url, s3_sse, s3_sse_kms_key_id])
+    if wants_s3 and not (redis_url and s3_bucket):
+        raise click.UsageError("running on Redis and S3 needs both --redis-url and --s3-bucket")
+    if s3_sse_kms_key_id and s3_sse == "AES256":
+        raise click.UsageError("--s3-sse-kms-key-id cannot go with --s3-sse AES256")
+    try:
+        from compile_cache_service import server, settings
+        from compile_cache_service.errors import ServiceError
+    except ModuleNotFoundError as error:
+        raise Failure(
+            f"the server needs the module {error.name}; install it with: "
+            "pip install 'torch-compile-cache[service]'"
+        ) from None
+
+    storage: settings.Embedded | settings.RedisAndS3
+    if redis_url and s3_bucket:
+        name, prefix = _split_bucket(s3_bucket, s3_prefix or "")
+        bucket = settings.Bucket(
+            name=name,
+            prefix=prefix,
+            endpoint_url=s3_endpoint_url or None,
+            sse=s3_sse or ("aws:kms" if s3_sse_kms_key_id else None),
+            sse_kms_key_id=s3_sse_kms_key_id or None,
+        )
+        storage = settings.RedisAndS3(
+            redis_url=redis_url, bucket=bucket, hot_tier_bytes=hot_tier_size
+        )
+        place = f"Redis and s3://{name}/{prefix}"
+    else:
+        storage = settings.Embedded(data_dir=_data_folder(data_dir))
+        place = str(storage.data_dir)
+    chosen = settings.Settings(
+        host=host.removeprefix("[").removesuffix("]"),
+        port=port,
+        storage=storage,
+        max_events=max_events,
+        allowed_hosts=tuple(name for names in allowed_host for name in names.split(",") if name),
+        allow_unauthenticated=allow_unauthenticated,
+    )
+    try:
+        server.serve(chosen, lambda url: click.echo(f"Listening on {url} with data in {place}"))
+    except ServiceError as error:
+        raise Failure(str(error)) from None
+
+
+def _split_bucket(bucket: str, prefix: str) -> tuple[str, str]:
+    """Takes `s3://bucket/folder/` too. The prefix is empty or ends with one slash."""
+    if bucket.lower().startswith("s3://"):
+        bucket = bucket[len("s3://") :]
+    name, _, folder = bucket.partition("/")
+    if folder.strip("/") and prefix:
+        raise click.UsageError("give the prefix once, in --s3-bucket or with --s3-prefix")
+    return name, "".join(f"{segment}/" for segment in f"{folder}/{prefix}".split("/") if segment)
+
+
+def _data_folder(given: str | None) -> Path:
+    shared = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    try:
+        return Path(given or f"{shared}/compile-cache-server").expanduser().absolute()
+    except RuntimeError:
+        raise Failure("cannot find the home folder; give a full path as --data-dir") from None

@@ -1,0 +1,121 @@
+"""Messages for operators, which travel as JSON so that curl and a browser can read them."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from compile_cache.protocol.entries import Source
+from compile_cache.protocol.names import Label, Seconds
+
+JSON_CONTENT_TYPE = "application/json"
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8471
+
+
+class Counts(Struct, kw_only=True):
+    # Served by the server; `local_hits` are copies that a machine held already.
+    hits: int = 0
+    local_hits: int = 0
+    misses: int = 0
+    bypasses: int = 0
+    errors: int = 0
+    timeouts: int = 0
+    store_failures: int = 0
+    mismatches: int = 0
+    saved_seconds: float = 0.0
+    served_bytes: int = 0
+    # Keys that have at least one variant.
+    entries: int = 0
+    variants: int = 0
+    stored_bytes: int = 0
+
+
+class Stats(Counts, kw_only=True):
+    kinds: dict[str, Counts] = {}
+    namespaces: dict[str, Counts] = {}
+
+
+# Unknown fields are refused, because ignoring a filter would widen the purge.
+class Purge(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Removes the variants that match every filter given. With no filter, `all` must be set."""
+
+    key: Label | None = None
+    namespace: Label | None = None
+    kind: Label | None = None
+    job: Label | None = None
+    torch_version: Label | None = None
+    older_than_seconds: Seconds | None = None
+    all: bool = False
+    dry_run: bool = False
+
+
+class Purged(Struct, kw_only=True):
+    dry_run: bool = False
+    entries: int = 0
+    variants: int = 0
+    stored_bytes: int = 0
+    quarantines_lifted: int = 0
+
+
+Cause = Literal[
+    "first_seen", "changed", "no_variant", "purged", "evicted", "quarantined", "unknown", "reported"
+]
+
+
+class Difference(Struct, frozen=True):
+    subject: str
+    now: str | None
+    before: str | None
+
+
+class Explanation(Struct, kw_only=True):
+    """Why something was not a hit. Events with the same explanation are folded into one."""
+
+    namespace: str
+    kind: str
+    function: str
+    outcome: str
+    cause: Cause
+    reasons: list[str]
+    remedy: str = ""
+    # For the cause "changed": the entry compared with, and what `reasons` was made from.
+    nearest_key: str | None = None
+    differences: list[Difference] = []
+    keys: list[str] = []
+    jobs: list[str] = []
+    ranks: list[int] = []
+    events: int = 0
+    # Of the earliest event, in seconds since the epoch.
+    time: float = 0.0
+
+
+class EntrySummary(Struct, kw_only=True):
+    namespace: str
+    kind: str
+    key: str
+    function: str = ""
+    variants: int = 0
+    stored_bytes: int = 0
+    # Of the newest variant.
+    writer: Source | None = None
+    status: str = ""
+
+
+class Explained(Struct, kw_only=True):
+    key: str | None = None
+    job: str | None = None
+    # What is stored under `key` now.
+    entries: list[EntrySummary] = []
+    # Events by outcome.
+    outcomes: dict[str, int] = {}
+    explanations: list[Explanation] = []
+    # For a job: misses that are counted by kind and not explained one by one.
+    routine_misses: dict[str, int] = {}
+
+
+def parse_key_prefix(text: str) -> str:
+    prefix = text.strip().lower()
+    if not re.fullmatch(r"[0-9a-f]{1,64}", prefix):
+        raise ValueError(f"the key {text[:80]!r} must be 1 to 64 hexadecimal digits")
+    return prefix

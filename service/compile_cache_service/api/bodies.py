@@ -1,0 +1,50 @@
+"""Reads and writes the bodies of requests, within their limits."""
+
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from compile_cache.protocol.admin import JSON_CONTENT_TYPE
+from compile_cache.protocol.entries import CONTENT_TYPE
+from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
+from compile_cache_service.errors import Invalid, TooLarge, WrongContentType
+
+Message = TypeVar("Message", bound=msgspec.Struct)
+
+
+def refuse_declared_excess(request: Request, what: str, limit: int) -> None:
+    # The HTTP parser has already refused a length that is not a number.
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise TooLarge(f"{what} may have at most {limit} bytes")
+
+
+async def read_message(
+    request: Request, kind: type[Message], content_type: str = CONTENT_TYPE
+) -> Message:
+    # Browsers send neither of our types to another origin without a preflight, which fails.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != content_type:
+        raise WrongContentType(f"this route needs the header Content-Type: {content_type}")
+    refuse_declared_excess(request, "a message", MAX_MESSAGE_BYTES)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise TooLarge(f"a message may have at most {MAX_MESSAGE_BYTES} bytes")
+    try:
+        if content_type == JSON_CONTENT_TYPE:
+            return msgspec.json.decode(body, type=kind)
+        return msgspec.msgpack.decode(body, type=kind)
+    except RecursionError:
+        raise Invalid(f"the body is not a valid {kind.__name__}: it nests too deeply") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Invalid(f"the body is not a valid {kind.__name__}: {error}") from None
+
+
+def msgpack_response(message: msgspec.Struct) -> Response:
+    return Response(msgspec.msgpack.encode(message), media_type=CONTENT_TYPE)
+
+
+def json_response(message: object) -> Response:
+    return Response(msgspec.json.encode(message), media_type=JSON_CONTENT_TYPE)

@@ -1,0 +1,1 @@
+"""What the cache does, whichever storage it runs on."""

@@ -1,0 +1,103 @@
+"""Changes entries in the blob store and the index together.
+
+Every change happens under a lease on the entry, and reaches the store before the index. So a
+crash leaves at worst an index that lags the truth, and the same request can be made again.
+"""
+
+import io
+import random
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
+
+from msgspec import Struct, msgpack, structs
+
+from compile_cache.protocol.limits import MAX_VARIANTS
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage import layout
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease
+from compile_cache_service.storage.records import (
+    BlobId,
+    EntryId,
+    Record,
+    Removal,
+    Variant,
+    Withdrawals,
+)
+
+BATCH = 1000
+LEASE_SECONDS = 30.0
+LEASE_WAIT_SECONDS = 10.0
+
+T = TypeVar("T")
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+@contextmanager
+def exclusive(backend: Backend, subjects: Iterable[EntryId | BlobId]) -> Iterator[Lease]:
+    """Keeps every replica's other writers away from these entries and blobs."""
+    lease = Lease([f"write/{subject}" for subject in subjects], uuid.uuid4().hex, LEASE_SECONDS)
+    deadline = time.monotonic() + LEASE_WAIT_SECONDS
+    pause = 0.002
+    while not backend.index.acquire(lease):
+        if time.monotonic() > deadline:
+            raise Unavailable("another request is still writing the same entry; try again")
+        time.sleep(random.uniform(0, pause))
+        pause = min(2 * pause, 0.1)
+    try:
+        # From here on a loss of the index also takes the lease, which the write then notices.
+        if not backend.index.is_complete():
+            raise Unavailable(LEASE_LOST)
+        yield lease
+    finally:
+        backend.index.release(lease)
+
+
+def scan(backend: Backend, key_prefix: str = "") -> Iterator[list[Record]]:
+    after = None
+    while ids := backend.index.ids(key_prefix, after, BATCH):
+        yield backend.index.get(ids)
+        after = ids[-1]
+
+
+def indexed(variant: Variant) -> Variant:
+    """Parts are most of a manifest and only explanations need them, so the index has none."""
+    return structs.replace(variant, manifest=structs.replace(variant.manifest, parts={}))
+
+
+def add_variant(backend: Backend, record: Record, variant: Variant, lease: Lease) -> None:
+    backend.store.put(layout.manifest_name(variant), io.BytesIO(msgpack.encode(variant)))
+    grown = record.with_variant(indexed(variant))
+    surplus = list(grown.variants[MAX_VARIANTS:])
+    backend.store.delete([layout.manifest_name(oldest) for oldest in surplus])
+    backend.index.put([Change(record, grown.without(surplus))], lease)
+
+
+def withdraw(
+    backend: Backend, doomed: Sequence[tuple[Record, list[Variant]]], removal: Removal, lease: Lease
+) -> None:
+    """Removes variants from entries, and leaves a durable note of it on each entry."""
+    if not doomed:
+        return
+    note = Withdrawals(removal, [record.id for record, _ in doomed])
+    write_record(backend, layout.WITHDRAWALS, removal.at, note)
+    for names in batched((layout.manifest_name(v) for _, gone in doomed for v in gone), BATCH):
+        backend.index.renew(lease)
+        backend.store.delete(names)
+    changes = [
+        Change(record, record.without(gone).with_removal(removal)) for record, gone in doomed
+    ]
+    backend.index.put(changes, lease)
+
+
+def write_record(backend: Backend, family: str, at: float, record: Struct) -> None:
+    backend.store.put(layout.new_record_name(family, at), io.BytesIO(msgpack.encode(record)))

@@ -1,0 +1,130 @@
+"""Decides on each offered variant, and stores those that are wanted."""
+
+import time
+from collections import defaultdict
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+from compile_cache.protocol.entries import Offer, Quarantine, Verdict
+from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
+from compile_cache_service.cache.selection import covers
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.layout import blob_name
+from compile_cache_service.storage.records import (
+    BlobId,
+    EntryId,
+    PurgeRule,
+    Record,
+    Removal,
+    Variant,
+)
+
+
+class _Candidate(NamedTuple):
+    offer: Offer
+    entry: EntryId
+    blob: BlobId
+    # By the server's clock.
+    compiled_at: float
+
+
+def publish(backend: Backend, pool: Executor, namespace: str, offers: list[Offer]) -> list[Verdict]:
+    now = time.time()
+    rules = backend.index.purges()
+    candidates = [
+        _Candidate(
+            offer,
+            EntryId(offer.manifest.key, namespace, offer.manifest.kind),
+            BlobId(namespace, offer.manifest.blob.digest),
+            now - offer.age_seconds,
+        )
+        for offer in offers
+    ]
+    places = defaultdict(list)
+    for place, candidate in enumerate(candidates):
+        places[candidate.entry].append(place)
+
+    # Keys go in parallel, and the offers of one key in their order.
+    def settle_key(its_places: list[int]) -> list[tuple[int, Verdict]]:
+        return [(place, _settle(backend, candidates[place], rules)) for place in its_places]
+
+    settled = sorted(pair for pairs in pool.map(settle_key, places.values()) for pair in pairs)
+    verdicts = [verdict for _, verdict in settled]
+
+    # A purge that began meanwhile may have passed these keys before they were stored.
+    late_rules = list(set(backend.index.purges()) - set(rules))
+    for place, candidate in enumerate(candidates):
+        if verdicts[place] == "stored" and _is_purged(candidate, late_rules):
+            _take_back(backend, candidate)
+            verdicts[place] = "purged"
+    _end_grace(backend, candidates, verdicts)
+    return verdicts
+
+
+def _settle(backend: Backend, candidate: _Candidate, rules: list[PurgeRule]) -> Verdict:
+    # Most offers are refused, by a thousand ranks at once, so that takes no lease.
+    [record] = backend.index.get([candidate.entry])
+    if refusal := _refusal(backend, record, candidate, rules):
+        return refusal
+    with exclusive(backend, [candidate.entry, candidate.blob]) as lease:
+        [record] = backend.index.get([candidate.entry])
+        if refusal := _refusal(backend, record, candidate, rules):
+            return refusal
+        variant = Variant(candidate.entry.namespace, candidate.offer.manifest, time.time())
+        add_variant(backend, record, variant, lease)
+    return "stored"
+
+
+def _refusal(
+    backend: Backend, record: Record, candidate: _Candidate, rules: list[PurgeRule]
+) -> Verdict | None:
+    manifest = candidate.offer.manifest
+    if record.quarantined:
+        return "quarantined"
+    if _is_purged(candidate, rules) or (
+        record.revocation and record.revocation.at > candidate.compiled_at
+    ):
+        return "purged"
+    rival = next((v for v in record.variants if v.manifest.variant == manifest.variant), None)
+    if (
+        rival
+        and not candidate.offer.replace
+        and backend.blobs.size(blob_name(rival.blob_id)) == rival.manifest.blob.size
+    ):
+        return "exists"
+    if backend.blobs.size(blob_name(candidate.blob)) != manifest.blob.size:
+        return "needs_blob"
+    return None
+
+
+def _is_purged(candidate: _Candidate, rules: list[PurgeRule]) -> bool:
+    offer, entry, _, compiled_at = candidate
+    return any(
+        rule.at > compiled_at and covers(rule, entry, offer.manifest, compiled_at) for rule in rules
+    )
+
+
+def _take_back(backend: Backend, candidate: _Candidate) -> None:
+    manifest = candidate.offer.manifest
+    with exclusive(backend, [candidate.entry]) as lease:
+        [record] = backend.index.get([candidate.entry])
+        if gone := [v for v in record.variants if v.manifest.variant == manifest.variant]:
+            withdraw(backend, [(record, gone)], Removal("purged", time.time()), lease)
+
+
+def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Verdict]) -> None:
+    """An upload whose offer is settled waits for no manifest, so it can be collected."""
+    pairs = zip(candidates, verdicts, strict=True)
+    blobs = [candidate.blob for candidate, verdict in pairs if verdict != "needs_blob"]
+    times = zip(blobs, backend.index.due_times(blobs), strict=True)
+    backend.index.set_loose([blob for blob, due in times if due], 0.0)
+
+
+def quarantine(backend: Backend, namespace: str, request: Quarantine) -> None:
+    entry = EntryId(request.ref.key, namespace, request.ref.kind)
+    with exclusive(backend, [entry]) as lease:
+        [record] = backend.index.get([entry])
+        # Every rank of a job may report the same mismatch; the first report stands.
+        if record.variants or not record.quarantined:
+            removal = Removal("quarantined", time.time(), request.reason, request.source)
+            withdraw(backend, [(record, list(record.variants))], removal, lease)

@@ -1,0 +1,1 @@
+"""The storage contracts (BlobStore, Index, EventLog) and their implementations."""

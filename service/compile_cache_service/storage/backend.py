@@ -1,0 +1,93 @@
+"""Opens the storage that the settings ask for."""
+
+import fcntl
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from compile_cache_service.errors import Invalid
+from compile_cache_service.settings import Embedded, RedisAndS3
+from compile_cache_service.storage import layout
+from compile_cache_service.storage.blob_store import BlobStore
+from compile_cache_service.storage.event_log import EventLog
+from compile_cache_service.storage.failures import unavailable_on
+from compile_cache_service.storage.folder import FolderStore
+from compile_cache_service.storage.index import Index
+from compile_cache_service.storage.sqlite_events import SqliteEventLog
+from compile_cache_service.storage.sqlite_index import SqliteIndex
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    # For manifests and records.
+    store: BlobStore
+    # The same store, behind the hot tier if there is one.
+    blobs: BlobStore
+    index: Index
+    events: EventLog
+    # Where uploads wait while their digest is checked; None is the system's temporary folder.
+    scratch: str | None = None
+
+
+class _FormatMarker(msgspec.Struct):
+    format: int
+
+
+@contextmanager
+def open_backend(settings: Embedded | RedisAndS3, max_events: int) -> Iterator[Backend]:
+    with ExitStack() as stack:
+        if isinstance(settings, Embedded):
+            yield _open_embedded(settings.data_dir, max_events, stack)
+        else:
+            yield _open_redis_and_s3(settings, max_events, stack)
+
+
+def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
+    scratch = folder / "partial-uploads"
+    with unavailable_on("the data folder", OSError):
+        # Private, because whoever can write an entry can run code in its readers.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = stack.enter_context((folder / "lock").open("a"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Invalid(f"another server is using {folder}; give another --data-dir") from None
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(exist_ok=True)
+    store = FolderStore(folder / "objects", scratch)
+    _check_format(store)
+    return Backend(
+        store=store,
+        blobs=store,
+        index=stack.enter_context(closing(SqliteIndex(folder / "index-v1.sqlite"))),
+        events=stack.enter_context(
+            closing(SqliteEventLog(folder / "events-v1.sqlite", max_events))
+        ),
+        scratch=str(scratch),
+    )
+
+
+def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) -> Backend:
+    raise Invalid("Redis and S3 are not supported yet")
+
+
+def _check_format(store: BlobStore) -> None:
+    [content] = store.read_many([layout.FORMAT_MARKER])
+    if content is None:
+        marker = msgspec.json.encode(_FormatMarker(layout.FORMAT))
+        store.put(layout.FORMAT_MARKER, io.BytesIO(marker))
+        return
+    try:
+        found = msgspec.json.decode(content, type=_FormatMarker).format
+    except msgspec.DecodeError as error:
+        raise Invalid(f"the store's {layout.FORMAT_MARKER} is not this cache's: {error}") from None
+    if found != layout.FORMAT:
+        raise Invalid(
+            f"the store has format {found} and this release reads format {layout.FORMAT}; "
+            "upgrade torch-compile-cache"
+        )

@@ -1,0 +1,78 @@
+"""A blob store in a local folder."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO
+
+from compile_cache_service.storage.blob_store import CHUNK_BYTES, Download
+from compile_cache_service.storage.failures import unavailable_on
+
+
+def _folder_errors() -> AbstractContextManager[None]:
+    return unavailable_on("the data folder", OSError)
+
+
+class FolderStore:
+    def __init__(self, root: Path, scratch: Path) -> None:
+        """`scratch` must be on the same file system, so that a rename is atomic."""
+        self._root = root
+        self._scratch = scratch
+
+    def put(self, name: str, content: IO[bytes]) -> None:
+        target = self._root / name
+        partial = self._scratch / uuid.uuid4().hex
+        with _folder_errors():
+            try:
+                with partial.open("wb") as file:
+                    shutil.copyfileobj(content, file, CHUNK_BYTES)
+                    file.flush()
+                    os.fsync(file.fileno())
+                target.parent.mkdir(parents=True, exist_ok=True)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def size(self, name: str) -> int | None:
+        with _folder_errors():
+            try:
+                return (self._root / name).stat().st_size
+            except FileNotFoundError:
+                return None
+
+    def open(self, name: str) -> Download | None:
+        with _folder_errors():
+            try:
+                file = (self._root / name).open("rb")
+            except FileNotFoundError:
+                return None
+            return Download(os.fstat(file.fileno()).st_size, _chunks(file))
+
+    def read_many(self, names: Sequence[str]) -> list[bytes | None]:
+        return [found and b"".join(found.chunks) for found in map(self.open, names)]
+
+    def delete(self, names: Sequence[str]) -> None:
+        with _folder_errors():
+            for name in names:
+                (self._root / name).unlink(missing_ok=True)
+
+    def names(self, folder: str) -> Iterator[str]:
+        with _folder_errors():
+            for parent, _, files in os.walk(self._root / folder, onerror=_raise_unless_absent):
+                relative = Path(parent).relative_to(self._root)
+                yield from ((relative / file).as_posix() for file in files)
+
+
+def _chunks(file: IO[bytes]) -> Generator[bytes, None, None]:
+    with _folder_errors(), file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    # An unreadable folder must not pass for an empty one: a rebuild would lose its entries.
+    if not isinstance(error, FileNotFoundError):
+        raise error

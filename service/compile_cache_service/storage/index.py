@@ -1,0 +1,84 @@
+"""The contract of the index: a fast view of the blob store, which can be rebuilt from it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from compile_cache_service.storage.records import BlobId, EntryId, PurgeRule, Record
+
+LEASE_LOST = "the index was lost or too slow during a write; try again"
+
+
+class Lease(NamedTuple):
+    """Exclusive use of some names, for `seconds` from when it was taken or renewed."""
+
+    names: Sequence[str]
+    token: str
+    seconds: float
+
+
+class Tally(NamedTuple):
+    """Names a counter; `name` is a field of `Counts`."""
+
+    namespace: str
+    kind: str
+    name: str
+
+
+class Change(NamedTuple):
+    before: Record
+    after: Record
+
+    def usage(self) -> dict[Tally, int]:
+        before, after = self
+        growth = {
+            "entries": bool(after.variants) - bool(before.variants),
+            "variants": len(after.variants) - len(before.variants),
+            "stored_bytes": after.stored_bytes - before.stored_bytes,
+        }
+        return {Tally(after.id.namespace, after.id.kind, name): n for name, n in growth.items()}
+
+
+class Index(Protocol):
+    """Every failure raises `Unavailable`, as does a write under a lease that has been lost."""
+
+    def is_complete(self) -> bool:
+        """False when new or lost, until `mark_complete`."""
+
+    def mark_complete(self, lease: Lease) -> None: ...
+
+    def get(self, ids: Sequence[EntryId]) -> list[Record]:
+        """An unknown entry has an empty record."""
+
+    def put(self, changes: Sequence[Change], lease: Lease) -> None:
+        """Atomic. Blobs that an entry gains stop being loose; those it loses become loose."""
+
+    def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
+        """A page of entries in order, withdrawn ones included."""
+
+    def of_function(self, like: EntryId, function: str, before: float, limit: int) -> list[EntryId]:
+        """The function's latest entries stored by `before`, in the namespace and kind of `like`."""
+
+    def referrers(self, blobs: Sequence[BlobId]) -> list[list[EntryId]]: ...
+
+    def usage(self) -> Mapping[Tally, float]: ...
+
+    def add_purge(self, rule: PurgeRule) -> None:
+        """Of rules with one selector, only the latest is kept."""
+
+    def purges(self) -> list[PurgeRule]: ...
+
+    def set_loose(self, blobs: Sequence[BlobId], due: float) -> None:
+        """Notes blobs that perhaps nothing names, to be collected from the time `due`."""
+
+    def loose(self, due_by: float, limit: int) -> list[BlobId]: ...
+
+    def due_times(self, blobs: Sequence[BlobId]) -> list[float | None]: ...
+
+    def clear_loose(self, blobs: Sequence[BlobId]) -> None: ...
+
+    def acquire(self, lease: Lease) -> bool:
+        """Takes all of the names or none."""
+
+    def renew(self, lease: Lease) -> None: ...
+
+    def release(self, lease: Lease) -> None: ...

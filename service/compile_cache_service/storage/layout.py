@@ -1,0 +1,35 @@
+"""The names of objects in the blob store; see "Storage layout" in docs/service.md."""
+
+import uuid
+
+from compile_cache_service.storage.records import BlobId, Variant
+
+FORMAT = 1
+FORMAT_MARKER = "format.json"
+
+BLOBS = "v1/blobs/"
+MANIFESTS = "v1/manifests/"
+WITHDRAWALS = "v1/records/withdrawals/"
+PURGES = "v1/records/purges/"
+
+
+def blob_name(blob: BlobId) -> str:
+    shard = blob.digest.partition("-")[2][:2]
+    return f"{BLOBS}{blob.namespace}/{shard}/{blob.digest}"
+
+
+def blob_named(name: str) -> BlobId | None:
+    """None for an object that the service did not write."""
+    segments = name.removeprefix(BLOBS).split("/")
+    blob = BlobId(segments[0], segments[-1])
+    return blob if blob_name(blob) == name else None
+
+
+def manifest_name(variant: Variant) -> str:
+    key, namespace, kind = variant.entry_id
+    return f"{MANIFESTS}{namespace}/{kind}/{key[:2]}/{key}.{variant.manifest.variant}"
+
+
+def new_record_name(family: str, at: float) -> str:
+    """Records are never rewritten, so replicas need no conditional writes."""
+    return f"{family}{int(at * 1000):015d}-{uuid.uuid4().hex}"
