@@ -58,7 +58,7 @@ class Server:
         self.log = folder / "server.log"
         self.port = 0
         self.process = None
-        self._extra_args = extra_args
+        self.extra_args = extra_args
         self._variables = variables
 
     @property
@@ -68,7 +68,7 @@ class Server:
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         args = ["--host", "127.0.0.1", "--port", self.port, "--data-dir", self.data_dir]
-        command = [*CACHECTL, "serve", *args, *self._extra_args]
+        command = [*CACHECTL, "serve", *args, *self.extra_args]
         self.process = _spawn(command, self.log, clean_environment(**self._variables))
         try:
             address = r"Listening on http://127\.0\.0\.1:(\d+) "
@@ -162,6 +162,7 @@ def seaweedfs(folder: Path):
     command = [binary, "server", "-s3", f"-dir={folder / 'data'}", "-master.telemetry=false"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"]
     command += ["-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"]
+    command += ["-s3.port.iceberg=0"]
     for part in ("master", "volume", "filer", "s3"):
         port = next(ports)
         command += [f"-{part}.port={port}", f"-{part}.port.grpc={next(ports)}"]

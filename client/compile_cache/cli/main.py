@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import click
 
+from compile_cache.cli.explain import explain
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.purge import purge
 from compile_cache.cli.serve import serve
@@ -13,7 +14,7 @@ from compile_cache.cli.text import printable
 
 
 @click.group(
-    commands=[serve, stats, purge],
+    commands=[serve, stats, explain, purge],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
 )

@@ -107,7 +107,7 @@ class Explained(Struct, kw_only=True):
     job: str | None = None
     # What is stored under `key` now.
     entries: list[EntrySummary] = []
-    # Events by outcome.
+    # Events by outcome, named as in `Counts`.
     outcomes: dict[str, int] = {}
     explanations: list[Explanation] = []
     # For a job: misses that are counted by kind and not explained one by one.

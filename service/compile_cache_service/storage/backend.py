@@ -17,7 +17,13 @@ from compile_cache_service.storage.blob_store import BlobStore
 from compile_cache_service.storage.event_log import EventLog
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.folder import FolderStore
+from compile_cache_service.storage.hot_tier import HotTier
 from compile_cache_service.storage.index import Index
+from compile_cache_service.storage.redis_client import RedisClient
+from compile_cache_service.storage.redis_events import RedisEventLog
+from compile_cache_service.storage.redis_index import RedisIndex
+from compile_cache_service.storage.redis_lru import RedisLru
+from compile_cache_service.storage.s3 import S3Store
 from compile_cache_service.storage.sqlite_events import SqliteEventLog
 from compile_cache_service.storage.sqlite_index import SqliteIndex
 
@@ -73,7 +79,18 @@ def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
 
 
 def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) -> Backend:
-    raise Invalid("Redis and S3 are not supported yet")
+    bucket = settings.bucket
+    cache_name = f"{bucket.name}/{bucket.prefix}"
+    redis = stack.enter_context(closing(RedisClient(settings.redis_url, cache_name)))
+    store = stack.enter_context(closing(S3Store(bucket)))
+    _check_format(store)
+    hot = RedisLru(redis, "hot", settings.hot_tier_bytes)
+    return Backend(
+        store=store,
+        blobs=HotTier(store, hot) if settings.hot_tier_bytes else store,
+        index=RedisIndex(redis),
+        events=RedisEventLog(redis, max_events),
+    )
 
 
 def _check_format(store: BlobStore) -> None:

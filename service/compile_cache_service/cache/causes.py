@@ -1,0 +1,84 @@
+"""Says why one event was not a hit."""
+
+import time
+
+from compile_cache.protocol.admin import Cause, Difference, Explanation
+from compile_cache.protocol.parts import describe_changes, differing
+from compile_cache_service.cache.nearest import Neighbours
+from compile_cache_service.storage.records import EntryId, LoggedEvent, Record, Removal
+
+_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
+
+
+def ago(moment: float) -> str:
+    age = time.time() - moment
+    for unit, seconds in _UNITS:
+        if (count := int(age // seconds)) > 0:
+            return f"{count} {unit}{'s' if count > 1 else ''} ago"
+    return "just now"
+
+
+def describe_removal(removal: Removal) -> str:
+    return f"{removal.cause} {ago(removal.at)}" + (f": {removal.reason}" if removal.reason else "")
+
+
+def entry_of(logged: LoggedEvent) -> EntryId | None:
+    event = logged.event
+    return EntryId(event.key, logged.namespace, event.kind) if event.key else None
+
+
+def removal_behind(logged: LoggedEvent, neighbours: Neighbours) -> Removal | None:
+    """The removal that a miss is due to: the last before it, unless the key was stored again."""
+    entry = entry_of(logged)
+    if entry is None or logged.event.outcome != "miss":
+        return None
+    record = neighbours.record(entry)
+    removal = next((each for each in record.removals if each.at <= logged.time), None)
+    if removal and logged.event.reason and _stored_between(record, removal.at, logged.time):
+        return None
+    return removal
+
+
+def explain_event(
+    logged: LoggedEvent, removal: Removal | None, neighbours: Neighbours
+) -> Explanation:
+    event = logged.event
+
+    def because(cause: Cause, *reasons: str) -> Explanation:
+        return Explanation(
+            namespace=logged.namespace,
+            kind=event.kind,
+            function=event.function,
+            outcome=event.outcome,
+            cause=cause,
+            reasons=list(reasons),
+            remedy=event.remedy,
+            time=logged.time,
+        )
+
+    if removal:
+        return because(removal.cause, describe_removal(removal))
+    entry = entry_of(logged)
+    if event.outcome != "miss" or entry is None:
+        return because("reported", event.reason or "no reason was given")
+    if event.reason:
+        return because("no_variant", event.reason)
+    candidates = neighbours.candidates(entry, event.function, logged.time)
+    if not candidates:
+        return because("first_seen", "first seen")
+    parts = neighbours.parts_of(entry)
+    nearest = neighbours.nearest(parts, candidates) if parts else None
+    if parts is None or nearest is None:
+        return because("unknown", "its key is new, and the parts to compare it by are not kept")
+    changes = describe_changes(parts, nearest.parts) or ["its key differs, but in no named part"]
+    explanation = because("changed", *changes)
+    explanation.nearest_key = nearest.key
+    explanation.differences = [
+        Difference(subject, parts.get(subject), nearest.parts.get(subject))
+        for subject in differing(parts, nearest.parts)
+    ]
+    return explanation
+
+
+def _stored_between(record: Record, start: float, end: float) -> bool:
+    return any(start < variant.stored_at <= end for variant in record.variants)

@@ -1,0 +1,123 @@
+"""Explains the recent events of a key or a job, folding those that have the same explanation."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
+from compile_cache_service.cache.catalog import scan
+from compile_cache_service.cache.causes import ago, describe_removal, explain_event, removal_behind
+from compile_cache_service.cache.nearest import Neighbours
+from compile_cache_service.cache.selection import resolve_key
+from compile_cache_service.cache.statistics import counter_of
+from compile_cache_service.errors import NotFound
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import LoggedEvent, Record, Removal
+
+# Kernels and probes miss by the dozen, and only because their graph or platform is new.
+ROUTINE_KINDS = frozenset({"cpp", "isa"})
+
+
+@dataclass
+class _Group:
+    """Events that are sure to have one explanation, which is worked out from the earliest."""
+
+    earliest: LoggedEvent
+    removal: Removal | None
+    events: int = 0
+    jobs: set[str] = field(default_factory=set)
+    ranks: set[int] = field(default_factory=set)
+
+    def add(self, logged: LoggedEvent) -> None:
+        if logged.time < self.earliest.time:
+            self.earliest = logged
+        self.events += 1
+        self.jobs.add(logged.source.job)
+        self.ranks.add(logged.source.rank)
+
+
+def explain_key(backend: Backend, text: str, namespace: str | None) -> Explained:
+    key = resolve_key(backend, text)
+    result = _explain(backend, backend.events.of_key(key), namespace, routine=())
+    result.key = key
+    result.entries = [
+        _summary(record)
+        for records in scan(backend, key)
+        for record in records
+        if namespace in (None, record.id.namespace)
+    ]
+    if not (result.entries or result.outcomes):
+        raise NotFound(f"the key {key} is not stored{_within(namespace)} and has no recent events")
+    return result
+
+
+def explain_job(backend: Backend, job: str, namespace: str | None) -> Explained:
+    result = _explain(backend, backend.events.of_job(job), namespace, ROUTINE_KINDS)
+    result.job = job.strip()
+    if not result.outcomes:
+        raise NotFound(f"the job {result.job!r} has no recent events{_within(namespace)}")
+    return result
+
+
+def _explain(
+    backend: Backend, events: Iterable[LoggedEvent], namespace: str | None, routine: Collection[str]
+) -> Explained:
+    neighbours = Neighbours(backend)
+    outcomes: Counter[str] = Counter()
+    routine_misses: Counter[str] = Counter()
+    groups: dict[Hashable, _Group] = {}
+    for logged in events:
+        event = logged.event
+        if namespace not in (None, logged.namespace):
+            continue
+        outcomes[counter_of(event)] += 1
+        if event.outcome == "miss" and event.kind in routine:
+            routine_misses[event.kind] += 1
+        elif event.outcome != "hit":
+            removal = removal_behind(logged, neighbours)
+            subject = (logged.namespace, event.kind, event.key, event.function)
+            identity = (subject, event.outcome, event.reason, event.remedy, removal)
+            groups.setdefault(identity, _Group(logged, removal)).add(logged)
+    return Explained(
+        outcomes=dict(outcomes),
+        explanations=_fold(groups.values(), neighbours),
+        routine_misses=dict(routine_misses),
+    )
+
+
+def _fold(groups: Iterable[_Group], neighbours: Neighbours) -> list[Explanation]:
+    alike: dict[Hashable, tuple[Explanation, list[_Group]]] = {}
+    for group in sorted(groups, key=lambda group: group.earliest.time):
+        why = explain_event(group.earliest, group.removal, neighbours)
+        # A removal's wording changes with the clock, so it is compared as itself.
+        reasons = group.removal or tuple(why.reasons)
+        identity = (why.namespace, why.kind, why.function, why.outcome, why.remedy, reasons)
+        alike.setdefault(identity, (why, []))[1].append(group)
+    for why, members in alike.values():
+        keys = (group.earliest.event.key for group in members)
+        why.keys = list(dict.fromkeys(key for key in keys if key))
+        why.jobs = sorted({job for group in members for job in group.jobs})
+        why.ranks = sorted({rank for group in members for rank in group.ranks})
+        why.events = sum(group.events for group in members)
+    return [why for why, _ in alike.values()]
+
+
+def _summary(record: Record) -> EntrySummary:
+    key, namespace, kind = record.id
+    summary = EntrySummary(namespace=namespace, kind=kind, key=key)
+    if record.revocation and record.quarantined:
+        summary.status = describe_removal(record.revocation)
+    elif record.variants:
+        newest = record.variants[0]
+        summary.status = f"stored {ago(newest.stored_at)}"
+        summary.function = newest.manifest.function
+        summary.writer = newest.manifest.writer
+        summary.variants = len(record.variants)
+        summary.stored_bytes = record.stored_bytes
+    else:
+        summary.status = describe_removal(record.removals[0])
+    return summary
+
+
+def _within(namespace: str | None) -> str:
+    return f" in the namespace {namespace}" if namespace else ""

@@ -1,0 +1,60 @@
+import uuid
+
+import pytest
+
+from tests.service.protocol_client import Client
+from tests.service.stores import open_store
+from tests.support.servers import Server, redis_server, seaweedfs, use_test_credentials
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as s3:
+        yield s3
+
+
+@pytest.fixture
+def credentials(monkeypatch):
+    use_test_credentials(monkeypatch)
+
+
+@pytest.fixture(scope="session", params=["embedded", "redis_s3"])
+def new_storage_args(request):
+    """Makes the arguments of a server on an empty cache."""
+    if request.param == "embedded":
+        return list
+    s3, redis_url = request.getfixturevalue("s3"), request.getfixturevalue("redis_url")
+    return lambda: s3.serve_args(redis_url)
+
+
+@pytest.fixture(scope="session")
+def server(new_storage_args, tmp_path_factory):
+    """Shared between tests, which keep apart by namespace."""
+    with Server(tmp_path_factory.mktemp("server"), *new_storage_args()) as server:
+        yield server
+    assert "Traceback" not in server.output()
+
+
+@pytest.fixture
+def own_server(new_storage_args, tmp_path):
+    with Server(tmp_path, *new_storage_args()) as server:
+        yield server
+    assert "Traceback" not in server.output()
+
+
+@pytest.fixture
+def client(server):
+    return Client(server.url, uuid.uuid4().hex)
+
+
+@pytest.fixture
+def store(server, credentials):
+    """The shared server's durable store, for looking at and for damaging."""
+    with open_store(server) as store:
+        yield store
