@@ -1,0 +1,57 @@
+"""A remote cache for torch.compile. Setting COMPILE_CACHE_URL is enough; see the README."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from compile_cache.ledger import Stats
+
+__all__ = ["enable", "stats"]
+
+
+def enable(
+    url: str,
+    *,
+    token: str | None = None,
+    token_file: str | os.PathLike[str] | None = None,
+    namespace: str | None = None,
+    mode: str | None = None,
+    job: str | None = None,
+    timeout: float | str | None = None,
+    local_dir: str | os.PathLike[str] | None = None,
+    local_size: int | str | None = None,
+) -> None:
+    """Turns the cache on, as COMPILE_CACHE_URL does.
+
+    Each argument sets the COMPILE_CACHE_* variable of its name, so child processes inherit it. A
+    bad value gives a warning and leaves the cache off. Call it before the first compile, and before
+    registering custom operators if you can: their kernels are then known to the keys.
+    """
+    from compile_cache import hooks, session
+
+    values = {
+        "URL": url,
+        "TOKEN": token,
+        "TOKEN_FILE": token_file,
+        "NAMESPACE": namespace,
+        "MODE": mode,
+        "JOB": job,
+        "TIMEOUT": timeout,
+        "LOCAL_DIR": local_dir,
+        "LOCAL_SIZE": local_size,
+    }
+    for name, value in values.items():
+        if value is not None:
+            os.environ[f"COMPILE_CACHE_{name}"] = str(value)
+    session.end()
+    hooks.install()
+
+
+def stats() -> Stats:
+    """This process's lookups so far. All zeros if the cache is off."""
+    from compile_cache import ledger, session
+
+    active = session.started()
+    return active.stats() if active else ledger.Stats()

@@ -1,0 +1,30 @@
+"""A blob's content: named files as one msgpack map, compressed as one zstd frame."""
+
+import msgspec
+import zstandard
+
+from compile_cache.errors import DamagedEntry
+from compile_cache.protocol.limits import MAX_BLOB_BYTES
+
+Files = dict[str, bytes]
+
+MAX_UNPACKED_BYTES = 2 * MAX_BLOB_BYTES
+# Higher levels save little more on pickles and binaries, and the job waits for this one.
+_LEVEL = 9
+
+
+def pack(files: Files) -> bytes:
+    packed = zstandard.compress(plain := msgspec.msgpack.encode(files), _LEVEL)
+    if len(plain) > MAX_UNPACKED_BYTES or len(packed) > MAX_BLOB_BYTES:
+        raise ValueError(f"the result is too large to store ({len(plain):,} bytes)")
+    return packed
+
+
+def unpack(blob: bytes) -> Files:
+    try:
+        # zstd allocates what the frame declares, and fails if more comes out.
+        if not 0 <= zstandard.frame_content_size(blob) <= MAX_UNPACKED_BYTES:
+            raise DamagedEntry("the entry would unpack to more than the limit")
+        return msgspec.msgpack.decode(zstandard.decompress(blob), type=Files)
+    except (zstandard.ZstdError, msgspec.DecodeError) as error:
+        raise DamagedEntry(f"the entry cannot be unpacked: {error}") from None

@@ -1,0 +1,63 @@
+"""The only code that knows PyTorch's private API: one seam a file.
+
+A hook's `install(module)` runs as soon as `module` has been imported, and may touch only that
+module, since the rest of PyTorch may be half imported.
+"""
+
+import functools
+import importlib
+import sys
+from types import ModuleType
+
+from wrapt.importer import register_post_import_hook
+
+_CODECACHE = "torch._inductor.codecache"
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+_RUNTIME_WRAPPERS = "torch._functorch._aot_autograd.runtime_wrappers"
+
+# Each hook's file, and the modules that it is installed on.
+HOOKS = {
+    "operator_registry": ("torch.library",),
+    "operator_reach": ("torch._ops",),
+    "compiler_tables": ("torch._inductor.decomposition", "torch._inductor.lowering"),
+    "isa_probe": ("torch._inductor.cpu_vec_isa",),
+    "cpp_kernels": (_CODECACHE,),
+    "candidates": (_CODECACHE,),
+    "fx_cache": (_CODECACHE,),
+    "fx_compile": ("torch._inductor.compile_fx",),
+    "aot_cache": (_AUTOGRAD_CACHE,),
+    "aot_cacheability": (_AUTOGRAD_CACHE, "torch._ops"),
+    "aot_compile": ("torch._dynamo.backends.common",),
+    "ddp_buckets": (_RUNTIME_WRAPPERS,),
+}
+
+_GRAPH_KEY = ("operator_registry", "operator_reach", "compiler_tables")
+_FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile")
+# The hooks that each layer cannot be sound without.
+LAYERS = {
+    "isa": ("isa_probe",),
+    "cpp": ("cpp_kernels",),
+    "fx": _FX,
+    "aot": (*_FX, "aot_cache", "aot_cacheability", "aot_compile", "ddp_buckets"),
+}
+
+# Each hook that could not be installed, and why.
+broken: dict[str, Exception] = {}
+# Modules that were in use before the client was turned on.
+imported_early: set[str] = set()
+
+
+@functools.cache
+def install() -> None:
+    for hook, modules in HOOKS.items():
+        for name in modules:
+            if name in sys.modules:
+                imported_early.add(name)
+            register_post_import_hook(functools.partial(_install, hook), name)
+
+
+def _install(hook: str, module: ModuleType) -> None:
+    try:
+        importlib.import_module(f"{__name__}.{hook}").install(module)
+    except Exception as error:
+        broken[hook] = error

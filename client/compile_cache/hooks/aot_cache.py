@@ -1,0 +1,141 @@
+"""Keys, loads and stores AOTAutograd's entries, in AOTAutogradCache's place."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from compile_cache.errors import Bypass
+from compile_cache.hooks import candidates, compiling, remedies, seams
+from compile_cache.hooks.compiling import HOST, Graph, Ticket
+
+
+def install(module: ModuleType) -> None:
+    cache = module.AOTAutogradCache
+    seams.expect(module, "BypassAOTAutogradCache")
+    seams.wrap(module, "autograd_cache_key", _autograd_cache_key)
+    seams.wrap(module.AOTAutogradCachePickler, "get_hash", _get_hash)
+    seams.wrap(module.AOTAutogradCachePickler, "debug_lines", _debug_lines)
+    seams.wrap(cache, "try_load", _try_load)
+    seams.wrap(cache, "save", _save)
+    seams.wrap(cache, "_write_to_local_cache", candidates.keep_content)
+
+
+def awaiting_key() -> Graph | None:
+    graph = compiling.innermost("aot")
+    return graph if graph and graph.notes.get("keying") else None
+
+
+def _try_load(
+    original: seams.Original, mod: Any, args: Any, aot_config: Any, *more: Any, **kwargs: Any
+) -> Any:
+    from compile_cache.hooks import ddp_buckets
+
+    graph = compiling.innermost("aot")
+    if graph is None or graph.lookup.finished:
+        return original(mod, args, aot_config, *more, **kwargs)
+    graph.notes["keying"] = True
+    graph.notes["guards"] = _guards_added()
+    # PyTorch's strict mode would turn a fault of ours into the job's.
+    with torch._functorch.config.patch(strict_autograd_cache=False):
+        result = original(mod, args, aot_config, *more, **kwargs)
+    compiled = result[0] if isinstance(result, tuple) else result
+    graph.notes["keying"] = False
+    if compiled is None and graph.offered and not graph.lookup.miss_reason:
+        graph.lookup.fail(RuntimeError("PyTorch could not load the entry"))
+    entry = graph.offered and graph.offered[1]
+    candidates.conclude(graph, loaded=compiled is not None)
+    if compiled is None:
+        return result
+    compiled = ddp_buckets.adapt_hit(compiled, entry, mod)
+    return (compiled, *result[1:]) if isinstance(result, tuple) else compiled
+
+
+def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
+    from compile_cache.hooks import fx_compile, graph_key
+
+    if (graph := awaiting_key()) is None:
+        return original(*args, **kwargs)
+    bypass_type = torch._functorch._aot_autograd.autograd_cache.BypassAOTAutogradCache
+    with graph.lookup.absorbing():
+        fx_compile.check_graph_cache_enabled()
+        try:
+            original(*args, **kwargs)  # gathers PyTorch's own ingredients; see _get_hash
+        except bypass_type as bypass:
+            raise remedies.from_pytorch(str(bypass)) from None
+        details = graph.notes.pop("details")
+        if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
+            graph.notes["keying"] = False
+            return Ticket(graph), []
+    raise bypass_type(graph.lookup.failure_reason)
+
+
+def _get_hash(original: seams.Original, self: Any, obj: Any) -> Any:
+    if (graph := awaiting_key()) is None:
+        return original(self, obj)
+    graph.notes["details"] = obj
+    return ""
+
+
+def _debug_lines(original: seams.Original, self: Any, inp: Any) -> Any:
+    return [] if awaiting_key() else original(self, inp)
+
+
+def _guards_added() -> int:
+    context = torch._guards.TracingContext.try_get()
+    return len(context.guards_context.aotautograd_guards) if context else 0
+
+
+def _save(original: seams.Original, key: str, entry: Any, remote: bool) -> None:
+    if not isinstance(key, Ticket):
+        original(key, entry, remote)
+        return
+    graph = key.graph
+    inner = [part.fx_graph_cache_info[0] for part in (entry.compiled_fw, entry.compiled_bw) if part]
+    with torch._functorch.config.patch(strict_autograd_cache=False):
+        original(key, entry, False)
+    # A backward graph is saved from inside the job's backward pass, where Dynamo may be watching.
+    torch._dynamo.disable(_store)(graph, entry, inner)
+
+
+def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
+    from compile_cache.hooks import process_groups, verification
+
+    content, graph.content = graph.content, None
+    with graph.lookup.storing():
+        graphs = [ticket.graph for ticket in inner if isinstance(ticket, Ticket)]
+        if graph.expected:
+            verification.compare_traces(graph, graphs)
+            return
+        if graph.unstorable:
+            raise graph.unstorable
+        if content is None:
+            raise Bypass(*remedies.UNPICKLABLE)
+        if _guards_added() > graph.notes["guards"]:
+            raise Bypass(
+                "tracing added guards on how inputs alias, which a hit would leave out",
+                f"Pass inputs that do not share storage. {remedies.STEPS_DOWN}",
+            )
+        for needed in graphs:
+            if needed.unstorable:
+                raise needed.unstorable
+            # A graph on a GPU may turn out to have host code.
+            if HOST in needed.keyed | needed.dependencies.keys():
+                _depend_on(graph, HOST)
+        details = process_groups.details_for(graph, graphs)
+        seconds = (entry.forward_time_taken_ns + entry.backward_time_taken_ns) / 1e9
+        graph.lookup.store(
+            {candidates.ENTRY: content},
+            seconds + graph.reused_seconds,
+            condition=entry.guards_expr or "",
+            dependencies=graph.dependencies,
+            needs=[needed.lookup.ref for needed in graphs],
+            details=details | verification.trace_details(graph, graphs),
+        )
+
+
+def _depend_on(graph: Graph, name: str) -> None:
+    from compile_cache.hooks import dependencies
+
+    if name not in graph.keyed:
+        graph.dependencies.setdefault(name, dependencies.resolve(graph, name))

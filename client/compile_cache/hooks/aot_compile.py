@@ -1,0 +1,42 @@
+"""Marks the span in which AOTAutograd looks one graph up and, on a miss, traces it."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from compile_cache.hooks import compiling, seams, trace
+from compile_cache.lookup import Lookup
+
+
+def install(module: ModuleType) -> None:
+    seams.wrap(module.AotAutograd, "__call__", _call)
+
+
+def _call(
+    original: seams.Original, self: Any, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    from compile_cache.hooks import operator_reach
+
+    session = seams.session_for("aot")
+    if session is None or not _is_cached_by_key():
+        return original(self, gm, example_inputs, *args, **kwargs)
+    trace.listen()
+    lookup = Lookup(session, "aot", compiling.function_name())
+    graph = compiling.Graph(lookup, notes={"backend": self.kwargs})
+    with compiling.working_on(graph), operator_reach.recording():
+        try:
+            return original(self, gm, example_inputs, *args, **kwargs)
+        finally:
+            del graph.notes["backend"]
+
+
+def _is_cached_by_key() -> bool:
+    """False where the job saves and loads whole artifacts itself, or has switched caching off."""
+    config = torch._functorch.config
+    return bool(
+        config.enable_autograd_cache
+        and not config.bundled_autograd_cache
+        and not config.bypass_autograd_cache_key
+        and not torch._dynamo.config.caching_precompile
+    )

@@ -1,0 +1,89 @@
+"""Supplies PyTorch's guarded lookup with our candidates, in place of its own cache folder's.
+
+PyTorch evaluates each one's shape guards and stops at the first that holds.
+"""
+
+import inspect
+import pickle
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from compile_cache.hooks import compiling, seams
+from compile_cache.hooks.compiling import Graph, Ticket
+from compile_cache.lookup import Candidate
+
+ENTRY = "entry.pickle"
+
+_says_where_from = True
+
+
+def install(module: ModuleType) -> None:
+    global _says_where_from
+    seams.expect(module.GuardedCache, "find_guarded_entry")
+    iterate = seams.expect(module.GuardedCache, "iterate_over_candidates").__func__
+    _says_where_from = "bool" in str(inspect.signature(iterate).return_annotation)
+    seams.wrap(module.GuardedCache, "iterate_over_candidates", _iterate_over_candidates)
+
+
+def keep_content(original: seams.Original, key: str, content: bytes) -> None:
+    """Stands in for each layer's `_write_to_local_cache`."""
+    if isinstance(key, Ticket):
+        key.graph.content = content
+    else:
+        original(key, content)
+
+
+def _iterate_over_candidates(
+    original: seams.Original, cls: Any, local: bool, remote_cache: Any, key: str
+) -> Iterator[tuple[Any, ...]]:
+    if not isinstance(key, Ticket):
+        yield from original(cls, local, remote_cache, key)
+        return
+    graph = key.graph
+    for candidate, entry in _unpickled(graph):
+        if graph.lookup.session.settings.mode == "verify":
+            with graph.lookup.absorbing():
+                guards = entry.guards_expr
+                if not guards or cls._get_shape_env().evaluate_guards_expression(
+                    guards, graph.hints
+                ):
+                    graph.expected = candidate, entry
+                    return
+        else:
+            graph.offered = candidate, entry
+            found = entry, candidate.files[ENTRY], not candidate.downloaded
+            yield found if _says_where_from else found[:2]
+            graph.offered = None
+        graph.lookup.miss_reason = "it is stored for other sizes than " + str(graph.hints)
+
+
+def _unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
+    from compile_cache.hooks import dependencies, process_groups
+
+    for candidate in graph.lookup.candidates(lambda name: dependencies.resolve(graph, name)):
+        entry = None
+        with graph.lookup.absorbing():
+            loaded = pickle.loads(candidate.files[ENTRY])
+            seams.expect(type(loaded), "__dataclass_fields__")["guards_expr"]
+            process_groups.rebind(
+                loaded, candidate.manifest.details.get("groups", []), graph.groups
+            )
+            entry = loaded
+        if entry is not None:
+            yield candidate, entry
+
+
+def conclude(graph: Graph, *, loaded: bool) -> None:
+    """Gives the lookup its outcome, once PyTorch has loaded a candidate or given up."""
+    graph.loading = False
+    if loaded and graph.offered:
+        graph.lookup.hit(graph.offered[0])
+        graph.dependencies = dict(graph.offered[0].manifest.dependencies)
+    elif graph.expected:
+        graph.lookup.hit(graph.expected[0], used=False)
+    else:
+        graph.lookup.no_hit()
+    graph.offered = None
+    if loaded and (outer := compiling.open_graphs()[:-1]) and not graph.notes.get("backward"):
+        outer[-1].reused_seconds += graph.lookup.compile_seconds

@@ -1,0 +1,50 @@
+"""Options under which a compile talks to other ranks, or writes its own rank into the code."""
+
+import functools
+from typing import Any
+
+import torch
+
+from compile_cache.errors import Bypass
+from compile_cache.hooks import process_groups
+from compile_cache.protocol.parts import Parts
+
+# A rank that hits skips these collectives, so a rank that misses would wait in them for ever.
+_SYNCHRONISING = (
+    "_functorch.config._sync_decision_cross_ranks",
+    "_functorch.config._sync_cache_decision_cross_ranks",
+    "_inductor.config.distributed_max_autotune_gemm",
+    "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",
+    "_inductor.config.aten_distributed_optimizations.spmd_check",
+    "_inductor.config_comms.runtime_estimations_align_across_all_distributed_ranks",
+)
+_RANK_SPECIFIC = (
+    "_inductor.config.bucket_all_gathers_fx",
+    "_inductor.config.aten_distributed_optimizations.collective_bucketing",
+    "_inductor.config.aten_distributed_optimizations.allow_comms_decompositions",
+    "_inductor.config._micro_pipeline_tp",
+)
+
+
+def _is_on(path: str) -> bool:
+    start: Any = torch
+    value = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), start)
+    return value not in (None, False, "none")
+
+
+def check_ranks_are_independent() -> None:
+    if process_groups.place_in_world()[1] == 1:
+        return
+    for path in _SYNCHRONISING:
+        if _is_on(path):
+            raise Bypass(
+                f"torch.{path} makes ranks compile in step, and a mix of hits and misses would hang",
+                "Turn it off to cache graphs. Their kernels are still reused.",
+            )
+
+
+def rank_parts(groups: list[str]) -> Parts:
+    if groups and any(map(_is_on, _RANK_SPECIFIC)):
+        ranks = [process_groups.resolve(name).rank() for name in groups]
+        return {"this rank's place in its process groups": str(ranks)}
+    return {}

@@ -1,0 +1,118 @@
+"""The graphs that are being looked up or compiled right now, and what each has learned."""
+
+import inspect
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compile_cache.lookup import Candidate, Lookup
+from compile_cache.protocol.entries import Ref
+from compile_cache.protocol.parts import Parts
+
+HOST = "host"
+_PASSES_ARGUMENTS_ON = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+@dataclass(eq=False)
+class Graph:
+    """One graph in one layer, from its lookup to its store."""
+
+    lookup: Lookup
+    # True while PyTorch loads a candidate; False once it compiles.
+    loading: bool = True
+    # The candidate last handed to PyTorch, and its unpickled entry.
+    offered: tuple[Candidate, Any] | None = None
+    # In verify mode, the hit that the compile is to be compared with.
+    expected: tuple[Candidate, Any] | None = None
+    # This process's names for the graph's process groups, in the key's order.
+    groups: list[str] = field(default_factory=list)
+    # The symbolic sizes among the inputs: their values in this call, and their names.
+    hints: list[int] = field(default_factory=list)
+    symbols: list[str] = field(default_factory=list)
+    # Custom operators and the like that the key covers, by their names as dependencies.
+    keyed: set[str] = field(default_factory=set)
+    # Learned while compiling.
+    dependencies: dict[str, Parts] = field(default_factory=dict)
+    needs: list[Ref] = field(default_factory=list)
+    unstorable: Exception | None = None
+    # Compile time that hits on lower layers spared this compile.
+    reused_seconds: float = 0.0
+    # What PyTorch pickled for its own cache folder.
+    content: bytes | None = None
+    # For the hooks of one layer.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+class Ticket(str):
+    """A key that knows its graph.
+
+    PyTorch hands a key from lookup to store, which for a backward graph comes much later. Any key
+    that is not a Ticket is not ours, and gets PyTorch's own behaviour.
+    """
+
+    graph: Graph
+
+    def __new__(cls, graph: Graph) -> "Ticket":
+        ticket = super().__new__(cls, graph.lookup.key)
+        ticket.graph = graph
+        return ticket
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (self.graph.lookup.key,)
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.graphs: list[Graph] = []
+
+
+_stack = _Stack()
+
+
+@contextmanager
+def working_on(graph: Graph) -> Iterator[Graph]:
+    _stack.graphs.append(graph)
+    try:
+        yield graph
+    finally:
+        _stack.graphs.pop()
+
+
+def open_graphs() -> list[Graph]:
+    return _stack.graphs
+
+
+def innermost(kind: str | None = None) -> Graph | None:
+    graph = _stack.graphs[-1] if _stack.graphs else None
+    return graph if graph and kind in (None, graph.lookup.kind) else None
+
+
+def is_loading() -> bool:
+    graph = innermost()
+    return bool(graph and graph.loading and graph.offered)
+
+
+def note_kernel(ref: Ref) -> None:
+    """The graph being compiled has host code, whatever the devices of its tensors."""
+    from compile_cache.hooks import toolchain
+
+    if (graph := innermost("fx")) and not graph.loading:
+        graph.needs.append(ref)
+        if HOST not in graph.keyed and HOST not in graph.dependencies:
+            try:
+                graph.dependencies[HOST] = toolchain.host_parts()
+            except Exception as error:
+                graph.unstorable = error
+
+
+def function_name() -> str:
+    """The user's function that is being compiled, past any decorators."""
+    if graph := innermost():
+        return graph.lookup.function
+    traced = getattr(torch._guards.TracingContext.try_get(), "traced_code", None) or []
+    named = [code for code in traced if ~code.co_flags & _PASSES_ARGUMENTS_ON] or traced
+    return str(getattr(named[0], "co_qualname", named[0].co_name)) if named else "<graph>"

@@ -1,0 +1,33 @@
+"""What a compile was found to depend on, and each dependency's value in this process."""
+
+from compile_cache.hooks import operator_rules, process_groups, toolchain
+from compile_cache.hooks.compiling import HOST, Graph
+from compile_cache.hooks.values import Describer
+from compile_cache.protocol.parts import Parts
+
+
+def resolve(graph: Graph, name: str) -> Parts:
+    kind, _, subject = name.partition(" ")
+    if name == HOST:
+        return toolchain.host_parts()
+    if kind == "operator":
+        describer = Describer(before_tracing=graph.lookup.kind == "aot")
+        describer.operators.add(subject)
+        return operator_rules.reached_parts(describer)
+    if kind == "group":
+        return process_groups.group_parts(subject)
+    if name == process_groups.NAMES:
+        return process_groups.name_parts(graph.groups)
+    raise LookupError(f"this client cannot check the dependency {name!r}")
+
+
+def record(graph: Graph, name: str) -> None:
+    """Never raises: it runs in the middle of the job's compile."""
+    if name in graph.keyed or name in graph.dependencies:
+        return
+    graph.dependencies[name] = {}  # resolving it may reach it again
+    with graph.lookup.session.ledger.timing("client_seconds"):
+        try:
+            graph.dependencies[name] = resolve(graph, name)
+        except Exception as error:
+            graph.unstorable = error.with_traceback(None)

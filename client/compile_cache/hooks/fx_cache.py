@@ -1,0 +1,145 @@
+"""Keys, loads and stores Inductor's compiled graphs, in FxGraphCache's place."""
+
+from contextlib import nullcontext
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from compile_cache.errors import Bypass
+from compile_cache.hooks import candidates, compiling, remedies, seams
+from compile_cache.hooks.compiling import Graph, Ticket
+from compile_cache.lookup import Lookup
+
+
+def install(module: ModuleType) -> None:
+    cache = module.FxGraphCache
+    details = ("self", "gm", "example_inputs", "fx_kwargs", "inputs_to_check")
+    seams.expect(module.FxGraphHashDetails, "__init__", *details)
+    seams.expect(module, "BypassFxGraphCache")
+    seams.wrap(module, "compiled_fx_graph_hash", _compiled_fx_graph_hash)
+    seams.wrap(cache, "prepare_key", _prepare_key)
+    seams.wrap(cache, "load_with_key", _load_with_key)
+    seams.wrap(cache, "_save_graph", _save_graph)
+    seams.wrap(cache, "_write_to_local_cache", candidates.keep_content)
+
+
+def _awaiting_key() -> Graph | None:
+    graph = compiling.innermost("fx")
+    return graph if graph and not graph.lookup.finished else None
+
+
+def _prepare_key(original: seams.Original, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    key, info = original(gm, *args, **kwargs)
+    if key is None and (graph := _awaiting_key()):
+        graph.lookup.fail(remedies.from_pytorch(info.get("cache_bypass_reason", "")))
+        candidates.conclude(graph, loaded=False)
+    return key, info
+
+
+def _compiled_fx_graph_hash(
+    original: seams.Original, gm: Any, example_inputs: Any, fx_kwargs: Any, inputs_to_check: Any
+) -> Any:
+    from compile_cache.hooks import graph_key
+
+    if (graph := _awaiting_key()) is None:
+        return original(gm, example_inputs, fx_kwargs, inputs_to_check)
+    codecache = torch._inductor.codecache
+    with graph.lookup.absorbing():
+        try:
+            details = codecache.FxGraphHashDetails(gm, example_inputs, fx_kwargs, inputs_to_check)
+        except codecache.BypassFxGraphCache as bypass:
+            raise remedies.from_pytorch(str(bypass)) from None
+        graph.notes["gm"] = gm
+        if graph.lookup.set_key(lambda: graph_key.fx_parts(graph, details, gm, example_inputs)):
+            return Ticket(graph), []
+    raise codecache.BypassFxGraphCache(graph.lookup.failure_reason)
+
+
+def _load_with_key(
+    original: seams.Original,
+    key: str,
+    debug_lines: Any,
+    example_inputs: Any,
+    local: bool,
+    remote_cache: Any,
+    is_backward: bool,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if isinstance(key, Ticket) and not key.graph.lookup.finished:
+        graph = key.graph
+    elif (outer := compiling.innermost("aot")) and outer.offered:
+        graph = _needed_by(outer, key, backward=is_backward)
+    else:
+        return original(
+            key, debug_lines, example_inputs, local, remote_cache, is_backward, *args, **kwargs
+        )
+    result = None, {"cache_state": "miss", "key": graph.lookup.key}
+    # The compile itself is on the stack already; a load for an AOTAutograd entry is not.
+    with compiling.working_on(graph) if graph is not compiling.innermost() else nullcontext():
+        try:
+            result = original(
+                Ticket(graph), debug_lines, example_inputs, True, None, is_backward, *args, **kwargs
+            )
+        except Exception as error:
+            graph.lookup.fail(error)
+        candidates.conclude(graph, loaded=result[0] is not None)
+    if result[0] is not None:
+        graph.notes.pop("gm", None)
+    return result
+
+
+def _needed_by(outer: Graph, key: str, *, backward: bool) -> Graph:
+    """The lookup of a graph that an AOTAutograd entry names by its key."""
+    from compile_cache.hooks import process_groups
+
+    assert outer.offered
+    function = outer.lookup.function + (" (backward)" if backward else "")
+    lookup = Lookup(outer.lookup.session, "fx", function, nested=True)
+    lookup.key = key
+    lookup.miss_reason = "the entry that needs it is stored, but it is not"
+    outer.lookup.miss_reason = "it is stored, but a compiled graph that it needs is not"
+    details = outer.offered[0].manifest.details
+    return Graph(lookup, groups=process_groups.of_needed_graph(details, key, outer.groups))
+
+
+def _save_graph(
+    original: seams.Original,
+    key: str,
+    compiled_graph: Any,
+    example_inputs: Any,
+    local: bool,
+    remote_cache: Any,
+) -> None:
+    from compile_cache.hooks import constants, process_groups, verification
+
+    if not isinstance(key, Ticket):
+        original(key, compiled_graph, example_inputs, local, remote_cache)
+        return
+    graph = key.graph
+    gm = graph.notes.pop("gm")
+    try:
+        constants.check_storable(compiled_graph, gm)
+    except Exception as error:
+        graph.unstorable = error
+    else:
+        original(key, compiled_graph, example_inputs, True, None)
+    content, graph.content = graph.content, None
+    with graph.lookup.storing():
+        if graph.expected:
+            verification.compare_code(graph, compiled_graph)
+            return
+        if graph.unstorable:
+            raise graph.unstorable
+        if content is None:
+            raise Bypass(*remedies.UNPICKLABLE)
+        process_groups.pin_unless_rebindable(graph, compiled_graph.source_code)
+        graph.lookup.store(
+            {candidates.ENTRY: content},
+            (compiled_graph._time_taken_ns or 0) / 1e9 + graph.reused_seconds,
+            condition=compiled_graph.guards_expr or "",
+            dependencies=graph.dependencies,
+            needs=graph.needs,
+            details={"groups": graph.groups, "sizes": verification.sizes(graph)},
+        )

@@ -1,0 +1,111 @@
+"""Key parts for a graph's inputs: their kinds and sizes, and how they share storage."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.values import Describer
+from compile_cache.protocol.parts import Parts
+
+# Inductor specialises GPU kernels on this alignment.
+_ALIGNMENT = 16
+
+
+def input_parts(inputs: Sequence[Any], describer: Describer, *, offsets_matter: bool) -> Parts:
+    parts = {"the number of inputs": str(len(inputs))}
+    sharing: dict[int, list[tuple[str, Any]]] = {}
+    for index, value in enumerate(inputs):
+        for name, item in _flattened(f"input {index}", value):
+            parts |= _parts_of(name, item, describer)
+            if _has_storage(item):
+                sharing.setdefault(item.untyped_storage()._cdata, []).append((name, item))
+    for tensors in sharing.values():
+        first_name, first = tensors[0]
+        for name, tensor in tensors:
+            # Otherwise compiled code follows the tensor, and any slice of a dataset can hit.
+            if offsets_matter or len(tensors) > 1:
+                parts[f"the storage offset of {name}"] = describer.symbolic(tensor.storage_offset())
+            if name != first_name:
+                same_base = _base(tensor) is _base(first)
+                relation = (
+                    "that of" if tensor is first else "a view of" if same_base else "shared with"
+                )
+                parts[f"the storage of {name}"] = f"{relation} {first_name}"
+    return parts
+
+
+def _base(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _is_wrapper(value: Any) -> bool:
+    return bool(torch.utils._python_dispatch.is_traceable_wrapper_subclass(value))
+
+
+def _has_storage(value: Any) -> bool:
+    return (
+        isinstance(value, torch.Tensor) and value.layout == torch.strided and not _is_wrapper(value)
+    )
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if _is_wrapper(value):
+        for attribute in value.__tensor_flatten__()[0]:
+            yield from _flattened(f"{name}.{attribute}", getattr(value, attribute))
+
+
+def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
+    if isinstance(value, torch.Tensor):
+        return _tensor_parts(name, value, describer)
+    if isinstance(value, torch.SymInt):
+        return {name: f"the size {describer.symbolic(value)}{_bounds(value)}"}
+    if isinstance(value, torch.Generator):
+        return {name: f"a generator on {value.device}"}
+    return describer.part(name, value)
+
+
+def _bounds(size: Any) -> str:
+    """Guards cover only the sizes whose values tracing knows."""
+    node = size.node
+    return "" if node.hint is not None else f" in {node.shape_env.bound_sympy(node.expr)}"
+
+
+def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:
+    metadata = describer.metadata(tensor)
+    shape = metadata.pop("shape")
+    strides = metadata.pop("stride")
+    del metadata["memory_format"]  # follows from the strides
+    parts = {
+        name: str(metadata.pop("dtype")).removeprefix("torch."),
+        f"the shape of {name}": f"[{', '.join(map(describer.symbolic, shape))}]",
+        f"the device of {name}": str(metadata.pop("device")),
+    }
+    if not _is_row_major(shape, strides):
+        parts[f"the stride of {name}"] = f"[{', '.join(map(describer.symbolic, strides))}]"
+    if (layout := metadata.pop("layout")) != torch.strided:
+        parts[f"the layout of {name}"] = str(layout)
+    metadata["is_parameter"] = isinstance(tensor, torch.nn.Parameter)
+    metadata["has_history"] = describer.before_tracing and not tensor.is_leaf
+    if tensor.device.type != "cpu" and isinstance(offset := tensor.storage_offset(), int):
+        metadata["is_unaligned"] = bool(offset * tensor.element_size() % _ALIGNMENT)
+    for field, value in metadata.items():
+        if (text := describer.symbolic(value)) not in ("None", "False", "0"):
+            parts[f"{field} of {name}"] = text
+    if _is_wrapper(tensor):
+        parts |= describer.part(f"the metadata of {name}", tensor.__tensor_flatten__()[1])
+    if not isinstance(tensor, torch._subclasses.FakeTensor):
+        parts[f"the class of {name}"] = type(tensor).__qualname__
+        parts |= describer.class_part(type(tensor))
+    return parts
+
+
+def _is_row_major(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
+    """Never compares a symbolic size, which would add a guard."""
+    expected = 1
+    for size, stride in zip(reversed(shape), reversed(strides), strict=False):
+        if type(size) is not int or type(stride) is not int or stride != expected:
+            return False
+        expected *= size
+    return True

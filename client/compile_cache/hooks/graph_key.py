@@ -1,0 +1,125 @@
+"""The keys of the two graph layers.
+
+Each starts from the ingredients that PyTorch gathers for its own key, so that whatever a release
+adds there is keyed too. The graph and its inputs are described afresh, and then comes what
+PyTorch leaves out.
+"""
+
+import dataclasses
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from compile_cache.hooks import (
+    collectives,
+    compiler_changes,
+    ddp_buckets,
+    operator_rules,
+    process_groups,
+    toolchain,
+)
+from compile_cache.hooks.compiling import HOST, Graph
+from compile_cache.hooks.graph_inputs import input_parts
+from compile_cache.hooks.graph_walk import Walk
+from compile_cache.hooks.switches import option_parts, switch_parts, value_part
+from compile_cache.hooks.values import Describer
+from compile_cache.keys.ownership import user_code_within
+from compile_cache.protocol.parts import Parts
+
+# PyTorch's ingredients that are described here instead.
+_REPLACED = ("gm", "example_inputs", "aot_config", "cpp_runtime_thread_count")
+_OPTION_TABLES = {
+    "inductor_config": "the Inductor option",
+    "inductor_config_comms": "the Inductor comms option",
+    "autograd_config": "the AOTAutograd option",
+    "fx_kwargs": "the compile argument",
+}
+_RENAMED = {"torch_version": "PyTorch's source code", "system_info": "the GPU or Triton build"}
+# Of AOTConfig: callables that are keyed apart, and labels.
+_NOT_SETTINGS = (
+    "fw_compiler bw_compiler inference_compiler partition_fn decompositions aot_id cache_info"
+    " aot_autograd_arg_pos_to_source precompile_backend_id enable_log".split()
+)
+
+
+def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
+    describer = Describer(before_tracing=True)
+    gm, config = details.gm, details.aot_config
+    held = (*gm.named_parameters(remove_duplicate=False), *gm.named_buffers(remove_duplicate=False))
+    describer.lifted = {id(tensor): position for position, (_, tensor) in enumerate(held)}
+    settings = {
+        field.name: getattr(config, field.name)
+        for field in dataclasses.fields(config)
+        if field.name not in _NOT_SETTINGS
+    }
+    parts = option_parts("the AOTAutograd setting", settings, describer)
+    parts["being a DDP bucket"] = str(ddp_buckets.is_in_bucket())
+    parts |= describer.part("the CUDA graph annotation", gm.meta.get("cudagraph_annotation"))
+    for name in ("fw_compiler", "partition_fn"):
+        backend = graph.notes["backend"].get(name)
+        if own := list(user_code_within(getattr(backend, "compiler_fn", backend))):
+            parts |= describer.part(f"the backend's {name}", own, lenient=True)
+    return _shared_parts(graph, details, gm, inputs, describer, config.decompositions, parts)
+
+
+def fx_parts(graph: Graph, details: Any, gm: Any, inputs: Sequence[Any]) -> Parts:
+    describer = Describer(before_tracing=False)
+    parts: Parts = {}
+    if graph.notes["backward"]:
+        # The backward may overwrite these, which a caller who keeps the graph must not get.
+        donated = torch._inductor.utils.get_donated_idxs()
+        parts |= describer.part("the set of donated buffers", donated or [])
+    parts |= describer.part("RNG functionalization", torch._functorch.config.functionalize_rng_ops)
+    return _shared_parts(graph, details, gm, inputs, describer, None, parts)
+
+
+def _shared_parts(
+    graph: Graph,
+    details: Any,
+    gm: Any,
+    inputs: Sequence[Any],
+    describer: Describer,
+    decompositions: Any,
+    layer_parts: Parts,
+) -> Parts:
+    collectives.check_ranks_are_independent()
+    sizes = [size for size in inputs if isinstance(size, torch.SymInt)]
+    graph.hints = [size.node.hint for size in sizes if size.node.hint is not None]
+    graph.symbols = [str(size) for size in sizes]
+    for size in sizes:
+        describer.symbolic(size)  # numbers the symbols in the order of the inputs
+    walk = Walk(graph, describer)
+    code = walk.parts(gm)
+    # A subclass's code is met among the inputs, and may read their offsets as well.
+    plain = all(
+        not isinstance(x, torch.Tensor) or isinstance(x, torch._subclasses.FakeTensor)
+        for x in inputs
+    )
+    traces_user_code = describer.met_user_code or bool(describer.operators) or not plain
+    offsets_matter = walk.reads_offsets or (describer.before_tracing and traces_user_code)
+    parts = input_parts(inputs, describer, offsets_matter=offsets_matter) | code | layer_parts
+    parts |= compiler_changes.parts(describer, decompositions)
+    parts |= _pytorch_parts(details, describer) | switch_parts(describer)
+    parts |= operator_rules.reached_parts(describer) | toolchain.build_parts()
+    parts |= process_groups.parts(graph.groups) | collectives.rank_parts(graph.groups)
+    # What names a group in a way of its own cannot be given another name on loading.
+    if describer.met_groups or (describer.before_tracing and traces_user_code):
+        parts |= process_groups.name_parts(graph.groups)
+    graph.keyed = {f"operator {name}" for name in describer.operators}
+    if describer.met_cpu:
+        graph.keyed.add(HOST)
+        parts |= toolchain.host_parts()
+    return parts
+
+
+def _pytorch_parts(details: Any, describer: Describer) -> Parts:
+    parts: Parts = {}
+    for name, value in vars(details).items():
+        if name in _OPTION_TABLES:
+            options = pickle.loads(value) if isinstance(value, bytes) else value
+            parts |= option_parts(_OPTION_TABLES[name], options, describer)
+        elif name not in _REPLACED:
+            parts |= value_part(_RENAMED.get(name, f"PyTorch's {name}"), value, describer)
+    return parts

@@ -1,0 +1,62 @@
+"""Caches whether the compiler can build, and this host load, code for a vector ISA."""
+
+import functools
+import time
+from types import ModuleType
+from typing import Any
+
+from compile_cache.hooks import seams, toolchain
+from compile_cache.keys.key import opaque
+from compile_cache.lookup import Lookup
+from compile_cache.protocol.entries import Manifest
+from compile_cache.session import Session
+
+_WORKS, _FAILS = b"works", b"fails"
+
+
+def install(module: ModuleType) -> None:
+    seams.expect(module.VecISA, "build_arch_flags")
+    seams.wrap(module.VecISA, "check_build", _check_build)
+
+
+@functools.cache
+def _listed(session: Session) -> dict[str | None, list[Manifest]]:
+    """A host's probes are the variants of one key, so that one round trip answers them all."""
+    return {}
+
+
+def _check_build(original: seams.Original, self: Any, code: str) -> Any:
+    if (session := seams.session_for("isa")) is None:
+        return original(self, code)
+    lookup = Lookup(session, "isa", f"{self} probe")
+    probe = ""
+
+    def make_parts() -> dict[str, str]:
+        nonlocal probe
+        toolchain.check_caches_enabled()
+        probe = opaque(f"{self.build_arch_flags()} {self.build_macro()} {code}")
+        return toolchain.compiler_parts()
+
+    if not lookup.set_key(make_parts):
+        lookup.no_hit()
+        return original(self, code)
+    listed = _listed(session)
+    if not any(m.details.get("probe") == [probe] for m in listed.get(lookup.key, ())):
+        listed[lookup.key] = lookup.manifests()
+    for manifest in listed[lookup.key]:
+        if manifest.details.get("probe") == [probe] and (candidate := lookup.open(manifest)):
+            lookup.hit(candidate)
+            return candidate.files.get("result") == _WORKS
+    lookup.no_hit()
+    start = time.perf_counter()
+    with session.ledger.untimed():
+        # A passing fault must not teach the whole fleet that an ISA is unusable.
+        works = original(self, code) or original(self, code)
+    with lookup.storing():
+        lookup.store(
+            {"result": _WORKS if works else _FAILS},
+            time.perf_counter() - start,
+            condition=probe,
+            details={"probe": [probe]},
+        )
+    return works

@@ -1,0 +1,29 @@
+"""Says what to change when PyTorch itself will not cache a graph."""
+
+from compile_cache.errors import Bypass
+
+UNPICKLABLE = (
+    "the compiled result cannot be pickled",
+    "Define tensor subclasses at module level, and keep their metadata picklable.",
+)
+STEPS_DOWN = "The graph is traced again, and what Inductor compiled from it is still reused."
+
+# By a phrase of PyTorch's reason.
+_REMEDIES = {
+    "pass": "Make the pass a torch._inductor.custom_graph_pass.CustomGraphPass with a uuid().",
+    "uuid()": "Give it a uuid(), as CustomRuntimeEstimator and CustomKnapsackSolver have.",
+    "freezing enabled": f"Nothing: frozen weights are folded on each machine. {STEPS_DOWN}",
+    "mkldnn": "Turn Inductor's freezing off, or set torch._inductor.config.cpp.weight_prepack = False.",
+    "HigherOrderOperator": "Move that operator out of the compiled function, or behind a graph break.",
+    "Reduce unsupported": "Register backward hooks outside the compiled function.",
+    "constant folding": "Turn aot_inductor.use_runtime_constant_folding off.",
+    "bisector": "Finish bisecting.",
+    "shape env": "Compile through torch.compile.",
+    "not enabled": "Unset TORCHINDUCTOR_FX_GRAPH_CACHE.",
+}
+_OTHERWISE = "Move what it names out of the compiled function, or into a torch.library.custom_op."
+
+
+def from_pytorch(reason: str) -> Bypass:
+    remedy = next((text for phrase, text in _REMEDIES.items() if phrase in reason), _OTHERWISE)
+    return Bypass(f"PyTorch does not cache it: {' '.join(reason.split())}", remedy)

@@ -1,0 +1,53 @@
+"""The key parts that name this build of PyTorch and the host that its C++ is built for."""
+
+import functools
+from pathlib import Path
+
+import torch
+
+from compile_cache.errors import Bypass
+from compile_cache.keys.key import opaque
+from compile_cache.keys.platform import native_code_parts, python_parts
+from compile_cache.protocol.parts import Parts
+
+
+@functools.cache
+def build_parts() -> Parts:
+    """PyTorch's binaries. Its Python sources are in its own graph keys."""
+    version = torch.version
+    # The one header that every kernel includes, and the one that people patch.
+    prefix = Path(torch.__file__).parent / "include/torch/csrc/inductor/cpp_prefix.h"
+    build = version.git_version, version.cuda, version.hip, version.debug
+    return python_parts() | {
+        "the torch version": str(torch.__version__),
+        "the torch build": opaque(f"{build} {torch.compiled_with_cxx11_abi()}"),
+        "PyTorch's C++ kernel header": opaque(prefix.read_bytes() if prefix.exists() else b""),
+    }
+
+
+def compiler_parts() -> Parts:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    try:
+        return build_parts() | native_code_parts(get_cpp_compiler())
+    except InvalidCxxCompiler:  # a graph with no C++ in it compiles all the same
+        return build_parts() | {"the C++ compiler": "missing"}
+
+
+def host_parts() -> Parts:
+    """What generated C++ depends on, beyond its graph and Inductor's options."""
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    parts = compiler_parts()
+    if parts["the C++ compiler"] != "missing":
+        parts |= {"the vector ISA": str(pick_vec_isa())}
+    return parts | {"the number of CPU threads": str(torch.get_num_threads())}
+
+
+def check_caches_enabled() -> None:
+    if torch._inductor.config.force_disable_caches:
+        raise Bypass(
+            "PyTorch's caches are switched off",
+            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES and torch.compiler.config.force_disable_caches.",
+        )

@@ -1,0 +1,170 @@
+"""Fingerprints for PyTorch's own kinds of value: tensors, symbols, operators, meshes."""
+
+import ctypes
+import dataclasses
+import sys
+import types
+from typing import Any
+
+import torch
+
+from compile_cache.errors import Bypass
+from compile_cache.hooks import compiler_tables, operators, process_groups
+from compile_cache.keys.fingerprint import fingerprint
+from compile_cache.keys.key import opaque
+from compile_cache.keys.outside_world import Unfingerprintable
+from compile_cache.keys.ownership import is_fixed_function, user_code_within
+from compile_cache.protocol.limits import MIB
+from compile_cache.protocol.parts import Parts
+
+MAX_CONSTANT_BYTES = 16 * MIB
+
+_BY_NAME = ("dtype", "device", "layout", "memory_format", "qscheme")
+
+
+class Describer:
+    """Fingerprints the values of one key, and notes what it meets among them."""
+
+    def __init__(self, *, before_tracing: bool) -> None:
+        # True for AOTAutograd's key, False for Inductor's, whose graph is traced already.
+        self.before_tracing = before_tracing
+        self.operators: set[str] = set()
+        self.met_cpu = False
+        self.met_user_code = False
+        self.met_groups = False
+        # Tensors that the graph holds but takes as inputs, with their positions.
+        self.lifted: dict[int, int] = {}
+        # Only for AOTAutograd: Inductor's entries name their symbols in what they hand back.
+        self._symbols: dict[Any, Any] = {}
+        self._classes: dict[type, Parts] = {}
+        self._constant_bytes = 0
+        self._runs_later = False
+        self._tables = {id(table): noun for noun, table in compiler_tables.tables()}
+
+    def part(
+        self, subject: str, value: Any, *, lenient: bool = False, runs_later: bool = False
+    ) -> Parts:
+        """`runs_later` is for code that the compiled graph calls, and the compile does not."""
+        self._runs_later = runs_later
+        try:
+            return {subject: fingerprint(value, self._stand_in, lenient=lenient or runs_later)}
+        except Unfingerprintable as error:
+            raise Bypass(
+                f"{subject} depends on {error}",
+                "Pass what it needs as a tensor or a plain value, or move it into a "
+                "torch.library.custom_op, whose body is not traced.",
+            ) from None
+
+    def class_part(self, kind: type) -> Parts:
+        if kind not in self._classes:
+            self._classes[kind] = self.part(
+                f"the code of {kind.__module__}.{kind.__qualname__}", kind
+            )
+        return self._classes[kind]
+
+    def symbolic(self, value: Any) -> str:
+        """A size, with its symbols named by their order and not after the user's variables."""
+        if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return str(value)
+        expression = value.node.expr
+        if not self.before_tracing:
+            return str(expression)
+        for symbol in sorted(expression.free_symbols - self._symbols.keys(), key=str):
+            name = symbol.name.rstrip("0123456789") + str(len(self._symbols))
+            self._symbols[symbol] = type(symbol)(name, **symbol.assumptions0)
+        return str(expression.xreplace(self._symbols))
+
+    def _stand_in(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is types.FunctionType:
+            return self._function(value)
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        if id(value) in self._tables:
+            return self._tables[id(value)]
+        module = str(kind.__module__)
+        if module.startswith("triton.") and hasattr(value, "arg_names"):
+            return (
+                "triton",
+                value.fn,
+                getattr(value, "configs", None),
+                getattr(value, "values", None),
+            )
+        if not module.startswith("torch"):
+            return NotImplemented
+        if module == "torch" and kind.__name__ in _BY_NAME:
+            self.met_cpu |= str(value) == "cpu"
+            return str(value)
+        if hasattr(kind, "__members__") and hasattr(value, "name"):
+            return kind.__name__, value.name
+        return self._torch_object(value)
+
+    def _function(self, function: types.FunctionType) -> Any:
+        if not is_fixed_function(function):
+            self.met_user_code = True
+        elif inner := getattr(function, "_torchdynamo_orig_callable", None):
+            return "under Dynamo", inner
+        elif function.__module__ == "torch.distributed.distributed_c10d":
+            self.met_groups = True
+            return function.__name__, process_groups.place_in_world()
+        return NotImplemented
+
+    def _torch_object(self, value: Any) -> Any:
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return self.symbolic(value)
+        if isinstance(value, torch._library.custom_ops.CustomOpDef):
+            value = value._opoverload
+        if operators.is_operator(value):
+            if operators.is_custom(name := operators.name_of(value)):
+                self.operators.add(name)
+            return str(value)
+        if isinstance(value, torch._ops.HigherOrderOperator):
+            return value.name()
+        if isinstance(value, torch._library.fake_class_registry.FakeScriptObject):
+            return "opaque", value.script_class_name, value.real_obj
+        if isinstance(value, torch.fx.GraphModule):
+            from compile_cache.hooks import graph_code
+
+            return graph_code.outline(value)
+        matcher = sys.modules.get("torch._inductor.pattern_matcher")
+        if matcher and isinstance(value, matcher.PatternEntry):
+            # Without the example inputs in its closures, which are often uninitialised.
+            return value.pattern, [list(user_code_within(field)) for field in vars(value).values()]
+        if (described := process_groups.describe(value)) is not None:
+            self.met_groups = True
+            return described
+        return NotImplemented
+
+    def metadata(self, tensor: Any) -> dict[str, Any]:
+        self.met_cpu |= tensor.device.type == "cpu"
+        found = torch._inductor.codecache.extract_tensor_metadata_for_cache_key(tensor)
+        return {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
+
+    def _tensor(self, tensor: Any) -> Any:
+        if id(tensor) in self.lifted:
+            return "input", self.lifted[id(tensor)]
+        if torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor):
+            names, context = tensor.__tensor_flatten__()
+            inner = [(name, getattr(tensor, name)) for name in names]
+            return type(tensor), self.metadata(tensor), context, inner
+        if self._runs_later or tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+            return self.metadata(tensor)
+        return type(tensor), self.metadata(tensor), self._contents(tensor)
+
+    def _contents(self, tensor: Any) -> str:
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            raise Unfingerprintable("a tensor that is not dense")
+        size = tensor.numel() * tensor.element_size()
+        self._constant_bytes += size
+        if self._constant_bytes > MAX_CONSTANT_BYTES:
+            raise constants_too_large()
+        with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+            dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+            return opaque(ctypes.string_at(dense.data_ptr(), size))
+
+
+def constants_too_large() -> Bypass:
+    return Bypass(
+        f"more than {MAX_CONSTANT_BYTES // MIB} MiB of tensors are baked into the graph",
+        "Pass large tensors as inputs, or register them as buffers.",
+    )

@@ -1,0 +1,1 @@
+"""What keys are made of. Nothing here imports torch; docs/keys.md says what a key covers."""

@@ -1,0 +1,276 @@
+"""Digests of Python values and code that are equal in any process where their meaning is.
+
+A function's fingerprint covers its bytecode, its defaults and everything that it reads from its
+closure and globals, transitively. What cannot be captured raises Unfingerprintable.
+"""
+
+import contextvars
+import copyreg
+import enum
+import functools
+import hashlib
+import logging
+import os
+import sys
+import threading
+import types
+import weakref
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from compile_cache.keys.bytecode import read_code
+from compile_cache.keys.key import opaque
+from compile_cache.keys.outside_world import Unfingerprintable, Unknown, values_read
+from compile_cache.keys.ownership import (
+    cell_values,
+    is_fixed_function,
+    is_fixed_module,
+    is_found_by_name,
+)
+from compile_cache.keys.purity import check_pure
+
+# Gives a simpler value to encode in place of one that this file does not know, or NotImplemented.
+StandIn = Callable[[Any], Any]
+
+MAX_VALUES = 200_000
+_HEAP_TYPE = 1 << 9
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
+_INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()), type(NotImplemented))
+_NATIVE_CALLABLES = (
+    types.BuiltinFunctionType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    types.MethodWrapperType,
+    types.ClassMethodDescriptorType,
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+)
+_CACHED_FUNCTION = type(functools.cache(len))
+# What Python and PyTorch note on classes, functions and modules without changing their meaning.
+_BOOKKEEPING = frozenset(
+    "__doc__ __module__ __dict__ __weakref__ __annotations__ __annotate_func__ __slotnames__"
+    " __annotations_cache__ __firstlineno__ __static_attributes__ __dataclass_fields__ _abc_impl"
+    " __dataclass_params__ __orig_bases__ __parameters__ __dynamo_disable _backward_cls __file__"
+    " __builtins__ __cached__ __loader__ __spec__ __path__ __warningregistry__".split()
+)
+
+
+def fingerprint(value: Any, stand_in: StandIn | None = None, *, lenient: bool = False) -> str:
+    """With `lenient`, what cannot be captured counts by its type alone."""
+    try:
+        return _Encoder(stand_in, lenient).digest(value)
+    except RecursionError:
+        raise Unfingerprintable("a value that is nested too deeply") from None
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    items = getattr(value, "__dict__", {}).items()
+    return sorted((item for item in items if item[0] not in _BOOKKEEPING), key=lambda i: str(i[0]))
+
+
+@functools.cache
+def _file_digest(path: str) -> str:
+    digest = hashlib.sha256()
+    with Path(path).open("rb") as file:
+        for chunk in iter(lambda: file.read(1 << 20), b""):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _native_origin(module: Any) -> Any:
+    """A compiled extension is known by its file."""
+    if is_fixed_module(module):
+        return _fixed_name(module, "")
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None or file.endswith(".py"):
+        raise Unfingerprintable(f"compiled code in {module}")
+    return _file_digest(file)
+
+
+def _fixed_name(module: str, name: str) -> tuple[str, str, str]:
+    check_pure(module, name)
+    package = sys.modules.get(module.partition(".")[0])
+    return module, name, str(getattr(package, "__dict__", {}).get("__version__", ""))
+
+
+class _Encoder:
+    def __init__(self, stand_in: StandIn | None, lenient: bool) -> None:
+        self._stand_in = stand_in
+        self._lenient = lenient
+        self._tokens: list[str] = []
+        # Holds each value too, so that its id is not reused.
+        self._seen: ChainMap[int, tuple[int, Any]] = ChainMap()
+        self._count = 0
+        self._budget = MAX_VALUES
+
+    def digest(self, value: Any) -> str:
+        outer = self._tokens, self._seen, self._count
+        self._tokens, self._seen = [], self._seen.new_child()
+        try:
+            self._add(value)
+            return opaque("\0".join(self._tokens))
+        finally:
+            self._tokens, self._seen, self._count = outer
+
+    def _add(self, value: Any) -> None:
+        kind = type(value)
+        if kind in _ATOMS:
+            self._tokens.append(repr(value))
+        elif kind is tuple:
+            self._add_all("(", value)
+        elif seen := self._seen.get(id(value)):
+            self._tokens.append(f"@{seen[0]}")
+        else:
+            self._count += 1
+            self._seen[id(value)] = self._count, value
+            try:
+                contents = self._within_budget(self._contents(value))
+            except Unfingerprintable:
+                if not self._lenient:
+                    raise
+                contents = ("unknown", kind.__qualname__)
+            self._add_all("<", contents)
+
+    def _within_budget(self, contents: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Stops at a global that turns out to hold a whole dataset."""
+        self._budget -= len(contents)
+        if self._budget < 0:
+            raise Unfingerprintable(f"more than {MAX_VALUES:,} values")
+        return contents
+
+    def _add_all(self, opening: str, values: Iterable[Any]) -> None:
+        self._tokens.append(opening)
+        for value in values:
+            self._add(value)
+        self._tokens.append(")")
+
+    def _contents(self, value: Any) -> tuple[Any, ...]:
+        """A tag, then the values that make up `value`."""
+        kind = type(value)
+        if self._stand_in and (simpler := self._stand_in(value)) is not NotImplemented:
+            return "stand-in", simpler
+        if kind is list:
+            return "list", *value
+        if kind in (dict, types.MappingProxyType):
+            return "dict", *value.items()
+        if kind in (set, frozenset, weakref.WeakSet):
+            return "set", *sorted(map(self.digest, value))
+        if kind in (bytes, bytearray):
+            return "bytes", opaque(bytes(value))
+        if kind is slice:
+            return "slice", value.start, value.stop, value.step
+        if kind is types.FunctionType:
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, types.ModuleType):
+            return self._module(value)
+        if isinstance(value, _NATIVE_CALLABLES):
+            return self._native_callable(value)
+        return self._wrapper(value) or self._instance(value)
+
+    def _function(self, function: types.FunctionType) -> tuple[Any, ...]:
+        code = function.__code__
+        defaults = function.__defaults__, function.__kwdefaults__
+        if not is_fixed_function(function):
+            reading = read_code(code)
+            read = values_read(function, reading)
+            return "function", reading.meaning, defaults, _attributes(function), *read
+        if is_found_by_name(function):
+            return "fixed", _fixed_name(function.__module__, function.__qualname__)
+        # A wrapper or closure of the toolchain's, around something that may be the user's.
+        name = _fixed_name(function.__globals__["__name__"], code.co_name)
+        return "closure", name, code.co_firstlineno, defaults, *cell_values(function).values()
+
+    def _class(self, kind: type) -> tuple[Any, ...]:
+        native = not kind.__flags__ & _HEAP_TYPE or type(kind).__name__ == "pybind11_type"
+        if is_found_by_name(kind) or (native and is_fixed_module(kind.__module__)):
+            return "fixed", _fixed_name(kind.__module__, kind.__qualname__)
+        if native and not any(isinstance(v, types.FunctionType) for v in vars(kind).values()):
+            return "native", kind.__qualname__, _native_origin(kind.__module__)
+        # With its name, by which entries pickle it.
+        name = kind.__module__, kind.__qualname__
+        return "class", name, type(kind), kind.__bases__, *_attributes(kind)
+
+    def _module(self, module: types.ModuleType) -> tuple[Any, ...]:
+        if is_fixed_module(module.__name__):
+            return "fixed", _fixed_name(module.__name__, "")
+        return "module", *_attributes(module)
+
+    def _native_callable(self, function: Any) -> tuple[Any, ...]:
+        owner = getattr(function, "__self__", None)
+        if isinstance(function, types.BuiltinFunctionType) and function.__module__:
+            if is_fixed_module(function.__module__):
+                return "fixed", _fixed_name(function.__module__, function.__name__)
+            return "native", function.__name__, _native_origin(function.__module__)
+        return "method", function.__name__, getattr(function, "__objclass__", None), owner
+
+    def _wrapper(self, value: Any) -> tuple[Any, ...] | None:
+        """The standard library's holders of other values, which pickle refuses or misreads."""
+        kind = type(value)
+        if kind is Unknown:
+            raise Unfingerprintable(value.description)
+        if value is os.environ:
+            raise Unfingerprintable("the whole environment")
+        if (
+            isinstance(value, _INERT)
+            or kind is object
+            or value is sys.stdout
+            or value is sys.stderr
+        ):
+            return ("inert",)
+        if kind is types.MethodType:
+            return "bound", value.__func__, value.__self__
+        if kind in (staticmethod, classmethod):
+            return kind.__name__, value.__func__
+        if kind is property:
+            return "property", value.fget, value.fset, value.fdel
+        if kind is _CACHED_FUNCTION:
+            return "cached", value.__wrapped__
+        if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+            return "weak", *value.items()
+        if isinstance(value, weakref.ref):
+            return "weak", value()
+        if isinstance(value, threading.local):
+            return "local", kind, *_attributes(value)
+        if kind is contextvars.ContextVar:
+            return "context", value.get(None)
+        if kind.__module__ in ("typing", "types") and hasattr(value, "__args__"):
+            return "annotation", getattr(value, "__origin__", None), value.__args__
+        if isinstance(value, enum.Enum):
+            return "enum", kind, value.name, value.value
+        return None
+
+    def _instance(self, value: Any) -> tuple[Any, ...]:
+        kind = type(value)
+        slots = [
+            (name, getattr(value, name, None))
+            for name in copyreg._slotnames(kind)  # type: ignore[attr-defined]
+        ]
+        # Read directly, because a user's __getstate__ may leave state out.
+        state = "instance", kind, slots, *_attributes(value)
+        for base in (tuple, list, set, frozenset):
+            if isinstance(value, base):
+                return *state, base(value)
+        if isinstance(value, dict):
+            return *state, getattr(value, "default_factory", None), *value.items()
+        # A base written in C keeps state that no attribute shows, and has a __new__ to set it up.
+        constructors = (vars(base).get("__new__") for base in kind.__mro__[:-1])
+        native = any(isinstance(new, types.BuiltinFunctionType) for new in constructors)
+        if kind.__flags__ & _HEAP_TYPE and not native:
+            return state
+        return *state, self._native_state(value)
+
+    def _native_state(self, value: Any) -> Any:
+        kind = type(value)
+        try:
+            reduce = copyreg.dispatch_table.get(kind)
+            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:
+            raise Unfingerprintable(f"a {kind.__module__}.{kind.__qualname__}") from None
+        if isinstance(reduced, str):
+            return reduced
+        # Arguments and state, then the items of a sequence or a mapping.
+        return reduced[1:3], *(list(items or ()) for items in reduced[3:5])

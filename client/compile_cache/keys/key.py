@@ -1,0 +1,29 @@
+"""Digests of named parts."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from compile_cache.protocol.parts import OPAQUE, Parts
+
+# Raised only to correct a wrong hit: every older entry then misses.
+SCHEME_PART = {"the key scheme": "1"}
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(value, order="deterministic")).hexdigest()
+
+
+def key_of(kind: str, parts: Parts) -> str:
+    return _hash((kind, parts))
+
+
+def variant_of(condition: str, dependencies: Mapping[str, Parts]) -> str:
+    return _hash((condition, dict(dependencies)))[:32]
+
+
+def opaque(data: str | bytes) -> str:
+    """A part's value that tells only whether `data` changed."""
+    raw = data.encode(errors="backslashreplace") if isinstance(data, str) else data
+    return OPAQUE + hashlib.sha256(raw).hexdigest()[:32]

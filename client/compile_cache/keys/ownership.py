@@ -1,0 +1,109 @@
+"""Tells the user's code, which keys must look into, from code that a version already names."""
+
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# The compiler and what it is built on. Their code is named, not read.
+_TOOLCHAIN = (
+    "torch",
+    "torchgen",
+    "functorch",
+    "triton",
+    "sympy",
+    "mpmath",
+    "networkx",
+    "numpy",
+    "einops",
+    "optree",
+    "opt_einsum",
+    "typing_extensions",
+    "pybind11_builtins",
+    "compile_cache",
+)
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_MAX_WRAPPER_DEPTH = 8
+
+
+@functools.cache
+def _is_fixed(package: str, file: str | None) -> bool:
+    if package in _TOOLCHAIN:
+        return True
+    # A user's own `queue.py` is not the standard library's.
+    return package in sys.stdlib_module_names and (
+        file is None or (Path(file).is_relative_to(_STANDARD_LIBRARY) and "-packages" not in file)
+    )
+
+
+def is_fixed_module(name: object) -> bool:
+    """Whether the module belongs to the toolchain or the standard library."""
+    if not isinstance(name, str):
+        return False
+    package = name.partition(".")[0]
+    return _is_fixed(package, vars(sys.modules.get(package, sys)).get("__file__"))
+
+
+def is_fixed_function(function: types.FunctionType) -> bool:
+    # By its globals, because functools.wraps forges __module__.
+    return is_fixed_module(function.__globals__.get("__name__"))
+
+
+def is_found_by_name(value: Any) -> bool:
+    """Whether `value` is the very object that a fixed module holds under its qualified name."""
+    if not is_fixed_module(module := getattr(value, "__module__", None)):
+        return False
+    found = sys.modules.get(str(module))
+    for name in getattr(value, "__qualname__", "<unnamed>").split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return getattr(found, "__func__", found) is value
+
+
+def cell_values(function: types.FunctionType) -> dict[str, Any]:
+    """The closure, without variables that are not yet assigned."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            values[name] = cell.cell_contents
+        except ValueError:
+            continue
+    return values
+
+
+def user_code_within(value: Any, depth: int = 0) -> Iterator[Any]:
+    """The user's callables that `value` is or wraps."""
+    inner: list[Any] = []
+    kind = type(value)
+    if kind is types.FunctionType:
+        if not is_fixed_function(value):
+            # A named tuple's __new__ is made by exec, in a module of that name.
+            if not str(value.__globals__.get("__name__")).startswith("namedtuple_"):
+                yield value
+        elif "<locals>" in value.__qualname__ or not is_fixed_module(value.__module__):
+            inner += cell_values(value).values()
+    elif kind is functools.partial:
+        inner += (value.func, *value.args, *value.keywords.values())
+    elif kind in (types.MethodType, staticmethod, classmethod):
+        inner.append(value.__func__)
+    elif kind is property:
+        inner.append(value.fget)
+    elif callable(value) and not is_fixed_module(
+        value.__module__ if isinstance(value, type) else kind.__module__
+    ):
+        yield value
+    if depth < _MAX_WRAPPER_DEPTH:
+        for item in inner:
+            yield from user_code_within(item, depth + 1)
+
+
+_verdicts: dict[int, tuple[Any, bool]] = {}
+
+
+def is_user_code(value: Any) -> bool:
+    """Remembered, because every key asks it of the compiler's thousands of rules."""
+    if (known := _verdicts.get(id(value))) is None:
+        known = _verdicts[id(value)] = value, any(True for _ in user_code_within(value))
+    return known[1]

@@ -1,0 +1,59 @@
+"""What a machine must have in common with another to load its code."""
+
+import functools
+import os
+import platform
+import re
+import subprocess
+import sys
+import sysconfig
+from itertools import takewhile
+from pathlib import Path
+
+from compile_cache.keys.key import opaque
+from compile_cache.protocol.parts import Parts
+
+# Flags that tell of the kernel, the hypervisor or the microcode, and so differ between hosts of
+# one model. A flag that is not listed stays in the key.
+_NOT_INSTRUCTIONS = re.compile(
+    r"hypervisor|ht|pti|ibrs.*|ibpb.*|stibp|.*ssbd|md_clear|flush_l1d|arch_capabilities|arch_perfmon"
+    r"|.*tsc.*|xtopology|cpuid.*|extd_apicid|.*apic|amd_dcm|aperfmperf|rapl|monitor|vmx|svm.*|smx"
+    r"|ept.*|vpid|vnmi|flexpriority|tpr_shadow|npt|nrip_save|invpcid.*|pcid|hwp.*|ida|arat|pln|pts"
+    r"|dtherm|epb|cqm.*|cat_l\d|cdp_l\d|mba|rdt_a|perfctr.*|topoext|osvw|cmp_legacy|vmmcall|evtstrm"
+)
+
+
+@functools.cache
+def python_parts() -> Parts:
+    """The interpreter, on which pickles and extension modules depend."""
+    abi = sysconfig.get_config_var("SOABI") or sys.implementation.cache_tag
+    return {"the Python ABI": str(abi)}
+
+
+def cpu_features(cpuinfo: str) -> str:
+    listed = re.search(r"^(?:flags|features|isa|cpu)\s*:(.*)$", cpuinfo, re.I | re.M)
+    if listed is None:
+        raise OSError("the CPU's features are not in /proc/cpuinfo")
+    return " ".join(sorted(f for f in listed[1].split() if not _NOT_INSTRUCTIONS.fullmatch(f)))
+
+
+@functools.cache
+def native_code_parts(compiler: str) -> Parts:
+    """All that `compiler -march=native` depends on, beyond its command line."""
+    with Path("/proc/cpuinfo").open() as file:
+        # Reading on to every other core takes tens of milliseconds on a large host.
+        first_core = "".join(takewhile(str.strip, file))
+    banner = subprocess.run(
+        [compiler, "--version"],
+        env=os.environ | {"LC_ALL": "C"},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    return python_parts() | {
+        "the CPU architecture": platform.machine(),
+        "the CPU's feature set": opaque(cpu_features(first_core)),
+        # GCC's banner starts with the name that it was called by.
+        "the C++ compiler": re.sub(r"^\S+ (?=\()", "", banner.partition("\n")[0]),
+        "the C library": " ".join(platform.libc_ver()),
+    }

@@ -1,0 +1,28 @@
+"""Which of the toolchain's and standard library's functions give the same result on any machine."""
+
+import sys
+
+from compile_cache.keys.outside_world import Unfingerprintable
+
+_PURE_STANDARD_MODULES = frozenset(
+    "abc array ast bisect builtins cmath collections contextlib contextvars copy copyreg"
+    " dataclasses decimal enum fractions functools hashlib heapq inspect itertools json logging"
+    " math numbers operator re reprlib statistics string struct textwrap threading thread traceback"
+    " types typing warnings weakref".split()
+)
+_IMPURE = {
+    "builtins": {"open", "input", "eval", "exec", "globals", "__import__"},
+    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap"},
+    "torch": {"load", "from_file", "initial_seed", "seed"},
+}
+
+
+def check_pure(module: str, name: str) -> None:
+    """Raises for what reads files, clocks, randomness or the like."""
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names and package.lstrip("_") not in _PURE_STANDARD_MODULES:
+        pure = False
+    else:
+        pure = name not in _IMPURE.get(package, ()) and not module.startswith("numpy.random")
+    if not pure:
+        raise Unfingerprintable(f"{module}.{name}".rstrip(".") + ", whose result can change")

@@ -1,0 +1,167 @@
+"""This machine's copies of entries, shared by its processes.
+
+    <folder>/v1-<uid>/<namespace>/entries/<kind>-<key>/<variant>   a Copy, as msgpack
+                                 /blobs/<digest>
+                                 /outbox/<kind>-<key>-<variant>    empty; the Copy awaits upload
+
+Files appear by rename, a blob before the Copy that names it, so no lock is needed.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from compile_cache.protocol.entries import Blob, Manifest, Ref
+from compile_cache.protocol.names import digest_of
+
+_BLOCK = 4096
+# The folder is measured each time this share of its limit has been written.
+_SLACK = 1 / 8
+
+
+class Copy(msgspec.Struct, frozen=True):
+    manifest: Manifest
+    # When it was compiled or downloaded, by this machine's clock.
+    time: float
+    # Compiled here by a job that may write. No other copy is ever uploaded.
+    own: bool = False
+    # The server's copy of this variant proved unusable.
+    replace: bool = False
+
+    @property
+    def age_seconds(self) -> float:
+        return max(0.0, time.time() - self.time)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        Path(temporary).replace(path)
+    except BaseException:
+        Path(temporary).unlink()
+        raise
+
+
+def _visible(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except FileNotFoundError:
+        return []
+
+
+class LocalTier:
+    def __init__(self, folder: Path, namespace: str, max_bytes: int) -> None:
+        self._root = folder / f"v1-{os.getuid()}"
+        self._home = self._root / namespace
+        self._max_bytes = max_bytes
+        self._claim_root()
+
+    def _claim_root(self) -> None:
+        """Entries are code, so no other user may be able to write them."""
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = self._root.lstat()
+        if status.st_uid != os.getuid() or status.st_mode & 0o077:
+            raise PermissionError(f"{self._root} is not private to this user")
+
+    def copies(self, ref: Ref) -> list[Copy]:
+        """Newest first."""
+        found = filter(None, map(self._read_copy, _visible(self._folder(ref))))
+        return sorted(found, key=lambda copy: -copy.time)
+
+    def add(self, copy: Copy) -> None:
+        self._write(self._path(copy.manifest), msgspec.msgpack.encode(copy))
+
+    def remove(self, manifest: Manifest) -> None:
+        self._path(manifest).unlink(missing_ok=True)
+
+    def has_blob(self, blob: Blob) -> bool:
+        return self._blob_path(blob).exists()
+
+    def read_blob(self, blob: Blob) -> bytes | None:
+        """None if the blob is absent or damaged."""
+        path = self._blob_path(blob)
+        try:
+            data = path.read_bytes()
+            os.utime(path)
+        except FileNotFoundError:
+            return None
+        if digest_of(data) == blob.digest:
+            return data
+        path.unlink(missing_ok=True)
+        return None
+
+    def write_blob(self, blob: Blob, data: bytes) -> None:
+        self._write(self._blob_path(blob), data)
+
+    def enqueue(self, manifest: Manifest) -> None:
+        write_atomically(self._marker(manifest), b"")
+
+    def dequeue(self, manifest: Manifest) -> None:
+        self._marker(manifest).unlink(missing_ok=True)
+
+    def outbox(self) -> Iterator[Copy]:
+        for marker in _visible(self._home / "outbox"):
+            entry, _, variant = marker.name.rpartition("-")
+            copy = self._read_copy(self._home / "entries" / entry / variant)
+            if copy and copy.own:
+                yield copy
+            else:
+                marker.unlink(missing_ok=True)
+
+    def _folder(self, ref: Ref) -> Path:
+        return self._home / "entries" / f"{ref.kind}-{ref.key}"
+
+    def _path(self, manifest: Manifest) -> Path:
+        return self._folder(manifest.ref) / manifest.variant
+
+    def _blob_path(self, blob: Blob) -> Path:
+        return self._home / "blobs" / blob.digest
+
+    def _marker(self, manifest: Manifest) -> Path:
+        return self._home / "outbox" / f"{manifest.kind}-{manifest.key}-{manifest.variant}"
+
+    def _read_copy(self, path: Path) -> Copy | None:
+        try:
+            return msgspec.msgpack.decode(path.read_bytes(), type=Copy)
+        except (FileNotFoundError, msgspec.DecodeError):  # pruned, or cut short by a power loss
+            return None
+
+    def _write(self, path: Path, data: bytes) -> None:
+        self._claim_root()  # again: jobs wipe their cache folders while they run
+        write_atomically(path, data)
+        # The tally's length counts the blocks that all processes wrote since the last pruning.
+        with (self._root / ".tally").open("ab") as tally:
+            tally.write(bytes(len(data) // _BLOCK + 1))
+            if tally.tell() * _BLOCK > self._max_bytes * _SLACK:
+                tally.truncate(0)
+                self._prune()
+
+    def _prune(self) -> None:
+        """Removes the least recently used files, of every namespace."""
+        files = []
+        for folder, _, names in os.walk(self._root):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    files.append((status.st_mtime, status.st_size, path))
+        excess = sum(size for _, size, _ in files) - self._max_bytes * (1 - _SLACK)
+        for _, size, path in sorted(files):
+            if excess <= 0:
+                break
+            excess -= size
+            path.unlink(missing_ok=True)
+            if path.parent.parent.name == "entries":
+                with suppress(OSError):  # other variants remain
+                    path.parent.rmdir()
+
+    def touch(self, manifest: Manifest) -> None:
+        with suppress(FileNotFoundError):
+            os.utime(self._path(manifest))

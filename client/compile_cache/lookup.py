@@ -1,0 +1,235 @@
+"""One lookup, from making its key to its outcome, and the store that may follow a miss.
+
+This is the one boundary at which faults stop: code below it raises freely, and a hook runs that
+code inside `absorbing` or `storing`.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from compile_cache.bundle import Files, pack, unpack
+from compile_cache.errors import Bypass, ServerTimeout
+from compile_cache.keys.key import SCHEME_PART, key_of, variant_of
+from compile_cache.local import Copy
+from compile_cache.log import logger, warn_once
+from compile_cache.protocol.entries import Blob, Manifest, Quarantine, Ref
+from compile_cache.protocol.events import Event
+from compile_cache.protocol.limits import MAX_TEXT_LENGTH
+from compile_cache.protocol.names import digest_of
+from compile_cache.protocol.parts import Parts, describe_changes
+from compile_cache.session import Session, describe
+from compile_cache.settings import as_label
+
+# Gives the present value of a dependency that a manifest names.
+Resolver = Callable[[str], Parts]
+
+# Told of every event, on the thread that made the lookup.
+listeners: list[Callable[[Event], None]] = []
+
+
+@dataclass(frozen=True)
+class Candidate:
+    manifest: Manifest
+    files: Files
+    downloaded: bool
+
+
+def _no_dependencies(name: str) -> Parts:
+    raise LookupError(f"this client cannot check the dependency {name!r}")
+
+
+class Lookup:
+    def __init__(self, session: Session, kind: str, function: str, *, nested: bool = False) -> None:
+        self.session = session
+        self.kind = kind
+        self.function = as_label(function)
+        self.key: str | None = None
+        self.parts: Parts = {}
+        # Why the variants that exist do not fit.
+        self.miss_reason = ""
+        self.finished = False
+        # What the entry that hit had taken to compile.
+        self.compile_seconds = 0.0
+        self._nested = nested
+        self._start = time.perf_counter()
+        self._failure: Exception | None = None
+        self._published: set[str] = set()
+
+    @property
+    def ref(self) -> Ref:
+        assert self.key is not None
+        return Ref(self.kind, self.key)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
+    @property
+    def failure_reason(self) -> str:
+        return f"compile-cache: {self._failure}"
+
+    @contextmanager
+    def absorbing(self) -> Iterator[None]:
+        """Stops any fault. Unless a hit follows, the fault becomes this lookup's outcome."""
+        with self.session.ledger.timing("client_seconds"):
+            try:
+                yield
+            except Exception as error:
+                self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self._failure = self._failure or error.with_traceback(None)  # frames may hold tensors
+        if not isinstance(error, Bypass):
+            logger.debug("%s lookup failed", self.kind, exc_info=error)
+            self.session.warn(error)
+
+    def set_key(self, make_parts: Callable[[], Parts]) -> bool:
+        """False if no key could be made."""
+        with self.absorbing(), self.session.ledger.timing("key_seconds"):
+            self.parts = SCHEME_PART | make_parts()
+            self.key = key_of(self.kind, self.parts)
+        return self.key is not None
+
+    def candidates(
+        self, resolve: Resolver = _no_dependencies, *, local_only: bool = False
+    ) -> Iterator[Candidate]:
+        """The variants whose dependencies hold, checked against their digests. Never raises."""
+        for manifest in self.manifests(local_only=local_only):
+            if candidate := self.open(manifest, resolve):
+                yield candidate
+
+    def manifests(self, *, local_only: bool = False) -> list[Manifest]:
+        with self.absorbing():
+            if local_only:
+                return [copy.manifest for copy in self.session.local.copies(self.ref)]
+            answer = self.session.catalog.find(self.ref)
+            self._published = answer.published
+            if answer.fault:
+                self.fail(answer.fault)
+            return answer.manifests
+        return []
+
+    def open(self, manifest: Manifest, resolve: Resolver = _no_dependencies) -> Candidate | None:
+        with self.absorbing():
+            if self._dependencies_hold(manifest, resolve):
+                if blob := self.session.catalog.read(manifest):
+                    return Candidate(manifest, unpack(blob[0]), downloaded=blob[1])
+                self.miss_reason = "the entry's blob is gone from the store"
+        return None
+
+    def _dependencies_hold(self, manifest: Manifest, resolve: Resolver) -> bool:
+        with self.session.ledger.timing("key_seconds"):
+            for name, recorded in manifest.dependencies.items():
+                if changes := describe_changes(resolve(name), recorded):
+                    self.miss_reason = self.miss_reason or "; ".join(changes)
+                    return False
+        return True
+
+    def hit(self, candidate: Candidate, *, used: bool = True) -> None:
+        """`used` is False in verify mode, where a hit saves nothing."""
+        manifest = candidate.manifest
+        seconds = time.perf_counter() - self._start
+        self.compile_seconds = manifest.compile_seconds
+        saved = max(0.0, manifest.compile_seconds - seconds) if used else 0.0
+        with self.absorbing():
+            self.session.catalog.remember(manifest)
+        if candidate.downloaded:
+            self.session.patience.refund(manifest.compile_seconds)
+        self._finish(
+            outcome="hit",
+            local=not candidate.downloaded,
+            bytes=manifest.blob.size,
+            saved_seconds=saved,
+        )
+
+    def no_hit(self) -> None:
+        failure = self._failure
+        if failure is None:
+            self._finish(outcome="miss", reason=self.miss_reason, parts=self.parts)
+        elif isinstance(failure, Bypass):
+            self._finish(outcome="bypass", reason=failure.reason, remedy=failure.remedy)
+        else:
+            outcome = "timeout" if isinstance(failure, ServerTimeout) else "error"
+            self._finish(outcome=outcome, reason=describe(failure))
+
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        """Stops any fault, as a counted failure to store."""
+        with self.session.ledger.timing("client_seconds"):
+            try:
+                yield
+            except Exception as error:
+                self.store_failed(error)
+
+    def store_failed(self, error: Exception) -> None:
+        if isinstance(error, Bypass):
+            self._emit(outcome="store_failure", reason=error.reason, remedy=error.remedy)
+        else:
+            logger.debug("%s store failed", self.kind, exc_info=error)
+            self.session.warn(error)
+            self._emit(outcome="store_failure", reason=describe(error))
+
+    def store(
+        self,
+        files: Files,
+        compile_seconds: float,
+        *,
+        condition: str = "",
+        dependencies: Mapping[str, Parts] = {},
+        needs: Iterable[Ref] = (),
+        details: Mapping[str, list[str]] = {},
+    ) -> None:
+        """Saves the result here and queues its upload.
+
+        Results with the same `condition` (shape guards, say) and dependencies are one variant.
+        """
+        data = pack(files)
+        manifest = Manifest(
+            kind=self.kind,
+            key=self.ref.key,
+            variant=variant_of(condition, dependencies),
+            blob=Blob(digest_of(data), len(data)),
+            needs=list(dict.fromkeys(needs)),
+            parts=self.parts,
+            dependencies=dict(dependencies),
+            details=dict(details),
+            function=self.function,
+            compile_seconds=max(0.0, compile_seconds),
+            writer=self.session.source,
+        )
+        # To have compiled a variant that the server offered means that its copy was of no use.
+        replace = manifest.variant in self._published
+        copy = Copy(manifest, time.time(), own=self.session.may_write, replace=replace)
+        self.session.local.write_blob(manifest.blob, data)
+        self.session.local.add(copy)
+        self.session.send(copy)
+
+    def mismatch(self, candidate: Candidate, reason: str) -> None:
+        """Compiling again did not give what the entry holds."""
+        warn_once("mismatch", f"the {self.kind} entry {self.key} for {self.function}: {reason}")
+        self._emit(outcome="mismatch", reason=reason)
+        self.session.local.remove(candidate.manifest)
+        self.session.uploader.quarantine(Quarantine(self.ref, reason, self.session.source))
+
+    def _finish(self, **fields: Any) -> None:
+        if not self.finished:
+            self.finished = True
+            self._emit(seconds=time.perf_counter() - self._start, nested=self._nested, **fields)
+
+    def _emit(self, reason: str = "", remedy: str = "", **fields: Any) -> None:
+        event = Event(
+            kind=self.kind,
+            time=time.time(),
+            key=self.key,
+            function=self.function,
+            reason=as_label(reason, MAX_TEXT_LENGTH),
+            remedy=as_label(remedy, MAX_TEXT_LENGTH),
+            **fields,
+        )
+        self.session.record(event)
+        for listener in listeners:
+            with self.absorbing():
+                listener(event)

@@ -1,0 +1,1 @@
+"""Talking to the server, without ever holding the job up."""

@@ -1,0 +1,177 @@
+"""The background thread that sends entries and events to the server."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from compile_cache.errors import ServerError, ServerRefusal
+from compile_cache.ledger import Ledger
+from compile_cache.local import Copy, LocalTier
+from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Source, Verdict
+from compile_cache.protocol.events import Event, Report
+from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES
+from compile_cache.remote.patience import QUICK_SECONDS, USEFUL_BYTES_PER_SECOND, Backoff, Patience
+from compile_cache.remote.server import Server
+
+T = TypeVar("T")
+
+_KEPT_EVENTS = 10_000
+# Events wait this long for company, so that a graph's hundred kernels make one report.
+_REPORT_DELAY = 1.0
+_MAX_FLUSH_SECONDS = 30.0
+
+
+def _batches(messages: Iterable[T]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    size = 0
+    for message in messages:
+        length = len(msgspec.msgpack.encode(message))
+        if batch and (len(batch) == MAX_BATCH or size + length > MAX_MESSAGE_BYTES // 2):
+            yield batch
+            batch, size = [], 0
+        batch.append(message)
+        size += length
+    if batch:
+        yield batch
+
+
+class Uploader:
+    def __init__(
+        self,
+        server: Server,
+        local: LocalTier | None,
+        ledger: Ledger,
+        source: Source,
+        on_failure: Callable[[Exception, Manifest | None], None],
+    ) -> None:
+        """`local` is None for a job that may not write. Its outbox may hold earlier jobs' work."""
+        self._server = server
+        self._local = local
+        self._ledger = ledger
+        self._source = source
+        self._on_failure = on_failure
+        self._events: deque[Event] = deque()
+        self._quarantines: deque[Quarantine] = deque()
+        self._wake = threading.Event()
+        self._closing = threading.Event()
+        self._closed = threading.Event()
+        self._earned = 0.0
+        # Started now because Python may refuse new threads during exit.
+        threading.Thread(target=self._run, name="compile-cache-uploader", daemon=True).start()
+
+    def notice_outbox(self) -> None:
+        self._wake.set()
+
+    def report(self, event: Event) -> None:
+        if len(self._events) < _KEPT_EVENTS:
+            self._events.append(event)
+
+    def quarantine(self, request: Quarantine) -> None:
+        self._quarantines.append(request)
+        self._wake.set()
+
+    def close(self, patience: Patience) -> bool:
+        """Sends what is left, for as long as the job can spare. False if it gave up."""
+        earned_before = self._earned
+        self._closing.set()
+        self._wake.set()
+        return patience.wait(
+            self._closed, lambda: min(self._earned - earned_before, _MAX_FLUSH_SECONDS)
+        )
+
+    def _run(self) -> None:
+        backoff = Backoff()
+        outbox_changed = True
+        while True:
+            last_round = self._closing.is_set()
+            try:
+                self._send_quarantines()
+                if outbox_changed or last_round:
+                    self._send_outbox()
+                self._send_events()
+                backoff.reset()
+                outbox_changed = last_round or self._wake.wait(_REPORT_DELAY)
+                self._wake.clear()
+            except Exception as error:
+                self._on_failure(error, None)
+                self._closing.wait(backoff.next())
+            if last_round:
+                self._closed.set()
+                return
+
+    def _send_quarantines(self) -> None:
+        while self._quarantines:
+            self._timed(lambda: self._server.notify(self._quarantines[0]))
+            self._quarantines.popleft()
+
+    def _send_events(self) -> None:
+        for batch in _batches(self._events.copy()):
+            # Dropped before they are sent: a report that is sent twice would count twice.
+            for _ in batch:
+                self._events.popleft()
+            self._timed(lambda: self._server.notify(Report(self._source, batch)))  # noqa: B023
+
+    def _send_outbox(self) -> None:
+        if (local := self._local) is None:
+            return
+        # Kernels before graphs, so that a reader of a graph finds all that it needs.
+        copies = sorted(local.outbox(), key=lambda copy: copy.time)
+        for batch in _batches(copies):
+            try:
+                self._send_batch(local, batch)
+            except ServerRefusal:
+                self._send_singly(local, batch)
+
+    def _send_singly(self, local: LocalTier, copies: list[Copy]) -> None:
+        """Finds the entry that the server will not take, so that it does not block the rest."""
+        for copy in copies:
+            try:
+                self._send_batch(local, [copy])
+            except ServerRefusal as refusal:
+                local.dequeue(copy.manifest)
+                self._on_failure(refusal, copy.manifest)
+
+    def _send_batch(self, local: LocalTier, copies: list[Copy]) -> None:
+        # A replacement's blob goes up unasked: the server may hold a damaged one of that name.
+        lacking = [copy for copy in copies if copy.replace]
+        lacking += self._offer(local, [copy for copy in copies if not copy.replace])
+        uploaded = [copy for copy in lacking if self._upload(local, copy.manifest)]
+        if self._offer(local, uploaded):
+            raise ServerError("it lost a blob that it had just accepted")
+
+    def _upload(self, local: LocalTier, manifest: Manifest) -> bool:
+        if (data := local.read_blob(manifest.blob)) is None:
+            local.dequeue(manifest)
+            return False
+        self._timed(lambda: self._server.upload(manifest.blob, data))
+        self._earned += len(data) / USEFUL_BYTES_PER_SECOND
+        return True
+
+    def _offer(self, local: LocalTier, copies: list[Copy]) -> list[Copy]:
+        """Returns those whose blobs the server lacks."""
+        if not copies:
+            return []
+        offers = [Offer(copy.manifest, copy.age_seconds, copy.replace) for copy in copies]
+        verdicts: list[Verdict] = self._timed(lambda: self._server.publish(offers))
+        lacking = []
+        for copy, verdict in zip(copies, verdicts, strict=True):
+            if verdict == "needs_blob":
+                lacking.append(copy)
+                continue
+            local.dequeue(copy.manifest)
+            if verdict == "stored":
+                self._ledger.add("stores")
+            elif verdict != "exists":
+                local.remove(copy.manifest)
+        return lacking
+
+    def _timed(self, request: Callable[[], T]) -> T:
+        start = time.monotonic()
+        result = request()
+        if (seconds := time.monotonic() - start) <= QUICK_SECONDS:
+            self._earned += seconds
+        return result

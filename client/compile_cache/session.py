@@ -1,0 +1,155 @@
+"""The client's state in one process. It starts at the first lookup and ends at exit."""
+
+import atexit
+import multiprocessing.util
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from compile_cache.catalog import Catalog
+from compile_cache.errors import ServerError
+from compile_cache.ledger import Ledger, Stats
+from compile_cache.local import Copy, LocalTier
+from compile_cache.log import warn_once
+from compile_cache.protocol.entries import Manifest, Source
+from compile_cache.protocol.events import Event
+from compile_cache.protocol.limits import MAX_TEXT_LENGTH
+from compile_cache.remote.patience import Patience
+from compile_cache.remote.server import Server
+from compile_cache.remote.uploader import Uploader
+from compile_cache.settings import Settings, as_label, read_settings
+
+
+class Session:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.may_write = settings.mode != "read-only"
+        self.source = Source(
+            job=settings.job,
+            rank=settings.rank or _distributed_rank(),
+            host=as_label(socket.gethostname()),
+            torch_version=as_label(str(getattr(sys.modules.get("torch"), "__version__", ""))),
+        )
+        self.ledger = Ledger()
+        self.local = LocalTier(settings.local_dir, settings.namespace, settings.local_size)
+        self.patience = Patience(settings.timeout)
+        server = Server(settings, self.ledger)
+        self.catalog = Catalog(server, self.patience, self.local, self.send)
+        outbox = self.local if self.may_write else None
+        self.uploader = Uploader(server, outbox, self.ledger, self.source, self._upload_failed)
+        self._open_in: int | None = os.getpid()
+
+    def send(self, copy: Copy) -> None:
+        if self.may_write:
+            self.local.enqueue(copy.manifest)
+            self.uploader.notice_outbox()
+
+    def record(self, event: Event) -> None:
+        self.ledger.record(event)
+        self.uploader.report(event)
+
+    def stats(self) -> Stats:
+        return self.ledger.stats(self.source.job, self.source.rank)
+
+    def warn(self, error: Exception) -> None:
+        if isinstance(error, ServerError):
+            warn_once(
+                "server",
+                f"the cache at {self.settings.url} failed: {error}. The job compiles as usual.",
+            )
+        else:
+            warn_once("client", f"{describe(error)}. The job compiles as usual.")
+
+    def close(self) -> None:
+        # A forked child inherits its parent's exit handlers, and multiprocessing calls them twice.
+        if self._open_in != os.getpid():
+            return
+        self._open_in = None
+        with self.ledger.timing("client_seconds"):
+            if not self.uploader.close(self.patience):
+                self.warn(
+                    ServerError("it is too slow; what was not uploaded waits for the next run")
+                )
+        # The job may have closed its stderr.
+        with suppress(OSError, ValueError):
+            rank = f" (rank {self.source.rank})" if self.source.rank else ""
+            sys.stderr.write(f"compile-cache{rank}: {self.stats().summary()}\n")
+
+    def _upload_failed(self, error: Exception, manifest: Manifest | None) -> None:
+        self.warn(error)
+        if manifest:
+            self.record(
+                Event(
+                    outcome="store_failure",
+                    kind=manifest.kind,
+                    time=time.time(),
+                    key=manifest.key,
+                    function=manifest.function,
+                    reason=describe(error),
+                )
+            )
+
+
+def describe(error: Exception) -> str:
+    """One line for an event or a warning."""
+    text = f"the server failed: {error}" if isinstance(error, ServerError) else repr(error)
+    return as_label(" ".join(text.split()), MAX_TEXT_LENGTH)
+
+
+def _distributed_rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return 0
+
+
+_lock = threading.Lock()
+# Empty until the settings have been read; then the session, or None if the cache is off.
+_current: list[Session | None] = []
+
+
+def current() -> Session | None:
+    if not _current:
+        with _lock:
+            if not _current:
+                _current.append(_start())
+    return _current[0]
+
+
+def started() -> Session | None:
+    return _current[0] if _current else None
+
+
+def end() -> None:
+    """Closes the session, so that the next lookup reads the settings again."""
+    with _lock:
+        if _current and (session := _current.pop()):
+            session.close()
+
+
+def _start() -> Session | None:
+    try:
+        settings = read_settings(os.environ)
+        if settings is None:
+            return None
+        session = Session(settings)
+    except Exception as error:
+        warn_once("settings", f"the cache is off: {error}. The job compiles as usual.")
+        return None
+    atexit.register(session.close)
+    # A multiprocessing child leaves through os._exit, which skips atexit.
+    multiprocessing.util.Finalize(None, session.close, exitpriority=-100)
+    return session
+
+
+def _forget_parent() -> None:
+    """A forked child has none of its parent's threads, and must not share its sockets."""
+    global _lock
+    _lock = threading.Lock()
+    _current.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
