@@ -14,8 +14,8 @@ from pathlib import Path
 _FOLDERS = {
     "HOME": "home",
     "TMPDIR": "tmp",
-    "TORCHINDUCTOR_CACHE_DIR": "inductor",
-    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor-cache",
+    "TRITON_CACHE_DIR": "triton-cache",  # a folder named triton could be imported
 }
 # Settings in the caller's shell that would give a machine a cache, or take one away.
 _NOT_INHERITED = (
