@@ -1,0 +1,42 @@
+"""Runs each program in tests/cases as `a`, then as `b` on another machine.
+
+In a stale_ case b means something else, and must be right. In a reuse_ case it means the same,
+and must hit.
+"""
+
+import pytest
+
+from tests.support.machines import NO_SERVER, ROOT
+
+CASES = ROOT / "tests/cases"
+
+
+def cases(prefix):
+    return pytest.mark.parametrize(
+        "case", sorted(CASES.glob(f"{prefix}_*.py")), ids=lambda p: p.stem
+    )
+
+
+def assert_no_faults(run):
+    assert run.correct
+    assert not [event for event in run.events() if event["outcome"] in ("error", "timeout")]
+    assert run.warnings == []
+
+
+@cases("stale")
+def test_a_changed_meaning_gives_a_right_result(case, machine):
+    first = machine()
+    assert_no_faults(first.run(case, "a"))
+    assert_no_faults(machine().run(case, "b"))
+    # Without the server, so that only a's own copies are on offer.
+    assert first.run(case, "b", COMPILE_CACHE_URL=NO_SERVER).correct
+
+
+@cases("reuse")
+def test_the_same_meaning_hits(case, machine):
+    assert_no_faults(machine().run(case, "a"))
+    second = machine().run(case, "b")
+    assert_no_faults(second)
+    assert second.graphs.keys() == {"aot hit", "fx hit"}, second.events("aot", "fx")
+    assert {event["outcome"] for event in second.events()} == {"hit"}
+    assert not [name for name in second.report["counters"] if name.endswith(("_miss", "_bypass"))]
