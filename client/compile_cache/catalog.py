@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from compile_cache.errors import DamagedEntry, ServerError
 from compile_cache.local import Copy, LocalTier
-from compile_cache.protocol.entries import Blob, Entry, Lookup, Manifest, Ref
+from compile_cache.protocol.entries import Blob, Entry, Lookup, Manifest, Offer, Ref
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.names import digest_of
 from compile_cache.remote.patience import Patience
-from compile_cache.remote.server import Server
+from compile_cache.remote.server import Progress, Server
 
 
 @dataclass
@@ -86,6 +87,19 @@ class Catalog:
         downloaded = blob in self._downloaded
         self._downloaded.discard(blob)
         return data, downloaded
+
+    def publish_now(self, copy: Copy) -> None:
+        """Goes ahead of the uploader, which retries if this fails."""
+        manifest = copy.manifest
+        if not copy.own or (data := self._local.read_blob(manifest.blob)) is None:
+            return
+
+        def publish(progress: Progress) -> None:
+            self._server.upload(manifest.blob, data)
+            self._server.publish([Offer(manifest, replace=copy.replace)])
+
+        with suppress(ServerError):
+            self._patience.call(publish)
 
     def remember(self, manifest: Manifest) -> None:
         """Keeps a variant that was just used, for when the server is away."""

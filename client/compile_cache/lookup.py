@@ -181,7 +181,7 @@ class Lookup:
         dependencies: Mapping[str, Parts] = {},
         needs: Iterable[Ref] = (),
         details: Mapping[str, list[str]] = {},
-    ) -> None:
+    ) -> Copy:
         """Saves the result here and queues its upload.
 
         Results with the same `condition` (shape guards, say) and dependencies are one variant.
@@ -206,6 +206,21 @@ class Lookup:
         self.session.local.write_blob(manifest.blob, data)
         self.session.local.add(copy)
         self.session.send(copy)
+        return copy
+
+    def agree(self, files: Files, compile_seconds: float, *, condition: str = "") -> Files:
+        """Stores a choice that machines could make differently, and waits for the server.
+
+        Returns the first choice that was published, or `files` if the server cannot say.
+        """
+        with self.storing():
+            ours = self.store(files, compile_seconds, condition=condition)
+            self.session.catalog.publish_now(ours)
+            for manifest in self.manifests():
+                if manifest.variant == ours.manifest.variant and (first := self.open(manifest)):
+                    self.session.catalog.remember(manifest)
+                    return first.files
+        return files
 
     def mismatch(self, candidate: Candidate, reason: str) -> None:
         """Compiling again did not give what the entry holds."""

@@ -39,7 +39,7 @@ class Session:
         server = Server(settings, self.ledger)
         self.catalog = Catalog(server, self.patience, self.local, self.send)
         outbox = self.local if self.may_write else None
-        self.uploader = Uploader(server, outbox, self.ledger, self.source, self._upload_failed)
+        self.uploader = Uploader(server, outbox, self.source, self._upload_failed)
         self._open_in: int | None = os.getpid()
 
     def send(self, copy: Copy) -> None:

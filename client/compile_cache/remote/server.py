@@ -65,6 +65,7 @@ class Server:
             verdicts = msgspec.msgpack.decode(body, type=entries.Published).verdicts
         if len(verdicts) != len(offers):
             raise ServerError("its answer leaves out entries that were offered")
+        self._ledger.add("stores", verdicts.count("stored"))
         return verdicts
 
     def notify(self, message: Report | entries.Quarantine) -> None:

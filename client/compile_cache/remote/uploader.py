@@ -9,7 +9,6 @@ from typing import TypeVar
 import msgspec
 
 from compile_cache.errors import ServerError, ServerRefusal
-from compile_cache.ledger import Ledger
 from compile_cache.local import Copy, LocalTier
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Source, Verdict
 from compile_cache.protocol.events import Event, Report
@@ -44,14 +43,12 @@ class Uploader:
         self,
         server: Server,
         local: LocalTier | None,
-        ledger: Ledger,
         source: Source,
         on_failure: Callable[[Exception, Manifest | None], None],
     ) -> None:
         """`local` is None for a job that may not write. Its outbox may hold earlier jobs' work."""
         self._server = server
         self._local = local
-        self._ledger = ledger
         self._source = source
         self._on_failure = on_failure
         self._events: deque[Event] = deque()
@@ -163,9 +160,7 @@ class Uploader:
                 lacking.append(copy)
                 continue
             local.dequeue(copy.manifest)
-            if verdict == "stored":
-                self._ledger.add("stores")
-            elif verdict != "exists":
+            if verdict in ("purged", "quarantined"):
                 local.remove(copy.manifest)
         return lacking
 
