@@ -22,6 +22,8 @@ setup:
 compiler:
 	@command -v $${CXX:-g++} >/dev/null || { \
 		echo "torch.compile needs a C++ compiler: install g++, or name another in CXX." >&2; exit 1; }
+	@case "$(CURDIR)" in *" "*) \
+		echo "torch.compile cannot link from a path with a space: move this folder." >&2; exit 1;; esac
 
 demo: compiler setup
 	@$(BIN)/python -m examples.demo
@@ -34,7 +36,7 @@ test: compiler setup
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/python -m mypy
 
 format: setup
 	$(BIN)/ruff check --fix-only
