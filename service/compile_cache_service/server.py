@@ -64,7 +64,10 @@ def _listen(settings: Settings) -> socket.socket:
                 "run code in every job that uses it; on a trusted network, add "
                 "--allow-unauthenticated"
             )
-        return socket.create_server(address, family=family, backlog=BACKLOG)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
+        # Connections inherit this. Without it, a streamed answer can stall on a delayed ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         raise Invalid(f"cannot listen on {settings.host} port {settings.port}: {error}") from None
 

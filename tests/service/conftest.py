@@ -4,7 +4,7 @@ import pytest
 
 from tests.service.protocol_client import Client
 from tests.service.stores import open_store
-from tests.support.servers import Server, redis_server, seaweedfs, use_test_credentials
+from tests.support.servers import Server, redis_server, shared_seaweedfs, use_test_credentials
 
 
 @pytest.fixture(scope="session")
@@ -14,9 +14,8 @@ def redis_url(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as s3:
-        yield s3
+def s3(pytestconfig, tmp_path_factory):
+    return shared_seaweedfs(pytestconfig, tmp_path_factory)
 
 
 @pytest.fixture
@@ -28,9 +27,9 @@ def credentials(monkeypatch):
 def new_storage_args(request):
     """Makes the arguments of a server on an empty cache."""
     if request.param == "embedded":
-        return list
+        return lambda database=0: []
     s3, redis_url = request.getfixturevalue("s3"), request.getfixturevalue("redis_url")
-    return lambda: s3.serve_args(redis_url)
+    return lambda database=0: s3.serve_args(f"{redis_url}/{database}")
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +42,8 @@ def server(new_storage_args, tmp_path_factory):
 
 @pytest.fixture
 def own_server(new_storage_args, tmp_path):
-    with Server(tmp_path, *new_storage_args()) as server:
+    """Its Redis database can be flushed without disturbing the shared server."""
+    with Server(tmp_path, *new_storage_args(database=1)) as server:
         yield server
     assert "Traceback" not in server.output()
 

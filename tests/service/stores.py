@@ -51,7 +51,7 @@ def empty_hot_tier(server):
 def lose_index(server):
     if url := flag(server, "--redis-url"):
         with redis.Redis.from_url(url) as db:
-            db.flushall()
+            db.flushdb()
     else:
         server.stop()
         for file in server.data_dir.glob("index-*"):

@@ -18,6 +18,7 @@ import urllib3
 
 CACHECTL = [sys.executable, "-c", "from compile_cache.cli.main import main; main()"]
 START_SECONDS = 90
+_ONE_VOLUME = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
 # Nothing of the developer's own AWS set-up is read, and no metadata service is asked.
 AWS_ENVIRONMENT = {
@@ -168,7 +169,7 @@ def seaweedfs(folder: Path):
         command += [f"-{part}.port={port}", f"-{part}.port.grpc={next(ports)}"]
     s3 = S3(f"http://127.0.0.1:{port}", "compile-cache")
     log = folder / "seaweedfs.log"
-    process = _spawn(command, log, clean_environment(HOME=str(folder)), cwd=folder)
+    process = _spawn(command, log, clean_environment(HOME=str(folder), **_ONE_VOLUME), cwd=folder)
     try:
         with pytest.MonkeyPatch.context() as patch:
             use_test_credentials(patch)
@@ -179,6 +180,18 @@ def seaweedfs(folder: Path):
         # Its orderly shutdown takes many seconds, and its data is of no further use.
         process.kill()
         process.wait()
+
+
+_SHARED_S3 = pytest.StashKey[S3]()
+
+
+def shared_seaweedfs(config: pytest.Config, tmp_path_factory):
+    """One SeaweedFS for every folder of tests, because it is slow to start."""
+    if _SHARED_S3 not in config.stash:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        config.stash[_SHARED_S3] = stack.enter_context(seaweedfs(tmp_path_factory.mktemp("s3")))
+    return config.stash[_SHARED_S3]
 
 
 def use_test_credentials(monkeypatch):
@@ -247,7 +260,9 @@ def _takes_writes(client, bucket):
     try:
         if not client.list_buckets().get("Buckets"):
             client.create_bucket(Bucket=bucket)
-        client.put_object(Bucket=bucket, Key="started", Body=bytes(4096))
+        # SeaweedFS 4.18 takes one write and then holds the next until 15 s after its start.
+        for _ in range(2):
+            client.put_object(Bucket=bucket, Key="started", Body=b"yes")
     except (BotoCoreError, ClientError):
         time.sleep(0.2)
         return False

@@ -104,7 +104,7 @@ def _explanation_lines(explanation: Explanation, name_jobs: bool) -> Iterator[st
 
 
 def _title(kind: str, function: str, namespace: str) -> str:
-    title = f"{kind} {function}".strip()
+    title = f"{kind} {function}" if function else kind
     return title if namespace == DEFAULT_NAMESPACE else f"{title} in {namespace}"
 
 

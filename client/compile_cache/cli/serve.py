@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from compile_cache.cli.failure import Failure
 from compile_cache.cli.quantities import parse_size
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
+
+if TYPE_CHECKING:
+    from compile_cache_service.settings import Settings
 
 Command = Callable[..., None]
 
@@ -96,14 +99,7 @@ def serve(
         raise click.UsageError("running on Redis and S3 needs both --redis-url and --s3-bucket")
     if s3_sse_kms_key_id and s3_sse == "AES256":
         raise click.UsageError("--s3-sse-kms-key-id cannot go with --s3-sse AES256")
-    try:
-        from compile_cache_service import server, settings
-        from compile_cache_service.errors import ServiceError
-    except ModuleNotFoundError as error:
-        raise Failure(
-            f"the server needs the module {error.name}; install it with: "
-            "pip install 'torch-compile-cache[service]'"
-        ) from None
+    from compile_cache_service import settings
 
     storage: settings.Embedded | settings.RedisAndS3
     if redis_url and s3_bucket:
@@ -130,8 +126,21 @@ def serve(
         allowed_hosts=tuple(name for names in allowed_host for name in names.split(",") if name),
         allow_unauthenticated=allow_unauthenticated,
     )
+    _run(chosen, place)
+
+
+def _run(chosen: "Settings", place: str) -> None:
+    from compile_cache_service.errors import ServiceError
+
     try:
+        from compile_cache_service import server
+
         server.serve(chosen, lambda url: click.echo(f"Listening on {url} with data in {place}"))
+    except ModuleNotFoundError as error:
+        raise Failure(
+            f"the server needs the module {error.name}; install it with: "
+            "pip install 'torch-compile-cache[service]'"
+        ) from None
     except ServiceError as error:
         raise Failure(str(error)) from None
 

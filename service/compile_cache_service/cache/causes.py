@@ -5,7 +5,7 @@ import time
 from compile_cache.protocol.admin import Cause, Difference, Explanation
 from compile_cache.protocol.parts import describe_changes, differing
 from compile_cache_service.cache.nearest import Neighbours
-from compile_cache_service.storage.records import EntryId, LoggedEvent, Record, Removal
+from compile_cache_service.storage.records import EntryId, LoggedEvent, Removal
 
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
 
@@ -34,8 +34,11 @@ def removal_behind(logged: LoggedEvent, neighbours: Neighbours) -> Removal | Non
         return None
     record = neighbours.record(entry)
     removal = next((each for each in record.removals if each.at <= logged.time), None)
-    if removal and logged.event.reason and _stored_between(record, removal.at, logged.time):
-        return None
+    if removal and logged.event.reason:
+        # The client did see variants. A later removal may have erased the trace of their storing.
+        stored_since = any(removal.at < v.stored_at <= logged.time for v in record.variants)
+        if stored_since or removal != record.removals[0]:
+            return None
     return removal
 
 
@@ -78,7 +81,3 @@ def explain_event(
         for subject in differing(parts, nearest.parts)
     ]
     return explanation
-
-
-def _stored_between(record: Record, start: float, end: float) -> bool:
-    return any(start < variant.stored_at <= end for variant in record.variants)

@@ -17,13 +17,7 @@ from compile_cache_service.storage.blob_store import BlobStore
 from compile_cache_service.storage.event_log import EventLog
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.folder import FolderStore
-from compile_cache_service.storage.hot_tier import HotTier
 from compile_cache_service.storage.index import Index
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_events import RedisEventLog
-from compile_cache_service.storage.redis_index import RedisIndex
-from compile_cache_service.storage.redis_lru import RedisLru
-from compile_cache_service.storage.s3 import S3Store
 from compile_cache_service.storage.sqlite_events import SqliteEventLog
 from compile_cache_service.storage.sqlite_index import SqliteIndex
 
@@ -79,6 +73,14 @@ def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
 
 
 def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) -> Backend:
+    # boto3 and redis-py are a third of the start-up time, which an embedded server is spared.
+    from compile_cache_service.storage.hot_tier import HotTier
+    from compile_cache_service.storage.redis_client import RedisClient
+    from compile_cache_service.storage.redis_events import RedisEventLog
+    from compile_cache_service.storage.redis_index import RedisIndex
+    from compile_cache_service.storage.redis_lru import RedisLru
+    from compile_cache_service.storage.s3 import S3Store
+
     bucket = settings.bucket
     cache_name = f"{bucket.name}/{bucket.prefix}"
     redis = stack.enter_context(closing(RedisClient(settings.redis_url, cache_name)))

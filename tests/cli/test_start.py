@@ -1,0 +1,92 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from compile_cache.cli.serve import serve
+from tests.service.protocol_client import Client, event
+from tests.support.servers import Server, cachectl, clean_environment
+
+
+def assert_one_line(result, exit_code, words):
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (exit_code, "", 1)
+    assert words in result.stderr
+
+
+def run_main_after(code, *args):
+    code = f"import sys; {code}; from compile_cache.cli.main import main; main()"
+    command = [sys.executable, "-c", code, *args]
+    return subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+
+
+@pytest.fixture
+def closed_port():
+    """Ours, so nothing else can be there, and not listening."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["purge"], "say what to purge"),
+        (["purge", "--all", "--job", "a"], "cannot go with"),
+        (["purge", "--older-than", "7"], "needs a unit"),
+        (["explain"], "either a KEY or --job"),
+        (["explain", "--job", "\udcff"], "not valid UTF-8"),
+        (["stats", "--url", "ftp://127.0.0.1"], "must start with http"),
+        (["serve", "--s3-bucket", "b"], "needs both --redis-url and --s3-bucket"),
+        (["nothing"], "No such command"),
+    ],
+)
+def test_a_mistake_gets_one_line(args, words, closed_port):
+    assert_one_line(cachectl(*args, COMPILE_CACHE_URL=f"127.0.0.1:{closed_port}"), 2, words)
+
+
+def test_an_absent_server_has_its_own_exit_code(closed_port):
+    assert_one_line(cachectl("stats", "--url", f"127.0.0.1:{closed_port}"), 3, "no answer from")
+
+
+def test_help_imports_nothing_heavy():
+    heavy = "torch", "rich", "urllib3", "fastapi", "boto3", "redis"
+    result = run_main_after(f"sys.modules.update(dict.fromkeys({heavy}))", "--help")
+    assert (result.returncode, result.stderr, "explain" in result.stdout) == (0, "", True)
+
+
+def test_serve_without_the_extra_says_how_to_install_it():
+    result = run_main_after("sys.modules['uvicorn'] = None", "serve")
+    assert_one_line(result, 1, "pip install 'torch-compile-cache[service]'")
+
+
+def test_serve_refuses_to_be_open_to_a_network(tmp_path):
+    result = cachectl("serve", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
+    assert_one_line(result, 1, "--allow-unauthenticated")
+
+
+def test_serve_names_an_absent_redis_or_bucket(closed_port, s3, redis_url):
+    result = cachectl("serve", "--port", 0, *s3.serve_args(f"redis://127.0.0.1:{closed_port}"))
+    assert_one_line(result, 1, "Redis failed")
+    result = cachectl("serve", "--port", 0, *s3.serve_args(redis_url), "--s3-bucket", "absent")
+    assert_one_line(result, 1, "NoSuchBucket")
+
+
+def test_every_serve_flag_has_a_variable():
+    assert {option.name: option.envvar for option in serve.params} == {
+        option.name: f"COMPILE_CACHE_{option.name.upper()}" for option in serve.params
+    }
+
+
+def test_serve_obeys_variables_and_shares_neither_port_nor_folder(tmp_path):
+    variables = {"COMPILE_CACHE_ALLOWED_HOST": "a.test,B.test", "COMPILE_CACHE_MAX_EVENTS": "1\n"}
+    with Server(tmp_path, **variables) as server:
+        client = Client(server.url)
+        client.report(event("miss", "a"), event("bypass"))
+        assert client.explain(job="train")["outcomes"] == {"bypasses": 1}
+        answers = [client.request("GET", "/healthz", headers={"Host": f"{n}.test"}) for n in "abc"]
+        assert [answer.status for answer in answers] == [200, 200, 403]
+        same_port = cachectl("serve", "--port", server.port, "--data-dir", tmp_path / "other")
+        assert_one_line(same_port, 1, "cannot listen")
+        same_folder = cachectl("serve", "--port", 0, "--data-dir", server.data_dir)
+        assert_one_line(same_folder, 1, "another server is using")
