@@ -7,6 +7,7 @@ import click
 
 from compile_cache.cli.explain import explain
 from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.profile import profile
 from compile_cache.cli.purge import purge
 from compile_cache.cli.serve import serve
 from compile_cache.cli.stats import stats
@@ -14,7 +15,7 @@ from compile_cache.cli.text import printable
 
 
 @click.group(
-    commands=[serve, stats, explain, purge],
+    commands=[serve, stats, explain, purge, profile],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
 )

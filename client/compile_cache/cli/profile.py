@@ -1,0 +1,175 @@
+"""`cachectl profile`"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+import msgspec
+
+from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.options import json_option, text, url_option
+from compile_cache.cli.text import counted, printable
+from compile_cache.errors import DamagedEntry, ServerError
+from compile_cache.keys.key import SCHEME_PART, key_of
+from compile_cache.profiles.profile import KIND, VARIES, Profile, Shape, from_files, join, key_parts
+from compile_cache.protocol.admin import Purge, Purged
+from compile_cache.protocol.entries import Blob, Lookup, Ref
+from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
+
+
+class Input(msgspec.Struct):
+    function: str
+    input: str
+    dynamic: bool
+    shape: str
+
+
+class Shown(msgspec.Struct):
+    job_id: str
+    namespace: str
+    key: str
+    inputs: list[Input]
+
+
+def _job_id(value: str) -> str:
+    if not text(value).strip():
+        raise ValueError("the job id is empty")
+    return value.strip()
+
+
+def _names_a_profile(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Unlike a filter, these are read from a job's variables: they only say which profile."""
+    namespace = click.option(
+        "--namespace",
+        type=parse_namespace,
+        default=DEFAULT_NAMESPACE,
+        envvar="COMPILE_CACHE_NAMESPACE",
+        show_envvar=True,
+        metavar="NAME",
+        help="The job's namespace.",
+    )
+    tag = click.option(
+        "--tag",
+        type=text,
+        default="",
+        envvar="TORCH_COMPILE_CACHE_KEY_TAG",
+        show_envvar=True,
+        metavar="TAG",
+        help="The job's cache key tag, if it sets one.",
+    )
+    return click.argument("job_id", type=_job_id)(namespace(tag(json_option(url_option(command)))))
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def profile(context: click.Context) -> None:
+    """Show or reset a job's shape profile."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+@profile.command()
+@click.option("--all", "everything", is_flag=True, help="List static inputs too.")
+@_names_a_profile
+def show(job_id: str, namespace: str, tag: str, everything: bool, as_json: bool, url: str) -> None:
+    """List the inputs that the job's next attempt compiles as dynamic.
+
+    JOB_ID is the job's TORCH_COMPILE_JOB_ID.
+    """
+    key = _key(job_id, tag)
+    if not (found := _fetch(url, namespace, key)):
+        raise _not_found(job_id, namespace)
+    inputs = [
+        Input(function, name, *_describe(shape))
+        for function, shapes in sorted(found.items())
+        for name, shape in sorted(shapes.items())
+    ]
+    if as_json:
+        print_json(Shown(job_id, namespace, key, inputs))
+        return
+    dynamic = [each for each in inputs if each.dynamic]
+    total = f"{counted(len(inputs), 'input')} in {counted(len(found), 'frame')}"
+    click.echo(f"{printable(job_id)}: {len(dynamic):,} dynamic of {total}.")
+    heading = None
+    for each in inputs if everything else dynamic:
+        if each.function != heading:
+            click.echo(printable(heading := each.function))
+        click.echo(printable(f"  {each.input}: {each.shape}"))
+
+
+@profile.command()
+@_names_a_profile
+def reset(job_id: str, namespace: str, tag: str, as_json: bool, url: str) -> None:
+    """Forget the profile, on the server and on every machine.
+
+    JOB_ID is the job's TORCH_COMPILE_JOB_ID. Its next attempt starts with static shapes.
+    """
+    request = Purge(key=_key(job_id, tag), kind=KIND, namespace=namespace)
+    result = Connection(url).post("/v1/purge", request, Purged)
+    if not result.entries:
+        raise _not_found(job_id, namespace)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(f"Reset the shape profile of {printable(job_id)}.")
+
+
+def _key(job_id: str, tag: str) -> str:
+    return key_of(KIND, SCHEME_PART | key_parts(job_id, tag))
+
+
+def _not_found(job_id: str, namespace: str) -> Failure:
+    return Failure(
+        f"there is no shape profile for {job_id!r} in the namespace {namespace}; give the job's "
+        "TORCH_COMPILE_JOB_ID, and its --namespace and --tag if it sets them",
+        ExitCode.NOT_FOUND,
+    )
+
+
+def _fetch(url: str, namespace: str, key: str) -> Profile:
+    """Reads it as a job does, since the server does not look into entries."""
+    from compile_cache.bundle import unpack
+    from compile_cache.ledger import Ledger
+    from compile_cache.remote.server import Server
+    from compile_cache.settings import PREFIX, parse_url, read_settings
+
+    tokens = {
+        name: value for name, value in os.environ.items() if name.startswith(PREFIX + "TOKEN")
+    }
+    try:
+        where = {PREFIX + "URL": parse_url(url), PREFIX + "NAMESPACE": namespace}
+        settings = read_settings(tokens | where)
+    except ValueError as error:
+        raise Failure(str(error), ExitCode.USAGE) from None
+    assert settings
+    server = Server(settings, Ledger())
+    attached: dict[Blob, bytes] = {}
+    joined: Profile = {}
+    try:
+        found = server.lookup(Lookup([Ref(KIND, key)]), lambda _: None, attached.__setitem__)
+        for blob in (variant.blob for entry in found.entries for variant in entry.variants):
+            if data := attached.get(blob) or server.download(blob, lambda _: None):
+                joined = join(joined, from_files(unpack(data)))
+    except ServerError as error:
+        raise Failure(
+            f"the cache at {settings.url} failed: {error}", ExitCode.UNAVAILABLE
+        ) from None
+    except DamagedEntry as error:
+        raise Failure(f"{error}; `cachectl profile reset` removes it") from None
+    return joined
+
+
+def _describe(shape: Shape) -> tuple[bool, str]:
+    """Whether the input is dynamic, and what of it is."""
+    if isinstance(shape.size, tuple):
+        size = f"size [{', '.join(shape.size)}]"
+        strides = shape.stride if isinstance(shape.stride, tuple) else (shape.stride,)
+        # Dynamo makes strides dynamic only where no size is.
+        if VARIES not in shape.size and VARIES in strides:
+            return True, f"{size}, strides vary"
+        return VARIES in shape.size, size
+    if shape.scalar == VARIES:
+        return True, "any number, or a tensor of any shape"
+    return False, f"the number {shape.scalar}"

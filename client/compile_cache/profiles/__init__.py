@@ -1,0 +1,1 @@
+"""Shape profiles: which inputs of a job's compiled functions vary."""

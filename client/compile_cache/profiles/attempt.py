@@ -1,0 +1,43 @@
+"""Makes the ranks of one attempt read the same profile, through the job's own key-value store.
+
+No variable names an attempt: the run id may be "none", a port is used again by the next launch,
+and each node counts only its own restarts. The store is new for each launch, needs neither the
+server nor the right to write to it, and its `compare_set` never waits for another rank.
+"""
+
+import uuid
+from typing import NamedTuple, Protocol
+
+
+class Store(Protocol):
+    def compare_set(self, key: str, expected: str, desired: str | bytes, /) -> bytes: ...
+
+
+class Place(NamedTuple):
+    """A process's place in its job."""
+
+    rank: int
+    world_size: int
+    node: str
+    restarts_of_node: str
+
+
+def first_offered(store: Store, place: Place, key: str, offer: bytes) -> bytes:
+    """What the first rank of this attempt offered. A process may ask once for each key."""
+    prefix = f"compile_cache/v1/{key}/{place.world_size}"
+    return store.compare_set(f"{prefix}/{_attempt(store, place, prefix)}/first", "", offer)
+
+
+def _attempt(store: Store, place: Place, prefix: str) -> int:
+    """torchrun keeps its store over restarts, so whoever finds a forerunner's mark moves it on."""
+    marks = {
+        f"node/{place.node}": f"restart {place.restarts_of_node}",
+        f"rank/{place.rank}": uuid.uuid4().hex,
+    }
+    attempt = int(store.compare_set(f"{prefix}/attempt", "", "0"))
+    while not all(
+        store.compare_set(f"{prefix}/{attempt}/{name}", "", mark) == mark.encode()
+        for name, mark in marks.items()
+    ):
+        attempt = int(store.compare_set(f"{prefix}/attempt", str(attempt), str(attempt + 1)))
+    return attempt

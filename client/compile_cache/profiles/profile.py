@@ -1,0 +1,85 @@
+"""A shape profile, the join of two, and how one is keyed and stored."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from compile_cache.bundle import Files
+from compile_cache.errors import DamagedEntry
+from compile_cache.keys.key import opaque
+from compile_cache.protocol.limits import MAX_TEXT_LENGTH
+from compile_cache.protocol.parts import Parts
+from compile_cache.settings import as_label
+
+T = TypeVar("T")
+
+KIND = "profile"
+VARIES = "?"
+# A later format takes another name, and readers pass over variants that lack theirs.
+_FILE = "profile-v1"
+
+# One value, or one for each dimension; None if nothing was seen. Values are only ever compared,
+# so they are text: no number is too large, and NaN equals itself.
+Seen = str | tuple[str, ...] | None
+
+
+class Shape(msgspec.Struct, frozen=True, array_like=True):
+    """What was seen of an input. A tensor's scalar is VARIES, and a number's size and stride."""
+
+    scalar: Seen = None
+    size: Seen = None
+    stride: Seen = None
+
+
+# Function, then input. Never changed in place.
+Profile = Mapping[str, Mapping[str, Shape]]
+
+
+def _join_seen(a: Seen, b: Seen) -> Seen:
+    if a is None or a == b:
+        return b
+    if b is None:
+        return a
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        return tuple(x if x == y else VARIES for x, y in zip(a, b, strict=True))
+    return VARIES
+
+
+def join_shapes(a: Shape, b: Shape) -> Shape:
+    return Shape(
+        _join_seen(a.scalar, b.scalar), _join_seen(a.size, b.size), _join_seen(a.stride, b.stride)
+    )
+
+
+def _join_maps(a: Mapping[str, T], b: Mapping[str, T], both: Callable[[T, T], T]) -> dict[str, T]:
+    differing = {name: both(a[name], b[name]) for name in a.keys() & b if a[name] != b[name]}
+    return {**a, **b, **differing}
+
+
+def join(a: Profile, b: Profile) -> Profile:
+    """Commutative, associative and idempotent, so that no order of writers loses anything."""
+    return _join_maps(a, b, lambda x, y: _join_maps(x, y, join_shapes))
+
+
+def covers(profile: Profile, other: Profile) -> bool:
+    return join(profile, other) == profile
+
+
+def to_files(profile: Profile) -> Files:
+    return {_FILE: msgspec.msgpack.encode(profile, order="deterministic")}
+
+
+def from_files(files: Files) -> Profile:
+    if _FILE not in files:
+        return {}
+    try:
+        return msgspec.msgpack.decode(files[_FILE], type=dict[str, dict[str, Shape]])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedEntry(f"the shape profile cannot be read: {error}") from None
+
+
+def key_parts(job_id: str, tag: str) -> Parts:
+    """Neither the rank nor the platform: a profile only steers, and cannot make a result wrong."""
+    parts = {"PyTorch's job id": as_label(job_id.strip(), MAX_TEXT_LENGTH)}
+    return parts | ({"the cache key tag": opaque(tag)} if tag else {})
