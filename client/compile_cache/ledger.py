@@ -93,7 +93,7 @@ class Ledger:
 
     @contextmanager
     def untimed(self) -> Iterator[None]:
-        """For a build that PyTorch would have run anyway, but that falls inside a timed block."""
+        """For work that PyTorch would have done anyway, but that falls inside a timed block."""
         start = time.perf_counter()
         try:
             yield

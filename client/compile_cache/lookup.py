@@ -208,13 +208,20 @@ class Lookup:
         self.session.send(copy)
         return copy
 
-    def agree(self, files: Files, compile_seconds: float, *, condition: str = "") -> Files:
+    def agree(
+        self,
+        files: Files,
+        compile_seconds: float,
+        *,
+        condition: str = "",
+        needs: Iterable[Ref] = (),
+    ) -> Files:
         """Stores a choice that machines could make differently, and waits for the server.
 
         Returns the first choice that was published, or `files` if the server cannot say.
         """
         with self.storing():
-            ours = self.store(files, compile_seconds, condition=condition)
+            ours = self.store(files, compile_seconds, condition=condition, needs=needs)
             self.session.catalog.publish_now(ours)
             for manifest in self.manifests():
                 if manifest.variant == ours.manifest.variant and (first := self.open(manifest)):

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from compile_cache.catalog import Catalog
@@ -40,6 +41,8 @@ class Session:
         self.catalog = Catalog(server, self.patience, self.local, self.send)
         outbox = self.local if self.may_write else None
         self.uploader = Uploader(server, outbox, self.source, self._upload_failed)
+        # Each stores something that is worth storing only if the job ends without it.
+        self.at_exit: dict[object, Callable[[], None]] = {}
         self._open_in: int | None = os.getpid()
 
     def send(self, copy: Copy) -> None:
@@ -69,6 +72,9 @@ class Session:
             return
         self._open_in = None
         with self.ledger.timing("client_seconds"):
+            deadline = time.monotonic() + self.settings.timeout
+            while self.at_exit and self.patience.left > 0 and time.monotonic() < deadline:
+                self.at_exit.popitem()[1]()
             if not self.uploader.close(self.patience):
                 self.warn(
                     ServerError("it is too slow; what was not uploaded waits for the next run")
@@ -121,6 +127,11 @@ def current() -> Session | None:
 
 def started() -> Session | None:
     return _current[0] if _current else None
+
+
+def replace(session: Session | None) -> None:
+    """For a compile worker, which takes its settings from the job and not from the environment."""
+    _current[:] = [session]
 
 
 def end() -> None:

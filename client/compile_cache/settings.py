@@ -78,11 +78,11 @@ def _parse_quantity(text: str, units: Mapping[str, float], expected: str) -> flo
 
 
 def parse_mode(text: str) -> Mode:
-    mode: Mode
-    for mode in get_args(Mode):
+    modes: tuple[Mode, ...] = get_args(Mode)
+    for mode in modes:
         if re.sub(r"[-_\s]", "", text.lower()) == mode.replace("-", ""):
             return mode
-    raise ValueError(f"{text!r} is not one of {', '.join(get_args(Mode))}")
+    raise ValueError(f"{text!r} is not one of {', '.join(modes)}")
 
 
 def _parse_token(text: str) -> str:

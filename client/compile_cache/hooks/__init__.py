@@ -9,7 +9,7 @@ import importlib
 import sys
 from types import ModuleType
 
-from wrapt.importer import register_post_import_hook
+from wrapt import register_post_import_hook
 
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -19,9 +19,22 @@ _RUNTIME_WRAPPERS = "torch._functorch._aot_autograd.runtime_wrappers"
 HOOKS = {
     "operator_registry": ("torch.library",),
     "operator_reach": ("torch._ops",),
+    "triton_kernels": ("triton.compiler.compiler",),
+    "triton_helpers": ("triton.runtime.build",),
+    "triton_bundle": ("torch._inductor.triton_bundler",),
+    # No layer needs it: without it, each compile worker is a client in its own right.
+    "triton_workers": ("torch._inductor.async_compile",),
+    "autotune_triton": ("triton.runtime.autotuner",),
+    "autotune_kernels": ("torch._inductor.runtime.triton_heuristics",),
+    "autotune_algorithms": (_CODECACHE,),
+    "autotune_padding": ("torch._inductor.fx_passes.pad_mm",),
     "compiler_tables": ("torch._inductor.decomposition", "torch._inductor.lowering"),
     "isa_probe": ("torch._inductor.cpu_vec_isa",),
+    "shape_profiles": ("torch._dynamo.pgo",),
+    "cpp_header": (_CODECACHE,),
     "cpp_kernels": (_CODECACHE,),
+    "aoti_objects": (_CODECACHE,),
+    "frozen_weights": (_CODECACHE,),
     "candidates": (_CODECACHE,),
     "fx_cache": (_CODECACHE,),
     "fx_compile": ("torch._inductor.compile_fx",),
@@ -29,14 +42,24 @@ HOOKS = {
     "aot_cacheability": (_AUTOGRAD_CACHE, "torch._ops"),
     "aot_compile": ("torch._dynamo.backends.common",),
     "ddp_buckets": (_RUNTIME_WRAPPERS,),
+    # No layer needs it: without it, a graph is stored only once its backward has compiled.
+    "lazy_backward": (_RUNTIME_WRAPPERS,),
 }
 
 _GRAPH_KEY = ("operator_registry", "operator_reach", "compiler_tables")
-_FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile")
+_FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile", "triton_bundle")
 # The hooks that each layer cannot be sound without.
 LAYERS = {
     "isa": ("isa_probe",),
-    "cpp": ("cpp_kernels",),
+    "profile": ("shape_profiles",),
+    "cpp": ("cpp_header", "cpp_kernels"),
+    "aoti": ("cpp_header", "aoti_objects"),
+    "triton": ("triton_kernels",),
+    "triton_helper": ("triton_helpers",),
+    "autotune_triton": ("autotune_triton",),
+    "autotune_kernels": ("autotune_kernels",),
+    "autotune_algorithms": ("autotune_algorithms",),
+    "autotune_padding": ("autotune_padding",),
     "fx": _FX,
     "aot": (*_FX, "aot_cache", "aot_cacheability", "aot_compile", "ddp_buckets"),
 }

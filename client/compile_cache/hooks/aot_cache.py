@@ -6,8 +6,19 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import candidates, compiling, remedies, seams
+from compile_cache.hooks import (
+    artifact_users,
+    candidates,
+    compiling,
+    entry_pickle,
+    lazy_backward,
+    remedies,
+    seams,
+    traced_graphs,
+)
 from compile_cache.hooks.compiling import HOST, Graph, Ticket
+
+_WITHOUT_ENTRIES = {lazy_backward.NOT_COMPILED, traced_graphs.TRACED}
 
 
 def install(module: ModuleType) -> None:
@@ -18,7 +29,14 @@ def install(module: ModuleType) -> None:
     seams.wrap(module.AOTAutogradCachePickler, "debug_lines", _debug_lines)
     seams.wrap(cache, "try_load", _try_load)
     seams.wrap(cache, "save", _save)
-    seams.wrap(cache, "_write_to_local_cache", candidates.keep_content)
+    seams.wrap(cache, "_write_to_local_cache", _write_to_local_cache)
+
+
+def _write_to_local_cache(original: seams.Original, key: str, content: bytes) -> None:
+    if isinstance(key, Ticket):
+        key.graph.content = content
+    else:
+        original(key, content)
 
 
 def awaiting_key() -> Graph | None:
@@ -64,9 +82,12 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
         except bypass_type as bypass:
             raise remedies.from_pytorch(str(bypass)) from None
         details = graph.notes.pop("details")
+        graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
             graph.notes["keying"] = False
             return Ticket(graph), []
+    if spare := artifact_users.spare_key():
+        return spare, []
     raise bypass_type(graph.lookup.failure_reason)
 
 
@@ -102,15 +123,17 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
     from compile_cache.hooks import process_groups, verification
 
     content, graph.content = graph.content, None
+    graph.lookup.session.at_exit.pop(graph, None)
     with graph.lookup.storing():
         graphs = [ticket.graph for ticket in inner if isinstance(ticket, Ticket)]
+        if {key for key in inner if not isinstance(key, Ticket)} - _WITHOUT_ENTRIES:
+            raise Bypass("a graph that it needs was bypassed", "See that graph's own reason.")
         if graph.expected:
             verification.compare_traces(graph, graphs)
             return
         if graph.unstorable:
             raise graph.unstorable
-        if content is None:
-            raise Bypass(*remedies.UNPICKLABLE)
+        content = content or entry_pickle.dumps(entry, graph.borrowed)
         if _guards_added() > graph.notes["guards"]:
             raise Bypass(
                 "tracing added guards on how inputs alias, which a hit would leave out",
@@ -125,7 +148,7 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
         details = process_groups.details_for(graph, graphs)
         seconds = (entry.forward_time_taken_ns + entry.backward_time_taken_ns) / 1e9
         graph.lookup.store(
-            {candidates.ENTRY: content},
+            {candidates.ENTRY: content, **graph.files},
             seconds + graph.reused_seconds,
             condition=entry.guards_expr or "",
             dependencies=graph.dependencies,

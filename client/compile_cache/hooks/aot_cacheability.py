@@ -69,7 +69,9 @@ def _is_fingerprinted(node: Any) -> bool:
         return True  # on a tensor, or on an input whose class and state are in the key
     target = node.target
     if node.op != "call_function" or not isinstance(target, types.FunctionType | type):
-        return node.op == "call_function" and not is_fixed_module(type(target).__module__)
+        module = type(target).__module__
+        known = module == "torch._dynamo.compiled_autograd" or not is_fixed_module(module)
+        return node.op == "call_function" and known
     if target.__name__ in _REGION_MARKERS.get(target.__module__, ()):
         return True
     # PyTorch's other functions may read tables that no key covers, so it has the last word.

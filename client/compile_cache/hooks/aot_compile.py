@@ -16,7 +16,7 @@ def install(module: ModuleType) -> None:
 def _call(
     original: seams.Original, self: Any, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    from compile_cache.hooks import operator_reach
+    from compile_cache.hooks import operator_reach, traced_graphs
 
     session = seams.session_for("aot")
     if session is None or not _is_cached_by_key():
@@ -24,11 +24,14 @@ def _call(
     trace.listen()
     lookup = Lookup(session, "aot", compiling.function_name())
     graph = compiling.Graph(lookup, notes={"backend": self.kwargs})
+    with lookup.absorbing():
+        traced_graphs.adapt_backend(graph, self.kwargs)
     with compiling.working_on(graph), operator_reach.recording():
         try:
             return original(self, gm, example_inputs, *args, **kwargs)
         finally:
             del graph.notes["backend"]
+            graph.notes.pop("traced by", None)
 
 
 def _is_cached_by_key() -> bool:

@@ -4,12 +4,11 @@ PyTorch evaluates each one's shape guards and stops at the first that holds.
 """
 
 import inspect
-import pickle
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from compile_cache.hooks import compiling, seams
+from compile_cache.hooks import compiling, entry_pickle, seams
 from compile_cache.hooks.compiling import Graph, Ticket
 from compile_cache.lookup import Candidate
 
@@ -24,14 +23,6 @@ def install(module: ModuleType) -> None:
     iterate = seams.expect(module.GuardedCache, "iterate_over_candidates").__func__
     _says_where_from = "bool" in str(inspect.signature(iterate).return_annotation)
     seams.wrap(module.GuardedCache, "iterate_over_candidates", _iterate_over_candidates)
-
-
-def keep_content(original: seams.Original, key: str, content: bytes) -> None:
-    """Stands in for each layer's `_write_to_local_cache`."""
-    if isinstance(key, Ticket):
-        key.graph.content = content
-    else:
-        original(key, content)
 
 
 def _iterate_over_candidates(
@@ -52,7 +43,7 @@ def _iterate_over_candidates(
                     return
         else:
             graph.offered = candidate, entry
-            found = entry, candidate.files[ENTRY], not candidate.downloaded
+            found = entry, graph.content, not candidate.downloaded
             yield found if _says_where_from else found[:2]
             graph.offered = None
         graph.lookup.miss_reason = "it is stored for other sizes than " + str(graph.hints)
@@ -64,11 +55,12 @@ def _unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
     for candidate in graph.lookup.candidates(lambda name: dependencies.resolve(graph, name)):
         entry = None
         with graph.lookup.absorbing():
-            loaded = pickle.loads(candidate.files[ENTRY])
+            loaded = entry_pickle.loads(candidate.files[ENTRY], graph.borrowed)
             seams.expect(type(loaded), "__dataclass_fields__")["guards_expr"]
-            process_groups.rebind(
-                loaded, candidate.manifest.details.get("groups", []), graph.groups
-            )
+            graph.content = candidate.files[ENTRY]
+            if (written := candidate.manifest.details.get("groups", [])) != graph.groups:
+                process_groups.rebind(loaded, dict(zip(written, graph.groups, strict=True)))
+                graph.content = entry_pickle.dumps(loaded, graph.borrowed)
             entry = loaded
         if entry is not None:
             yield candidate, entry
@@ -84,6 +76,6 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
         graph.lookup.hit(graph.expected[0], used=False)
     else:
         graph.lookup.no_hit()
-    graph.offered = None
+    graph.offered = graph.content = None
     if loaded and (outer := compiling.open_graphs()[:-1]) and not graph.notes.get("backward"):
         outer[-1].reused_seconds += graph.lookup.compile_seconds

@@ -38,7 +38,7 @@ def check_ranks_are_independent() -> None:
     for path in _SYNCHRONISING:
         if _is_on(path):
             raise Bypass(
-                f"torch.{path} makes ranks compile in step, and a mix of hits and misses would hang",
+                f"torch.{path} makes ranks compile in step, which a mix of hits and misses hangs",
                 "Turn it off to cache graphs. Their kernels are still reused.",
             )
 

@@ -84,12 +84,18 @@ def _scan(owner: Any, module: str) -> tuple[list[tuple[str, Any]], list[type]]:
         return known[1:]
     prefix = f"{module}.{owner.__name__}" if isinstance(owner, type) else module
     patched, classes = [], []
+    home = vars(sys.modules[module])
     for name, value in list(namespace.items()):
-        if isinstance(value, type) and value.__module__ in (module, "torch"):
-            if not isinstance(owner, type):
-                classes.append(value)
-        elif type(value) in _FUNCTION_TYPES and any(True for _ in user_code_within(value)):
-            patched.append((f"the patch on {prefix}.{name}", value))
+        kind = type(value)
+        if kind is types.FunctionType and value.__globals__ is home and not value.__closure__:
+            continue  # nearly all of them, so first
+        if kind in _FUNCTION_TYPES:
+            if any(user_code_within(value)):
+                patched.append((f"the patch on {prefix}.{name}", value))
+        elif (
+            isinstance(value, type) and namespace is home and value.__module__ in (module, "torch")
+        ):
+            classes.append(value)
     _scanned[id(owner)] = values, patched, classes
     return patched, classes
 

@@ -36,8 +36,6 @@ _TABLES = {
     ),
 }
 _WATCHED = {_DECOMPOSITION: "the decomposition", _LOWERING: "the lowering"}
-# Tables to which Inductor adds nothing by itself.
-_EXPLICIT_ONLY = ("the decomposition", "the core decomposition", "the user lowering")
 _REMOVED = "removed"
 
 # The watched tables as PyTorch left them. They show a change that brings no code of the user's,
@@ -64,7 +62,8 @@ def entries_for(overload: Any) -> Iterator[tuple[str, Any]]:
     """A custom operator's entries, but for the fallback that Inductor adds as it compiles."""
     for noun, table in tables():
         rule = table.get(overload) or table.get(overload.overloadpacket)
-        if rule is not None and (is_user_code(rule) or noun in _EXPLICIT_ONLY):
+        implicit = noun == "the layout constraint" or hasattr(rule, "_is_fallback_handler")
+        if rule is not None and (is_user_code(rule) or not implicit):
             yield noun, rule
 
 

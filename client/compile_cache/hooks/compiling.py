@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.bundle import Files
 from compile_cache.lookup import Candidate, Lookup
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.parts import Parts
@@ -43,6 +44,10 @@ class Graph:
     reused_seconds: float = 0.0
     # What PyTorch pickled for its own cache folder.
     content: bytes | None = None
+    # Stored beside it.
+    files: Files = field(default_factory=dict)
+    # Objects of this process that the entry refers to by position; see entry_pickle.
+    borrowed: list[Any] = field(default_factory=list)
     # For the hooks of one layer.
     notes: dict[str, Any] = field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """Serves C++ kernel binaries, and lets PyTorch build its header only for those that miss.
 
-Each kernel is first planned: PyTorch's `load_async` runs with the header switched off and nothing
+Each kernel is first planned: PyTorch's `load_async` runs with the header put off and nothing
 submitted, which gives the command and the binary's path. A graph's kernels are planned one after
 another and then looked up in one round trip, when the first of them is wanted.
 """
@@ -14,8 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compile_cache.errors import Bypass
-from compile_cache.hooks import compiling, seams, toolchain
+from compile_cache.hooks import compiling, cpp_header, seams, toolchain
 from compile_cache.hooks.cpp_command import BuildPlan, kernel_parts, plan_of
 from compile_cache.keys.key import opaque
 from compile_cache.local import write_atomically
@@ -29,7 +28,6 @@ _BINARY = "kernel.so"
 class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.unresolved: list[_Kernel] = []
-        self.planning = False
 
 
 _thread = _ThisThread()
@@ -39,11 +37,6 @@ def install(module: ModuleType) -> None:
     seams.expect(module.CppCodeCache, "cache")
     seams.expect(module.CppCodeCache, "_load_library", "cls", "path", "key")
     seams.wrap(module.CppCodeCache, "load_async", _load_async)
-    seams.wrap(module, "_precompile_header", _precompile_header)
-
-
-def _precompile_header(original: seams.Original, header: str, *args: Any, **kwargs: Any) -> Any:
-    return None if _thread.planning else original(header, *args, **kwargs)
 
 
 def _load_async(
@@ -110,23 +103,21 @@ class _Kernel:
         return self._plan.binary
 
     def plan(self, optimized_code: str) -> Parts:
-        toolchain.check_caches_enabled()
+        toolchain.check_builds_are_cached()
         settings = self.lookup.session.settings
-        if settings.mode == "verify":
-            raise Bypass(
-                "verify mode builds every kernel", "Nothing: its graph is what is checked."
-            )
         source, platform = self._code, toolchain.compiler_parts()
         # PyTorch names a binary by its source. With this line, hosts and namespaces that share a
         # folder never share a file.
         self._code += f"\n// compile-cache {opaque(f'{platform} {settings.namespace}')}\n"
-        _thread.planning = True
-        try:
-            self._plan = plan_of(self._load_async(self._code))
-        finally:
-            _thread.planning = False
-        self._cache.cache.pop(self._plan.name, None)  # or PyTorch would build it with no header
+        with cpp_header.postponed(), self.lookup.session.ledger.untimed():
+            self._plan = plan_of(self._loader())
         return platform | kernel_parts(self._plan, [source, optimized_code])
+
+    def _loader(self) -> Any:
+        """Taken out of PyTorch's table, which would mix up the planned one and the real one."""
+        loader = self._load_async(self._code)
+        self._cache.cache.pop(plan_of(loader).name, None)
+        return loader
 
     def resolve(self) -> None:
         """Loads the binary, or starts to build it."""
@@ -135,7 +126,7 @@ class _Kernel:
                 return
             if self._load_any(local_only=False):
                 return
-            build = functools.partial(self._build_once, self._load_async(self._code))
+            build = functools.partial(self._build_once, self._loader())
             started = self._submit(build) if self._submit else None
             self._build = started.result if isinstance(started, Future) else build
 
@@ -177,6 +168,6 @@ class _Kernel:
             start = time.perf_counter()
             self._library = build_and_load()
             with self.lookup.storing():
-                # Had Inductor's options changed since the plan, the binary would not be at its path.
+                # Had the options changed since the plan, the binary would not be at this path.
                 self.lookup.store({_BINARY: self.binary.read_bytes()}, time.perf_counter() - start)
             return self._library

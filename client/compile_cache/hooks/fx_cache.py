@@ -7,7 +7,15 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import candidates, compiling, remedies, seams
+from compile_cache.hooks import (
+    artifact_users,
+    candidates,
+    compiling,
+    lazy_backward,
+    remedies,
+    seams,
+    traced_graphs,
+)
 from compile_cache.hooks.compiling import Graph, Ticket
 from compile_cache.lookup import Lookup
 
@@ -21,7 +29,14 @@ def install(module: ModuleType) -> None:
     seams.wrap(cache, "prepare_key", _prepare_key)
     seams.wrap(cache, "load_with_key", _load_with_key)
     seams.wrap(cache, "_save_graph", _save_graph)
-    seams.wrap(cache, "_write_to_local_cache", candidates.keep_content)
+    seams.wrap(cache, "_write_to_local_cache", _write_to_local_cache)
+
+
+def _write_to_local_cache(original: seams.Original, key: str, content: bytes) -> None:
+    """PyTorch's own copy is never a candidate. It is there for artifact_users."""
+    if isinstance(key, Ticket):
+        key.graph.content = content
+    original(key, content)
 
 
 def _awaiting_key() -> Graph | None:
@@ -53,6 +68,9 @@ def _compiled_fx_graph_hash(
         graph.notes["gm"] = gm
         if graph.lookup.set_key(lambda: graph_key.fx_parts(graph, details, gm, example_inputs)):
             return Ticket(graph), []
+    if spare := artifact_users.spare_key():
+        candidates.conclude(graph, loaded=False)
+        return spare, []
     raise codecache.BypassFxGraphCache(graph.lookup.failure_reason)
 
 
@@ -67,6 +85,10 @@ def _load_with_key(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
+    if key == lazy_backward.NOT_COMPILED:
+        return lazy_backward.Placeholder(), {}
+    if key == traced_graphs.TRACED:
+        return traced_graphs.Forward(), {}
     if isinstance(key, Ticket) and not key.graph.lookup.finished:
         graph = key.graph
     elif (outer := compiling.innermost("aot")) and outer.offered:
@@ -84,6 +106,11 @@ def _load_with_key(
             )
         except Exception as error:
             graph.lookup.fail(error)
+        if result[0] is not None and graph.content:
+            with graph.lookup.absorbing():
+                torch._inductor.codecache.FxGraphCache._write_to_local_cache(
+                    str(key), graph.content
+                )
         candidates.conclude(graph, loaded=result[0] is not None)
     if result[0] is not None:
         graph.notes.pop("gm", None)
@@ -112,7 +139,7 @@ def _save_graph(
     local: bool,
     remote_cache: Any,
 ) -> None:
-    from compile_cache.hooks import constants, process_groups, verification
+    from compile_cache.hooks import constants, process_groups, triton_bundle, verification
 
     if not isinstance(key, Ticket):
         original(key, compiled_graph, example_inputs, local, remote_cache)
@@ -121,6 +148,7 @@ def _save_graph(
     gm = graph.notes.pop("gm")
     try:
         constants.check_storable(compiled_graph, gm)
+        triton_bundle.check_storable(compiled_graph)
     except Exception as error:
         graph.unstorable = error
     else:

@@ -8,12 +8,15 @@ import torch
 from compile_cache.hooks import operators
 
 # The notes on nodes that change what is compiled. The rest are for debugging.
-_MEANINGFUL_NOTES = (
+NOTES_FOR_LOWERING = (
     "custom",
     "eager_input_vals",
-    "has_backward_hook",
     "inductor_realize_to_strides",
     "low_precision_pointwise_barrier",
+)
+_MEANINGFUL_NOTES = (
+    *NOTES_FOR_LOWERING,
+    "has_backward_hook",
     "memory_budget",
     "original_output_strides",
     "partitioner_tag",
@@ -40,13 +43,23 @@ def outline(gm: Any, rewrite: Rewrite = _unchanged) -> tuple[Any, ...]:
         if isinstance(target, torch.fx.GraphModule):
             target = outline(target, rewrite)
         if isinstance(target, torch._ops.HigherOrderOperator):
-            kwargs = {name: value for name, value in kwargs.items() if name not in _TRITON_INDEXES}
+            kwargs = _without_triton_indexes(kwargs)
         notes = [(name, node.meta[name]) for name in _MEANINGFUL_NOTES if name in node.meta]
         if operators.is_operator(target) and operators.is_custom(operators.name_of(target)):
             # What its fake function made of it, even if that is compiled code.
             notes.append(("result", node.meta.get("val")))
         steps.append((node.op, target, _plain((args, kwargs), positions), *notes))
     return tuple(steps)
+
+
+def _without_triton_indexes(kwargs: dict[str, Any]) -> dict[str, Any]:
+    rest = {name: value for name, value in kwargs.items() if name not in _TRITON_INDEXES}
+    if "kernel_idx" in kwargs:
+        table = torch._higher_order_ops.triton_kernel_wrap.kernel_side_table
+        kernel = table.get_kernel(kwargs["kernel_idx"])
+        # These reach the generated code too, and PyTorch's key lacks them.
+        rest |= {name: getattr(kernel, name, None) for name in ("reset_to_zero", "restore_value")}
+    return rest
 
 
 def _target(gm: Any, node: Any) -> Any:

@@ -12,12 +12,15 @@ from typing import Any
 
 import torch
 
+from compile_cache.errors import Bypass
 from compile_cache.hooks import (
+    artifact_users,
     collectives,
     compiler_changes,
     ddp_buckets,
     operator_rules,
     process_groups,
+    remedies,
     toolchain,
 )
 from compile_cache.hooks.compiling import HOST, Graph
@@ -57,10 +60,14 @@ def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
     parts = option_parts("the AOTAutograd setting", settings, describer)
     parts["being a DDP bucket"] = str(ddp_buckets.is_in_bucket())
     parts |= describer.part("the CUDA graph annotation", gm.meta.get("cudagraph_annotation"))
+    parts["the backend"] = "cudagraphs" if "traced by" in graph.notes else "inductor"
     for name in ("fw_compiler", "partition_fn"):
-        backend = graph.notes["backend"].get(name)
-        if own := list(user_code_within(getattr(backend, "compiler_fn", backend))):
-            parts |= describer.part(f"the backend's {name}", own, lenient=True)
+        compiler = graph.notes["backend"].get(name)
+        if any(user_code_within(getattr(compiler, "compiler_fn", compiler))):
+            raise Bypass(
+                f"the backend's {name} is the program's own, and a hit would not call it",
+                f"Nothing. {remedies.STEPS_DOWN}",
+            )
     return _shared_parts(graph, details, gm, inputs, describer, config.decompositions, parts)
 
 
@@ -102,6 +109,7 @@ def _shared_parts(
     parts = input_parts(inputs, describer, offsets_matter=offsets_matter) | code | layer_parts
     parts |= compiler_changes.parts(describer, decompositions)
     parts |= _pytorch_parts(details, describer) | switch_parts(describer)
+    parts |= artifact_users.guard_parts()
     parts |= operator_rules.reached_parts(describer) | toolchain.build_parts()
     parts |= process_groups.parts(graph.groups) | collectives.rank_parts(graph.groups)
     # What names a group in a way of its own cannot be given another name on loading.

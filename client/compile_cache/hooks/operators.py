@@ -11,7 +11,8 @@ from compile_cache.keys.ownership import is_user_code
 # Defined in PyTorch's C++, or before any hook can see it.
 _NATIVE_NAMESPACES = frozenset(
     "aten prim prims rngprims c10d _c10d_functional _c10d_functional_autograd _dtensor fsdp"
-    " symm_mem inductor mkl mkldnn mkldnn_prepacked onednn quantized _quantized sparse profiler _".split()
+    " symm_mem inductor mkl mkldnn mkldnn_prepacked onednn quantized _quantized sparse"
+    " profiler _".split()
 )
 _REGISTRATION = re.compile(r"^(\w+)(?:\[alias\])?: registered at (.*?):\d+", re.M)
 

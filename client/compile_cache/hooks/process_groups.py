@@ -144,10 +144,7 @@ def pin_unless_rebindable(graph: Graph, source: str) -> None:
         graph.dependencies[NAMES] = name_parts(graph.groups)
 
 
-def rebind(entry: Any, written: list[str], ours: list[str]) -> None:
-    if written == ours:
-        return
-    names = dict(zip(written, ours, strict=True))
+def rebind(entry: Any, names: Mapping[str, str]) -> None:
     if hasattr(entry, "source_code"):
         entry.source_code = _rename(entry.source_code, names)
         entry.cache_key = torch._inductor.codecache.code_hash(entry.source_code)

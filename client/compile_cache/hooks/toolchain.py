@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from compile_cache import session
 from compile_cache.errors import Bypass
 from compile_cache.keys.key import opaque
 from compile_cache.keys.platform import native_code_parts, python_parts
@@ -49,5 +50,11 @@ def check_caches_enabled() -> None:
     if torch._inductor.config.force_disable_caches:
         raise Bypass(
             "PyTorch's caches are switched off",
-            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES and torch.compiler.config.force_disable_caches.",
+            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, or the option force_disable_caches.",
         )
+
+
+def check_builds_are_cached() -> None:
+    check_caches_enabled()
+    if (active := session.current()) and active.settings.mode == "verify":
+        raise Bypass("verify mode builds every kernel", "Nothing: its graph is what is checked.")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import compiler_tables, operators, process_groups
+from compile_cache.hooks import compiled_autograd, compiler_tables, operators, process_groups
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.outside_world import Unfingerprintable
@@ -89,6 +89,8 @@ class Describer:
                 value.fn,
                 getattr(value, "configs", None),
                 getattr(value, "values", None),
+                getattr(value, "reset_to_zero", None),
+                getattr(value, "restore_value", None),
             )
         if not module.startswith("torch"):
             return NotImplemented
@@ -100,6 +102,8 @@ class Describer:
         return self._torch_object(value)
 
     def _function(self, function: types.FunctionType) -> Any:
+        if (prologue := compiled_autograd.describe_generated(function)) is not None:
+            return prologue
         if not is_fixed_function(function):
             self.met_user_code = True
         elif inner := getattr(function, "_torchdynamo_orig_callable", None):
@@ -126,6 +130,8 @@ class Describer:
             from compile_cache.hooks import graph_code
 
             return graph_code.outline(value)
+        if (described := compiled_autograd.describe(value)) is not None:
+            return described
         matcher = sys.modules.get("torch._inductor.pattern_matcher")
         if matcher and isinstance(value, matcher.PatternEntry):
             # Without the example inputs in its closures, which are often uninitialised.

@@ -100,8 +100,8 @@ class _Encoder:
         self._stand_in = stand_in
         self._lenient = lenient
         self._tokens: list[str] = []
-        # Holds each value too, so that its id is not reused.
-        self._seen: ChainMap[int, tuple[int, Any]] = ChainMap()
+        # The token for each value met before. Holds the value too, so that its id is not reused.
+        self._seen: ChainMap[int, tuple[str, Any]] = ChainMap()
         self._count = 0
         self._budget = MAX_VALUES
 
@@ -121,17 +121,26 @@ class _Encoder:
         elif kind is tuple:
             self._add_all("(", value)
         elif seen := self._seen.get(id(value)):
-            self._tokens.append(f"@{seen[0]}")
+            self._tokens.append(seen[0])
         else:
-            self._count += 1
-            self._seen[id(value)] = self._count, value
-            try:
-                contents = self._within_budget(self._contents(value))
-            except Unfingerprintable:
-                if not self._lenient:
-                    raise
-                contents = ("unknown", kind.__qualname__)
-            self._add_all("<", contents)
+            self._add_new(value)
+
+    def _add_new(self, value: Any) -> None:
+        try:
+            simpler = self._stand_in(value) if self._stand_in else NotImplemented
+            if type(simpler) is str:  # a name, which means the same whether or not it is shared
+                self._seen[id(value)] = f"={simpler!r}", value
+                self._add(value)
+                return
+            is_known = simpler is not NotImplemented
+            contents = self._within_budget(("as", simpler) if is_known else self._contents(value))
+        except Unfingerprintable:
+            if not self._lenient:
+                raise
+            contents = ("unknown", type(value).__qualname__)
+        self._count += 1
+        self._seen[id(value)] = f"@{self._count}", value
+        self._add_all("<", contents)
 
     def _within_budget(self, contents: tuple[Any, ...]) -> tuple[Any, ...]:
         """Stops at a global that turns out to hold a whole dataset."""
@@ -149,8 +158,6 @@ class _Encoder:
     def _contents(self, value: Any) -> tuple[Any, ...]:
         """A tag, then the values that make up `value`."""
         kind = type(value)
-        if self._stand_in and (simpler := self._stand_in(value)) is not NotImplemented:
-            return "stand-in", simpler
         if kind is list:
             return "list", *value
         if kind in (dict, types.MappingProxyType):

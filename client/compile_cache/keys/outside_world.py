@@ -12,7 +12,10 @@ from compile_cache.keys.ownership import cell_values, is_fixed_module
 
 _UNBOUND = "<unbound>"
 # Logging to a list does not make the list's contents an input.
-_WRITE_ONLY = {list: ("append", "extend", "clear"), set: ("add", "clear")}
+_WRITE_ONLY: dict[type, tuple[str, ...]] = {
+    list: ("append", "extend", "clear"),
+    set: ("add", "clear"),
+}
 
 
 class Unfingerprintable(Exception):

@@ -30,21 +30,16 @@ _MAX_WRAPPER_DEPTH = 8
 
 
 @functools.cache
-def _is_fixed(package: str, file: str | None) -> bool:
+def is_fixed_module(name: str | None) -> bool:
+    """Whether the module belongs to the toolchain or the standard library."""
+    package = str(name).partition(".")[0]
     if package in _TOOLCHAIN:
         return True
     # A user's own `queue.py` is not the standard library's.
+    file = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.stdlib_module_names and (
         file is None or (Path(file).is_relative_to(_STANDARD_LIBRARY) and "-packages" not in file)
     )
-
-
-def is_fixed_module(name: object) -> bool:
-    """Whether the module belongs to the toolchain or the standard library."""
-    if not isinstance(name, str):
-        return False
-    package = name.partition(".")[0]
-    return _is_fixed(package, vars(sys.modules.get(package, sys)).get("__file__"))
 
 
 def is_fixed_function(function: types.FunctionType) -> bool:
@@ -54,7 +49,7 @@ def is_fixed_function(function: types.FunctionType) -> bool:
 
 def is_found_by_name(value: Any) -> bool:
     """Whether `value` is the very object that a fixed module holds under its qualified name."""
-    if not is_fixed_module(module := getattr(value, "__module__", None)):
+    if not is_fixed_module(module := str(getattr(value, "__module__", None))):
         return False
     found = sys.modules.get(str(module))
     for name in getattr(value, "__qualname__", "<unnamed>").split("."):
@@ -79,8 +74,8 @@ def user_code_within(value: Any, depth: int = 0) -> Iterator[Any]:
     kind = type(value)
     if kind is types.FunctionType:
         if not is_fixed_function(value):
-            # A named tuple's __new__ is made by exec, in a module of that name.
-            if not str(value.__globals__.get("__name__")).startswith("namedtuple_"):
+            # Named tuples and Inductor make methods by exec, in no real module.
+            if not value.__globals__.get("__name__", "namedtuple_").startswith("namedtuple_"):
                 yield value
         elif "<locals>" in value.__qualname__ or not is_fixed_module(value.__module__):
             inner += cell_values(value).values()

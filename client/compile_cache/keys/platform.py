@@ -38,11 +38,7 @@ def cpu_features(cpuinfo: str) -> str:
 
 
 @functools.cache
-def native_code_parts(compiler: str) -> Parts:
-    """All that `compiler -march=native` depends on, beyond its command line."""
-    with Path("/proc/cpuinfo").open() as file:
-        # Reading on to every other core takes tens of milliseconds on a large host.
-        first_core = "".join(takewhile(str.strip, file))
+def compiler_name(compiler: str) -> str:
     banner = subprocess.run(
         [compiler, "--version"],
         env=os.environ | {"LC_ALL": "C"},
@@ -50,10 +46,19 @@ def native_code_parts(compiler: str) -> Parts:
         text=True,
         check=True,
     ).stdout
+    # GCC's banner starts with the name that it was called by.
+    return re.sub(r"^\S+ (?=\()", "", banner.partition("\n")[0])
+
+
+@functools.cache
+def native_code_parts(compiler: str) -> Parts:
+    """All that `compiler -march=native` depends on, beyond its command line."""
+    with Path("/proc/cpuinfo").open() as file:
+        # Reading on to every other core takes tens of milliseconds on a large host.
+        first_core = "".join(takewhile(str.strip, file))
     return python_parts() | {
         "the CPU architecture": platform.machine(),
         "the CPU's feature set": opaque(cpu_features(first_core)),
-        # GCC's banner starts with the name that it was called by.
-        "the C++ compiler": re.sub(r"^\S+ (?=\()", "", banner.partition("\n")[0]),
+        "the C++ compiler": compiler_name(compiler),
         "the C library": " ".join(platform.libc_ver()),
     }

@@ -1,0 +1,40 @@
+"""Graphs that can be pickled as code and given their tensors' metadata back by running them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from compile_cache.hooks import graph_code
+
+
+def survives_pickling(gm: Any, inputs: Sequence[Any]) -> bool:
+    """A pickled graph keeps its code, but not the notes on its nodes."""
+    plain_inputs = all(
+        type(x) is torch._subclasses.FakeTensor
+        and all(type(size) is int for size in (*x.shape, *x.stride()))
+        for x in inputs
+    )
+    return plain_inputs and all(
+        node.op in ("placeholder", "call_function", "output")
+        and getattr(node.target, "namespace", "aten") in ("aten", "prims")
+        and node.meta.keys().isdisjoint((*graph_code.NOTES_FOR_LOWERING, "unbacked_bindings"))
+        for node in gm.graph.nodes
+    )
+
+
+def outline_inputs(inputs: Sequence[Any]) -> list[tuple[Any, ...]]:
+    return [(tuple(x.shape), x.stride(), x.dtype, x.device) for x in inputs]
+
+
+def propagate(gm: Any, outlines: list[tuple[Any, ...]], mode: Any) -> list[Any]:
+    """Fills in the graph's notes, and returns its fake inputs."""
+    from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+    with mode, torch.no_grad(), torch._C._DisableAutocast():
+        inputs = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype, device in outlines
+        ]
+        FakeTensorProp(gm, mode).propagate_dont_convert_inputs(*inputs)
+    return inputs
