@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.support.machines import Machine, Zygote, base_environment
 from tests.support.servers import Server
+from tests.triton.fixtures import triton_machine, triton_zygote, with_triton  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -13,6 +13,9 @@ from compile_cache.protocol.names import digest_of
 from compile_cache.remote.patience import Patience
 from compile_cache.remote.server import Progress, Server
 
+# After a longer pause, what was fetched ahead may have been purged.
+_KEEP_ANSWERS_SECONDS = 300
+
 
 @dataclass
 class Answer:
@@ -33,6 +36,7 @@ class Catalog:
         self._resend = resend
         # What the server said of keys that have yet to be looked up.
         self._ahead: dict[Ref, Entry | ServerError] = {}
+        self._asked_at = 0.0
         self._downloaded: set[Blob] = set()
         self._damaged: set[Blob] = set()
 
@@ -41,8 +45,11 @@ class Catalog:
 
         The server is asked even when this machine holds a copy, which is how a purge reaches it.
         """
+        if time.monotonic() - self._asked_at > _KEEP_ANSWERS_SECONDS:
+            self._ahead.clear()
         wanted = [ref for ref in dict.fromkeys(refs) if ref not in self._ahead]
         for start in range(0, len(wanted), MAX_BATCH):
+            self._asked_at = time.monotonic()
             batch = wanted[start : start + MAX_BATCH]
             request = Lookup(batch, self._held_digests(batch))
             try:

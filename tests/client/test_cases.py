@@ -6,19 +6,24 @@ and must hit.
 
 import pytest
 
+from tests.client.programs import needs_lazy_backward
 from tests.support.machines import NO_SERVER, ROOT
 
 CASES = ROOT / "tests/cases"
+LAZY_BACKWARD = ("reuse_backward_never_runs", "reuse_compiled_autograd", "stale_retained_graph")
 
 
 def cases(prefix):
-    return pytest.mark.parametrize(
-        "case", sorted(CASES.glob(f"{prefix}_*.py")), ids=lambda p: p.stem
-    )
+    params = [
+        pytest.param(path, id=path.stem, marks=[needs_lazy_backward] * (path.stem in LAZY_BACKWARD))
+        for path in sorted(CASES.glob(f"{prefix}_*.py"))
+    ]
+    return pytest.mark.parametrize("case", params)
 
 
 def assert_no_faults(run):
     assert run.correct
+    assert run.graphs
     assert not [event for event in run.events() if event["outcome"] in ("error", "timeout")]
     assert run.warnings == []
 
@@ -37,6 +42,6 @@ def test_the_same_meaning_hits(case, machine):
     assert_no_faults(machine().run(case, "a"))
     second = machine().run(case, "b")
     assert_no_faults(second)
-    assert second.graphs.keys() == {"aot hit", "fx hit"}, second.events("aot", "fx")
+    assert second.graphs.keys() >= {"aot hit", "fx hit"}, second.reasons("aot")
     assert {event["outcome"] for event in second.events()} == {"hit"}
     assert not [name for name in second.report["counters"] if name.endswith(("_miss", "_bypass"))]

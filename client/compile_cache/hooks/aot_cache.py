@@ -16,7 +16,7 @@ from compile_cache.hooks import (
     seams,
     traced_graphs,
 )
-from compile_cache.hooks.compiling import HOST, Graph, Ticket
+from compile_cache.hooks.compiling import HOST, SHARED_STORAGE, Graph, Ticket
 
 _WITHOUT_ENTRIES = {lazy_backward.NOT_COMPILED, traced_graphs.TRACED}
 
@@ -77,6 +77,7 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
     bypass_type = torch._functorch._aot_autograd.autograd_cache.BypassAOTAutogradCache
     with graph.lookup.absorbing():
         fx_compile.check_graph_cache_enabled()
+        artifact_users.check_not_precompiling()
         try:
             original(*args, **kwargs)  # gathers PyTorch's own ingredients; see _get_hash
         except bypass_type as bypass:
@@ -86,6 +87,7 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
         if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
             graph.notes["keying"] = False
             return Ticket(graph), []
+    graph.notes["keying"] = False
     if spare := artifact_users.spare_key():
         return spare, []
     raise bypass_type(graph.lookup.failure_reason)
@@ -145,6 +147,8 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
             # A graph on a GPU may turn out to have host code.
             if HOST in needed.keyed | needed.dependencies.keys():
                 _depend_on(graph, HOST)
+        if any(x.mutates_data or x.mutates_metadata for x in entry.runtime_metadata.input_info):
+            _depend_on(graph, SHARED_STORAGE)
         details = process_groups.details_for(graph, graphs)
         seconds = (entry.forward_time_taken_ns + entry.backward_time_taken_ns) / 1e9
         graph.lookup.store(

@@ -19,7 +19,7 @@ def _call(
     from compile_cache.hooks import operator_reach, traced_graphs
 
     session = seams.session_for("aot")
-    if session is None or not _is_cached_by_key():
+    if session is None or not torch._functorch.config.enable_autograd_cache:
         return original(self, gm, example_inputs, *args, **kwargs)
     trace.listen()
     lookup = Lookup(session, "aot", compiling.function_name())
@@ -32,14 +32,3 @@ def _call(
         finally:
             del graph.notes["backend"]
             graph.notes.pop("traced by", None)
-
-
-def _is_cached_by_key() -> bool:
-    """False where the job saves and loads whole artifacts itself, or has switched caching off."""
-    config = torch._functorch.config
-    return bool(
-        config.enable_autograd_cache
-        and not config.bundled_autograd_cache
-        and not config.bypass_autograd_cache_key
-        and not torch._dynamo.config.caching_precompile
-    )

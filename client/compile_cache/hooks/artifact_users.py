@@ -8,17 +8,34 @@ import uuid
 
 import torch
 
-from compile_cache.keys.ownership import is_user_code
+from compile_cache.errors import Bypass
+from compile_cache.keys.ownership import holds_user_code
 from compile_cache.protocol.parts import Parts
+
+
+def _is_precompiling() -> bool:
+    config = torch._functorch.config
+    bundles = config.bundled_autograd_cache or config.bypass_autograd_cache_key
+    return bool(bundles or torch._dynamo.config.caching_precompile)
+
+
+def check_not_precompiling() -> None:
+    if _is_precompiling():
+        raise Bypass(
+            "PyTorch's precompile mode bundles whole graphs in a form of its own",
+            "Unset TORCH_CACHING_PRECOMPILE and bundled_autograd_cache. Kernels are still reused.",
+        )
 
 
 def spare_key() -> str | None:
     """For a graph that we bypass: a key that nothing will ever hit, if the program needs one."""
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    takes_key = is_user_code(torch._inductor.codecache.compiled_fx_graph_hash)
-    return (
-        uuid.uuid4().hex if takes_key or "torch._inductor.standalone_compile" in modules else None
+    needs_key = (
+        _is_precompiling()
+        or holds_user_code(torch._inductor.codecache.compiled_fx_graph_hash)
+        or "torch._inductor.standalone_compile" in modules
     )
+    return uuid.uuid4().hex if needs_key else None
 
 
 def guard_parts() -> Parts:

@@ -2,9 +2,10 @@
 
 import functools
 import operator
+import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ import torch
 from compile_cache.hooks import compiler_tables, operator_rules, operators
 from compile_cache.hooks.values import Describer
 from compile_cache.keys.key import opaque
-from compile_cache.keys.ownership import is_user_code, user_code_within
+from compile_cache.keys.ownership import holds_user_code, is_user_code
 from compile_cache.protocol.parts import Parts
 
 # Modules whose functions decide what is traced or generated.
@@ -38,38 +39,52 @@ _MACHINERY = tuple(
     for name in "async_compile autotune_process codecache compile_worker cpp_builder cpu_vec_isa"
     " debug metrics remote_cache runtime standalone_compile triton_bundler".split()
 )
-_FUNCTION_TYPES = (types.FunctionType, staticmethod, classmethod, property, functools.partial)
+# What libraries often patch, and no graph calls.
+_NOT_TRACED = re.compile(
+    r"load|save|compile|.*seed|set_.+|backward|__(repr|str|format|reduce_ex|deepcopy|getstate)__"
+)
+_NAMED_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
 _PASS_OPTIONS = ("_pass", "_passes", "_partitioner_fn", "choices_class", "_estimator", "_solver")
 
 # For each namespace, its values when it was last read, and the patches and classes among them.
 _scanned: dict[int, tuple[tuple[Any, ...], list[tuple[str, Any]], list[type]]] = {}
 
 
-def parts(describer: Describer, decompositions: Mapping[Any, Any] | None) -> Parts:
+def parts(describer: Describer) -> Parts:
     found = operator_rules.builtin_override_parts(describer)
-    for noun, table in compiler_tables.tables():
-        # What the caller hands to AOTAutograd is the table in force.
-        rules = decompositions if decompositions and noun == "the decomposition" else table
-        for target, rule in compiler_tables.changed_entries(noun, rules):
-            name = target.name() if hasattr(target, "name") else str(target)
-            if not operators.is_operator(target) or not operators.is_custom(
+    for noun, table in compiler_tables.tables(describer.decompositions):
+        for target, rule in compiler_tables.changed_entries(noun, table):
+            is_custom = operators.is_operator(target) and operators.is_custom(
                 operators.name_of(target)
-            ):
+            )
+            if not is_custom:  # those are keyed only in graphs that reach them
+                name = target.name() if hasattr(target, "name") else str(target)
                 found |= describer.part(f"{noun} of {name}", rule)
-    for subject, value in (*_patches(), *_patterns(), *_passes()):
-        found |= describer.part(subject, value, lenient=True)
-    # One of PyTorch's functions put in another's place is no code of the user's.
-    functional = vars(torch.nn.functional).items()
-    names = [(name, getattr(value, "__name__", name)) for name, value in functional]
-    aliases = sorted(pair for pair in names if pair[0] != pair[1])
-    return found | {"a function of torch.nn.functional": opaque(str(aliases))}
+    # Dynamo has inlined the modules that the graph calls, but not those that traced code calls.
+    calls_modules = describer.before_tracing and describer.met_user_code
+    prefixes = (*_TRACING_PREFIXES, "torch.nn.modules.") if calls_modules else _TRACING_PREFIXES
+    for subject, value in (*_patches(prefixes), *_patterns(), *_passes(), *_code_generators()):
+        vouched = all(hasattr(item, "uuid") for item in _as_list(value))
+        found |= describer.part(subject, value, lenient=vouched)
+    for owner in (torch.nn.functional, torch.Tensor, torch):
+        found[f"a function of {owner.__name__}"] = _aliases(owner)
+    return found
 
 
-def _patches() -> Iterator[tuple[str, Any]]:
+def _as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _aliases(owner: Any) -> str:
+    """One of PyTorch's functions put in another's place is no code of the user's."""
+    functions = [item for item in vars(owner).items() if type(item[1]) in _NAMED_FUNCTIONS]
+    renamed = [(name, f.__name__) for name, f in functions if name != f.__name__]
+    return opaque(str(sorted(pair for pair in renamed if not _NOT_TRACED.fullmatch(pair[0]))))
+
+
+def _patches(prefixes: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     for name, module in list(sys.modules.items()):
-        if name in _TRACING or (
-            name.startswith(_TRACING_PREFIXES) and not name.startswith(_MACHINERY)
-        ):
+        if name in _TRACING or (name.startswith(prefixes) and not name.startswith(_MACHINERY)):
             patched, classes = _scan(module, name)
             yield from patched
             for kind in classes:
@@ -86,16 +101,17 @@ def _scan(owner: Any, module: str) -> tuple[list[tuple[str, Any]], list[type]]:
     patched, classes = [], []
     home = vars(sys.modules[module])
     for name, value in list(namespace.items()):
-        kind = type(value)
-        if kind is types.FunctionType and value.__globals__ is home and not value.__closure__:
-            continue  # nearly all of them, so first
-        if kind in _FUNCTION_TYPES:
-            if any(user_code_within(value)):
-                patched.append((f"the patch on {prefix}.{name}", value))
-        elif (
-            isinstance(value, type) and namespace is home and value.__module__ in (module, "torch")
+        if (
+            type(value) is types.FunctionType
+            and value.__globals__ is home
+            and not value.__closure__
         ):
-            classes.append(value)
+            continue  # nearly all of them, so first
+        if isinstance(value, type):
+            if namespace is home and value.__module__ in (module, "torch"):
+                classes.append(value)
+        elif holds_user_code(value) and not _NOT_TRACED.fullmatch(name):
+            patched.append((f"the patch on {prefix}.{name}", value))
     _scanned[id(owner)] = values, patched, classes
     return patched, classes
 
@@ -128,6 +144,11 @@ def _passes() -> Iterator[tuple[str, Any]]:
         for name in config._config:
             if name.endswith(_PASS_OPTIONS):
                 value = functools.reduce(getattr, name.split("."), config)
-                listed = value if isinstance(value, list | tuple) else [value]
-                if any(map(callable, listed)):
+                if any(map(callable, _as_list(value))):
                     yield f"the code of {name}", value
+
+
+def _code_generators() -> Iterator[tuple[str, Any]]:
+    for device, backend in torch._inductor.codegen.common.device_codegens.items():
+        if own := [part for part in vars(backend).values() if is_user_code(part)]:
+            yield f"the code generator for {device}", own

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from types import ModuleType
 from typing import Any
@@ -35,44 +36,74 @@ _TABLES = {
         "DTensor._op_dispatcher._custom_op_handlers",
     ),
 }
-_WATCHED = {_DECOMPOSITION: "the decomposition", _LOWERING: "the lowering"}
+_DECOMPOSITIONS = "the decomposition"
+_WATCHED = {
+    _DECOMPOSITION: (_DECOMPOSITIONS,),
+    _LOWERING: ("the lowering", "the layout constraint"),
+}
 _REMOVED = "removed"
 
 # The watched tables as PyTorch left them. They show a change that brings no code of the user's,
 # such as make_fallback(aten.sin).
 _pristine: dict[str, dict[Any, Any]] = {}
+_added: dict[tuple[str, Any], Any] = {}
 
 
 def install(module: ModuleType) -> None:
-    noun = _WATCHED[module.__name__]
-    table = dict(seams.expect(module, _TABLES[noun][1]))
-    if module.__name__ in hooks.imported_early:
-        table = {operator: rule for operator, rule in table.items() if not is_user_code(rule)}
-    _pristine[noun] = table
+    for noun in _WATCHED[module.__name__]:
+        table = dict(seams.expect(module, _TABLES[noun][1]))
+        if module.__name__ in hooks.imported_early:
+            table = {operator: rule for operator, rule in table.items() if not is_user_code(rule)}
+        _pristine[noun] = table
 
 
-def tables() -> Iterator[tuple[str, Mapping[Any, Any]]]:
+def tables(
+    decompositions: Mapping[Any, Any] | None = None,
+) -> Iterator[tuple[str, Mapping[Any, Any]]]:
+    """`decompositions` is what the backend hands to AOTAutograd, in place of Inductor's own."""
     for noun, (module, path) in _TABLES.items():
         start: Any = sys.modules.get(module)
-        if table := reduce(lambda owner, name: getattr(owner, name, None), path.split("."), start):
+        table = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), start)
+        if noun == _DECOMPOSITIONS and decompositions is not None:
+            table = decompositions
+        if table is not None:
             yield noun, table
 
 
-def entries_for(overload: Any) -> Iterator[tuple[str, Any]]:
-    """A custom operator's entries, but for the fallback that Inductor adds as it compiles."""
-    for noun, table in tables():
+@contextmanager
+def ignoring_inductors_additions() -> Iterator[None]:
+    """As it compiles, Inductor adds a fallback for each operator that has no lowering."""
+    watched = [
+        (noun, table, dict(table)) for noun, table in tables() if noun in _WATCHED[_LOWERING]
+    ]
+    try:
+        yield
+    finally:
+        for noun, table, before in watched:
+            for operator, rule in list(table.items()):
+                if operator not in before and not is_user_code(rule):
+                    _added[noun, operator] = rule
+
+
+def entries_for(
+    overload: Any, decompositions: Mapping[Any, Any] | None
+) -> Iterator[tuple[str, Any]]:
+    for noun, table in tables(decompositions):
         rule = table.get(overload) or table.get(overload.overloadpacket)
-        implicit = noun == "the layout constraint" or hasattr(rule, "_is_fallback_handler")
-        if rule is not None and (is_user_code(rule) or not implicit):
+        if rule is not None and rule is not _added.get((noun, overload)):
             yield noun, rule
 
 
 def changed_entries(noun: str, table: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
     """Each operator, with its rule, for which `table` does not hold what PyTorch put there."""
     pristine = _pristine.get(noun, {})
+    # PyTorch adds to the other tables as its modules are imported.
+    additions_count = noun in (_DECOMPOSITIONS, "the layout constraint")
     for operator, rule in list(table.items()):
         original = pristine.get(operator)
-        if rule is not original and (original or noun == "the decomposition" or is_user_code(rule)):
+        if rule is original or rule is _added.get((noun, operator)):
+            continue
+        if original or additions_count or is_user_code(rule):
             yield operator, rule
     for operator in pristine.keys() - table.keys():
         yield operator, _REMOVED

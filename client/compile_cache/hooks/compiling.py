@@ -14,7 +14,10 @@ from compile_cache.lookup import Candidate, Lookup
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.parts import Parts
 
+# Names of dependencies.
 HOST = "host"
+SHARED_STORAGE = "shared storage"
+
 _PASSES_ARGUMENTS_ON = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -36,7 +39,10 @@ class Graph:
     symbols: list[str] = field(default_factory=list)
     # Custom operators and the like that the key covers, by their names as dependencies.
     keyed: set[str] = field(default_factory=set)
+    # Where inputs that share storage lie in it, which matters only if one is written to.
+    shared_storage: Parts = field(default_factory=dict)
     # Learned while compiling.
+    operators_seen: set[int] = field(default_factory=set)
     dependencies: dict[str, Parts] = field(default_factory=dict)
     needs: list[Ref] = field(default_factory=list)
     unstorable: Exception | None = None

@@ -1,9 +1,14 @@
 """What a compile was found to depend on, and each dependency's value in this process."""
 
 from compile_cache.hooks import operator_rules, process_groups, toolchain
-from compile_cache.hooks.compiling import HOST, Graph
+from compile_cache.hooks.compiling import HOST, SHARED_STORAGE, Graph
 from compile_cache.hooks.values import Describer
 from compile_cache.protocol.parts import Parts
+
+
+def describer_for(graph: Graph) -> Describer:
+    decompositions = graph.notes.get("backend", {}).get("decompositions")
+    return Describer(before_tracing=graph.lookup.kind == "aot", decompositions=decompositions)
 
 
 def resolve(graph: Graph, name: str) -> Parts:
@@ -11,11 +16,13 @@ def resolve(graph: Graph, name: str) -> Parts:
     if name == HOST:
         return toolchain.host_parts()
     if kind == "operator":
-        describer = Describer(before_tracing=graph.lookup.kind == "aot")
+        describer = describer_for(graph)
         describer.operators.add(subject)
         return operator_rules.reached_parts(describer)
     if kind == "group":
         return process_groups.group_parts(subject)
+    if name == SHARED_STORAGE:
+        return graph.shared_storage
     if name == process_groups.NAMES:
         return process_groups.name_parts(graph.groups)
     raise LookupError(f"this client cannot check the dependency {name!r}")

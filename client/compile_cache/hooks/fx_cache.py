@@ -112,8 +112,6 @@ def _load_with_key(
                     str(key), graph.content
                 )
         candidates.conclude(graph, loaded=result[0] is not None)
-    if result[0] is not None:
-        graph.notes.pop("gm", None)
     return result
 
 
@@ -145,7 +143,7 @@ def _save_graph(
         original(key, compiled_graph, example_inputs, local, remote_cache)
         return
     graph = key.graph
-    gm = graph.notes.pop("gm")
+    gm = graph.notes["gm"]
     try:
         constants.check_storable(compiled_graph, gm)
         triton_bundle.check_storable(compiled_graph)

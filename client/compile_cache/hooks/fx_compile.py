@@ -27,7 +27,7 @@ def check_graph_cache_enabled() -> None:
 def _compile_fx_inner(
     original: seams.Original, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    from compile_cache.hooks import operator_reach
+    from compile_cache.hooks import compiler_tables, operator_reach
 
     if (session := seams.session_for("fx")) is None:
         return original(gm, example_inputs, *args, **kwargs)
@@ -39,5 +39,12 @@ def _compile_fx_inner(
     if lookup.has_failed:
         lookup.no_hit()
     graph = compiling.Graph(lookup, notes={"backward": backward})
-    with compiling.working_on(graph), operator_reach.recording():
-        return original(gm, example_inputs, *args, **kwargs)
+    with (
+        compiling.working_on(graph),
+        operator_reach.recording(),
+        compiler_tables.ignoring_inductors_additions(),
+    ):
+        try:
+            return original(gm, example_inputs, *args, **kwargs)
+        finally:
+            graph.notes.pop("gm", None)

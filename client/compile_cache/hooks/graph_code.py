@@ -48,8 +48,9 @@ def outline(gm: Any, rewrite: Rewrite = _unchanged) -> tuple[Any, ...]:
         if operators.is_operator(target) and operators.is_custom(operators.name_of(target)):
             # What its fake function made of it, even if that is compiled code.
             notes.append(("result", node.meta.get("val")))
+        notes.append(("dtype", getattr(node.meta.get("example_value"), "dtype", None)))
         steps.append((node.op, target, _plain((args, kwargs), positions), *notes))
-    return tuple(steps)
+    return *steps, gm.meta.get("nested_region_config")
 
 
 def _without_triton_indexes(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -14,25 +14,44 @@ _ALIGNMENT = 16
 
 def input_parts(inputs: Sequence[Any], describer: Describer, *, offsets_matter: bool) -> Parts:
     parts = {"the number of inputs": str(len(inputs))}
-    sharing: dict[int, list[tuple[str, Any]]] = {}
-    for index, value in enumerate(inputs):
-        for name, item in _flattened(f"input {index}", value):
-            parts |= _parts_of(name, item, describer)
-            if _has_storage(item):
-                sharing.setdefault(item.untyped_storage()._cdata, []).append((name, item))
-    for tensors in sharing.values():
-        first_name, first = tensors[0]
-        for name, tensor in tensors:
-            # Otherwise compiled code follows the tensor, and any slice of a dataset can hit.
-            if offsets_matter or len(tensors) > 1:
-                parts[f"the storage offset of {name}"] = describer.symbolic(tensor.storage_offset())
-            if name != first_name:
-                same_base = _base(tensor) is _base(first)
-                relation = (
-                    "that of" if tensor is first else "a view of" if same_base else "shared with"
-                )
-                parts[f"the storage of {name}"] = f"{relation} {first_name}"
+    for name, item in _all_of(inputs):
+        parts |= _parts_of(name, item, describer)
+        # Otherwise compiled code follows the tensor, and any slice of a dataset can hit.
+        if offsets_matter and _has_storage(item):
+            parts[f"the storage offset of {name}"] = describer.symbolic(item.storage_offset())
+    for (first_name, first), *others in _sharing_storage(inputs):
+        for name, tensor in others:
+            same_base = _base(tensor) is _base(first)
+            relation = "that of" if tensor is first else "a view of" if same_base else "shared with"
+            parts[f"the storage of {name}"] = f"{relation} {first_name}"
     return parts
+
+
+def shared_storage_parts(inputs: Sequence[Any], describer: Describer) -> Parts:
+    """Inputs that alias and are written to are passed as their base, and cut from it again."""
+    parts = {}
+    for tensors in _sharing_storage(inputs):
+        for name, tensor in tensors:
+            base = _base(tensor)
+            layout = base.shape, base.stride(), base.storage_offset(), base.dtype
+            parts[f"the storage offset of {name}"] = describer.symbolic(tensor.storage_offset())
+            parts |= describer.part(
+                f"the base of {name}", (layout, base.untyped_storage().nbytes())
+            )
+    return parts
+
+
+def _sharing_storage(inputs: Sequence[Any]) -> list[list[tuple[str, Any]]]:
+    by_storage: dict[int, list[tuple[str, Any]]] = {}
+    for name, item in _all_of(inputs):
+        if _has_storage(item):
+            by_storage.setdefault(item.untyped_storage()._cdata, []).append((name, item))
+    return [tensors for tensors in by_storage.values() if len(tensors) > 1]
+
+
+def _all_of(inputs: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    for index, value in enumerate(inputs):
+        yield from _flattened(f"input {index}", value)
 
 
 def _base(tensor: Any) -> Any:
@@ -67,9 +86,8 @@ def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
 
 
 def _bounds(size: Any) -> str:
-    """Guards cover only the sizes whose values tracing knows."""
-    node = size.node
-    return "" if node.hint is not None else f" in {node.shape_env.bound_sympy(node.expr)}"
+    """A hit replays its writer's guards, which must not narrow a range that this job declared."""
+    return f" in {size.node.shape_env.bound_sympy(size.node.expr)}"
 
 
 def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:

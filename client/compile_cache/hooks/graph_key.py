@@ -18,17 +18,18 @@ from compile_cache.hooks import (
     collectives,
     compiler_changes,
     ddp_buckets,
+    dependencies,
     operator_rules,
     process_groups,
     remedies,
     toolchain,
 )
 from compile_cache.hooks.compiling import HOST, Graph
-from compile_cache.hooks.graph_inputs import input_parts
+from compile_cache.hooks.graph_inputs import input_parts, shared_storage_parts
 from compile_cache.hooks.graph_walk import Walk
 from compile_cache.hooks.switches import option_parts, switch_parts, value_part
 from compile_cache.hooks.values import Describer
-from compile_cache.keys.ownership import user_code_within
+from compile_cache.keys.ownership import holds_user_code
 from compile_cache.protocol.parts import Parts
 
 # PyTorch's ingredients that are described here instead.
@@ -48,7 +49,7 @@ _NOT_SETTINGS = (
 
 
 def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
-    describer = Describer(before_tracing=True)
+    describer = dependencies.describer_for(graph)
     gm, config = details.gm, details.aot_config
     held = (*gm.named_parameters(remove_duplicate=False), *gm.named_buffers(remove_duplicate=False))
     describer.lifted = {id(tensor): position for position, (_, tensor) in enumerate(held)}
@@ -63,23 +64,23 @@ def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
     parts["the backend"] = "cudagraphs" if "traced by" in graph.notes else "inductor"
     for name in ("fw_compiler", "partition_fn"):
         compiler = graph.notes["backend"].get(name)
-        if any(user_code_within(getattr(compiler, "compiler_fn", compiler))):
+        if holds_user_code(getattr(compiler, "compiler_fn", compiler)):
             raise Bypass(
                 f"the backend's {name} is the program's own, and a hit would not call it",
                 f"Nothing. {remedies.STEPS_DOWN}",
             )
-    return _shared_parts(graph, details, gm, inputs, describer, config.decompositions, parts)
+    return _shared_parts(graph, details, gm, inputs, describer, parts)
 
 
 def fx_parts(graph: Graph, details: Any, gm: Any, inputs: Sequence[Any]) -> Parts:
-    describer = Describer(before_tracing=False)
+    describer = dependencies.describer_for(graph)
     parts: Parts = {}
     if graph.notes["backward"]:
         # The backward may overwrite these, which a caller who keeps the graph must not get.
         donated = torch._inductor.utils.get_donated_idxs()
         parts |= describer.part("the set of donated buffers", donated or [])
     parts |= describer.part("RNG functionalization", torch._functorch.config.functionalize_rng_ops)
-    return _shared_parts(graph, details, gm, inputs, describer, None, parts)
+    return _shared_parts(graph, details, gm, inputs, describer, parts)
 
 
 def _shared_parts(
@@ -88,7 +89,6 @@ def _shared_parts(
     gm: Any,
     inputs: Sequence[Any],
     describer: Describer,
-    decompositions: Any,
     layer_parts: Parts,
 ) -> Parts:
     collectives.check_ranks_are_independent()
@@ -107,7 +107,9 @@ def _shared_parts(
     traces_user_code = describer.met_user_code or bool(describer.operators) or not plain
     offsets_matter = walk.reads_offsets or (describer.before_tracing and traces_user_code)
     parts = input_parts(inputs, describer, offsets_matter=offsets_matter) | code | layer_parts
-    parts |= compiler_changes.parts(describer, decompositions)
+    if describer.before_tracing:
+        graph.shared_storage = shared_storage_parts(inputs, describer)
+    parts |= compiler_changes.parts(describer)
     parts |= _pytorch_parts(details, describer) | switch_parts(describer)
     parts |= artifact_users.guard_parts()
     parts |= operator_rules.reached_parts(describer) | toolchain.build_parts()

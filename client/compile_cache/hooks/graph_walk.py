@@ -8,7 +8,7 @@ import torch
 from compile_cache.hooks import constants, graph_code, process_groups
 from compile_cache.hooks.compiling import Graph
 from compile_cache.hooks.values import Describer
-from compile_cache.keys.ownership import is_user_code
+from compile_cache.keys.ownership import holds_user_code
 from compile_cache.protocol.parts import Parts
 
 GRAPH = "the graph"
@@ -50,7 +50,7 @@ class Walk:
         if node.op in ("call_function", "call_method"):
             name = target if isinstance(target, str) else getattr(target, "__name__", "")
             self.reads_offsets |= any(word in name for word in _READS_OFFSETS)
-            if isinstance(target, types.FunctionType | type) and is_user_code(target):
+            if isinstance(target, types.FunctionType | type) and holds_user_code(target):
                 vouched = torch._inductor.config.unsafe_marked_cacheable_functions
                 lenient = f"{target.__module__}.{name}" in vouched or "user_cache_hash" in node.meta
                 return self._apart(f"the code of {name}", target, lenient=lenient), args, kwargs

@@ -5,6 +5,8 @@ import time
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from compile_cache.hooks import seams, toolchain
 from compile_cache.keys.key import opaque
 from compile_cache.lookup import Lookup
@@ -12,6 +14,8 @@ from compile_cache.protocol.entries import Manifest
 from compile_cache.session import Session
 
 _WORKS, _FAILS = b"works", b"fails"
+# If even this fails, the host is at fault and not the ISA.
+_CONTROL = "int control;"
 
 
 def install(module: ModuleType) -> None:
@@ -52,6 +56,8 @@ def _check_build(original: seams.Original, self: Any, code: str) -> Any:
     with session.ledger.untimed():
         # A passing fault must not teach the whole fleet that an ISA is unusable.
         works = original(self, code) or original(self, code)
+        if not works and not original(torch._inductor.cpu_vec_isa.invalid_vec_isa, _CONTROL):
+            return False
     with lookup.storing():
         lookup.store(
             {"result": _WORKS if works else _FAILS},

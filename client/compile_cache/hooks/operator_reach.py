@@ -3,8 +3,9 @@
 Operators are intercepted only while a graph compiles, so that eager calls cost nothing.
 """
 
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -15,30 +16,45 @@ _ENTRANCES = (
     ("OpOverload", "redispatch"),
     ("OpOverloadPacket", "__call__"),
 )
-_entrances: list[tuple[type, str]] = []
+# Each entrance's class, method and the function that it has when nothing compiles.
+_entrances: list[tuple[type, str, Any]] = []
+_lock = threading.Lock()
+_compiles = 0
 
 
 def install(module: ModuleType) -> None:
     for class_name, method in _ENTRANCES:
-        owner = seams.expect(module, class_name)
-        seams.expect(owner, method)
-        _entrances.append((owner, method))
+        seams.expect(seams.expect(module, class_name), method)
 
 
 @contextmanager
 def recording() -> Iterator[None]:
-    """Records for the innermost graph, and for the AOTAutograd entry that it is part of."""
-    from compile_cache.hooks import compiling, dependencies, operators
+    global _compiles
+    with _lock:
+        _compiles += 1
+        if _compiles == 1:
+            _intercept()
+    try:
+        yield
+    finally:
+        with _lock:
+            _compiles -= 1
+            while _entrances and not _compiles:
+                setattr(*_entrances.pop())
 
-    graphs = list(compiling.open_graphs())
-    seen: set[int] = set()
+
+def _intercept() -> None:
+    import torch
+
+    from compile_cache.hooks import compiling, dependencies, operators
 
     def intercepting(call: Any) -> Any:
         def intercepted(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if id(operator) not in seen and not graphs[-1].loading:
-                seen.add(id(operator))
-                name = operators.name_of(operator)
-                if operators.is_custom(name):
+            graphs = compiling.open_graphs()
+            if graphs and not graphs[-1].loading and id(operator) not in graphs[-1].operators_seen:
+                graphs[-1].operators_seen.add(id(operator))
+                if operators.is_custom(name := operators.name_of(operator)):
+                    # For the AOTAutograd entry too, of which an Inductor graph is part.
                     for graph in graphs:
                         if graph.lookup.key:
                             dependencies.record(graph, f"operator {name}")
@@ -46,9 +62,7 @@ def recording() -> Iterator[None]:
 
         return intercepted
 
-    with ExitStack() as stack:
-        for owner, method in _entrances:
-            call = getattr(owner, method)
-            stack.callback(setattr, owner, method, call)
-            setattr(owner, method, intercepting(call))
-        yield
+    for class_name, method in _ENTRANCES:
+        owner = getattr(torch._ops, class_name)
+        _entrances.append((owner, method, call := getattr(owner, method)))
+        setattr(owner, method, intercepting(call))

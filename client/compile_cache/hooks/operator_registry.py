@@ -1,23 +1,39 @@
-"""Remembers the Python kernels that are registered with the dispatcher, which does not tell."""
+"""Remembers what Python registers with the dispatcher, and who did: it will not tell."""
 
+import sys
 import weakref
-from collections.abc import Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from compile_cache.hooks import seams
+from compile_cache.keys.ownership import is_fixed_module
 
 # The operator name under which a fallback for every operator is kept.
-EVERY_OPERATOR = "_::every operator"
+_EVERY_OPERATOR = "_::every operator"
+# These register on their callers' behalf.
+_AGENTS = ("torch.library", "torch._library.", "torch._custom_op", "compile_cache.", "functools")
 
-# Operator, with its overload, to (library, dispatch key, kernel), oldest first.
-_registered: dict[str, list[tuple[weakref.ref[Any], str, Any]]] = {}
+# Operator, with its overload, to (library, dispatch key, kernel, whether the user's), oldest first.
+_registered: dict[str, list[tuple[weakref.ref[Any], str, Any, bool]]] = {}
+# Operators, with their overloads, for which the user has registered a kernel.
+with_users_kernels: set[str] = set()
+# Operators, without overloads, that the user has defined.
+defined_by_user: set[str] = set()
 
 
 def install(module: ModuleType) -> None:
     seams.expect(module, "_impls")
+    seams.wrap(module.Library, "define", _define)
     seams.wrap(module.Library, "impl", _impl)
     seams.wrap(module.Library, "fallback", _fallback)
+
+
+def _define(original: seams.Original, self: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
+    result = original(self, schema, *args, **kwargs)
+    if _is_called_by_user():
+        name = schema.partition("(")[0].rpartition("::")[2].partition(".")[0].strip()
+        defined_by_user.add(f"{self.ns}::{name}")
+    return result
 
 
 def _impl(
@@ -31,7 +47,7 @@ def _impl(
 ) -> Any:
     result = original(self, op_name, fn, dispatch_key, *args, **kwargs)
     name = op_name if isinstance(op_name, str) else op_name.name()
-    _remember(self, f"{self.ns}::{name.rpartition('::')[2]}", dispatch_key, fn)
+    _remember(self, name if "::" in name else f"{self.ns}::{name}", dispatch_key, fn)
     return result
 
 
@@ -39,26 +55,28 @@ def _fallback(
     original: seams.Original, self: Any, fn: Any, dispatch_key: str = "", *args: Any, **kwargs: Any
 ) -> Any:
     result = original(self, fn, dispatch_key, *args, **kwargs)
-    _remember(self, EVERY_OPERATOR, dispatch_key, fn)
+    _remember(self, _EVERY_OPERATOR, dispatch_key, fn)
     return result
+
+
+def _is_called_by_user() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith(_AGENTS):
+        frame = frame.f_back
+    return frame is not None and not is_fixed_module(frame.f_globals.get("__name__"))
 
 
 def _remember(library: Any, name: str, dispatch_key: str, kernel: Any) -> None:
     key = dispatch_key or library.dispatch_key or "CompositeImplicitAutograd"
-    _registered.setdefault(name, []).append((weakref.ref(library), key, kernel))
+    if by_user := _is_called_by_user():
+        with_users_kernels.add(name)
+    _registered.setdefault(name, []).append((weakref.ref(library), key, kernel, by_user))
 
 
-def kernels_of(name: str) -> dict[str, Any]:
+def kernels_of(name: str, *, only_users: bool = False) -> dict[str, Any]:
     """The kernels in force, by dispatch key. A library's registrations end with it."""
     return {
         key: kernel
-        for library, key, kernel in _registered.get(name, ())
-        if getattr(library(), "m", None) is not None
+        for library, key, kernel, by_user in _registered.get(name, ())
+        if getattr(library(), "m", None) is not None and (by_user or not only_users)
     }
-
-
-def all_kernels() -> Iterator[tuple[str, Any]]:
-    """Those of libraries that have ended, too."""
-    for name, registrations in list(_registered.items()):
-        for _, _, kernel in registrations:
-            yield name, kernel

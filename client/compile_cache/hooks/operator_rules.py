@@ -41,7 +41,9 @@ def _overload_parts(overload: Any, describer: Describer) -> Parts:
         f"the schema of {name}": opaque(str(overload._schema)),
         f"the set of tags of {name}": opaque(str(sorted(tag.name for tag in overload.tags))),
     }
-    for noun, rule in compiler_tables.entries_for(overload):
+    if not torch.fx.node._side_effectful_functions.isdisjoint((overload, overload.overloadpacket)):
+        parts[f"has_side_effect of {name}"] = "True"
+    for noun, rule in compiler_tables.entries_for(overload, describer.decompositions):
         parts |= describer.part(f"{noun} of {name}", rule)
     # Freezing runs real kernels and bakes their results in.
     folds = torch._inductor.config.freezing
@@ -123,14 +125,19 @@ def builtin_override_parts(describer: Describer) -> Parts:
     These are in every key: PyTorch's C++ calls its operators out of our sight.
     """
     parts: Parts = {}
-    overridden = {name for name, kernel in operator_registry.all_kernels() if is_user_code(kernel)}
-    for name in sorted(overridden):
+    for name in sorted(operator_registry.with_users_kernels):
         if not operators.is_custom(name.partition(".")[0]):
-            for key, kernel in operator_registry.kernels_of(name).items():
-                subject = f"the {key} kernel of {name}"
+            for key, kernel in operator_registry.kernels_of(name, only_users=True).items():
+                runs_later = bool(_RUNTIME_KEY.fullmatch(key))
                 parts |= describer.part(
-                    subject, kernel, runs_later=bool(_RUNTIME_KEY.fullmatch(key))
+                    f"the {key} kernel of {name}", kernel, runs_later=runs_later
                 )
+    for name, entry in list(torch._library.simple_registry.singleton._data.items()):
+        rules = entry.torch_dispatch_rules._data
+        if any(map(is_user_code, rules.values())) and not operators.is_custom(
+            name.partition(".")[0]
+        ):
+            parts |= describer.part(f"the __torch_dispatch__ rule of {name}", rules)
     for namespace in (torch.ops.aten, torch.ops.prims):
         for packet in list(vars(namespace).values()):
             for overload in getattr(packet, "__dict__", {}).values():
@@ -138,8 +145,8 @@ def builtin_override_parts(describer: Describer) -> Parts:
                     for table in (overload.py_kernels, overload.python_key_table):
                         if any(map(is_user_code, table.values())):
                             subject = f"the Python rules of {overload.name()}"
-                            rules = [rule for rule in table.items() if is_user_code(rule[1])]
-                            parts |= describer.part(subject, rules)
+                            own = [rule for rule in table.items() if is_user_code(rule[1])]
+                            parts |= describer.part(subject, own)
     if "torch.library" in hooks.imported_early and describer.before_tracing:
         _check_no_unseen_overrides()
     return parts

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.keys.ownership import is_user_code
+from compile_cache.hooks import operator_registry
 
 # Defined in PyTorch's C++, or before any hook can see it.
 _NATIVE_NAMESPACES = frozenset(
@@ -52,9 +52,11 @@ def is_pytorch_file(file: str) -> bool:
 
 
 def is_custom(name: str) -> bool:
+    if name in operator_registry.defined_by_user:
+        return True
     if name.partition("::")[0] in _NATIVE_NAMESPACES:
         return False
     if definition := definition_of(name):
-        return is_user_code(definition._init_fn)
+        return not str(getattr(definition._init_fn, "__module__", "")).startswith("torch.")
     files = [registrations(overload.name()).get("debug", "") for overload in overloads_of(name)]
     return not files or not all(map(is_pytorch_file, files))

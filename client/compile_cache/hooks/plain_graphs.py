@@ -5,7 +5,10 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import graph_code
+from compile_cache.hooks import graph_code, operators
+
+_RESTORED_NOTE = "eager_input_vals"
+_LOST_NOTES = {*graph_code.NOTES_FOR_LOWERING, "unbacked_bindings"} - {_RESTORED_NOTE}
 
 
 def survives_pickling(gm: Any, inputs: Sequence[Any]) -> bool:
@@ -17,8 +20,8 @@ def survives_pickling(gm: Any, inputs: Sequence[Any]) -> bool:
     )
     return plain_inputs and all(
         node.op in ("placeholder", "call_function", "output")
-        and getattr(node.target, "namespace", "aten") in ("aten", "prims")
-        and node.meta.keys().isdisjoint((*graph_code.NOTES_FOR_LOWERING, "unbacked_bindings"))
+        and not isinstance(node.target, torch._ops.HigherOrderOperator)
+        and node.meta.keys().isdisjoint(_LOST_NOTES)
         for node in gm.graph.nodes
     )
 
@@ -37,4 +40,11 @@ def propagate(gm: Any, outlines: list[tuple[Any, ...]], mode: Any) -> list[Any]:
             for shape, strides, dtype, device in outlines
         ]
         FakeTensorProp(gm, mode).propagate_dont_convert_inputs(*inputs)
+    for node in gm.graph.nodes:
+        # A custom operator gets its inputs with the strides that they have in eager mode.
+        if operators.is_operator(node.target) and operators.is_custom(
+            operators.name_of(node.target)
+        ):
+            arguments = node.args, node.kwargs
+            node.meta[_RESTORED_NOTE] = torch.fx.map_arg(arguments, lambda n: n.meta["val"])
     return inputs

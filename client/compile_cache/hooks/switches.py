@@ -32,6 +32,8 @@ _SWITCHES = """
     is_inference_mode_enabled is_anomaly_enabled _C._is_view_replay_enabled
     autograd.forward_ad._current_level _C._functorch.get_dynamic_layer_stack_depth
     _dynamo.config.capture_scalar_outputs _dynamo.config.capture_dynamic_output_shape_ops
+    _dynamo.config.numpy_default_float _dynamo.config.numpy_default_int
+    _dynamo.config.numpy_default_complex _dynamo.config.use_numpy_random_stream
     _dynamo.config.specialize_float _dynamo.config.fake_tensor_disable_inference_mode
     fx.experimental._config.backed_size_oblivious
     fx.experimental._config.meta_nonzero_assume_all_nonzero
@@ -71,6 +73,9 @@ def switch_parts(describer: Describer) -> Parts:
     parts = {f"torch.{path}": value for path in _SWITCHES if (value := _read(path)) is not None}
     parts |= {f"${name}": opaque(os.environ[name]) for name in _VARIABLES if name in os.environ}
     if describer.before_tracing:
+        # Even where autocast is off: a region in the graph may turn it on.
+        for device in torch._C._autocast_supported_devices():
+            parts[f"the autocast dtype on {device}"] = str(torch.get_autocast_dtype(device))
         # Modes that PyTorch itself has entered to compile are the same everywhere.
         modes = torch.overrides._get_current_function_mode_stack()
         modes += torch.utils._python_dispatch._get_current_dispatch_mode_stack()

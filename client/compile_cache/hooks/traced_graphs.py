@@ -66,7 +66,7 @@ def _compile_backward(graph: Graph, compiler: Any, gm: Any, inputs: list[Any]) -
 
 def _not_plain() -> Bypass:
     return Bypass(
-        "the cudagraphs backend's graph has dynamic sizes, constants or custom operators",
+        "the cudagraphs backend's graph has dynamic sizes, constants or subgraphs",
         'Use mode="reduce-overhead", which is cached in full.',
     )
 

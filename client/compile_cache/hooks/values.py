@@ -25,9 +25,10 @@ _BY_NAME = ("dtype", "device", "layout", "memory_format", "qscheme")
 class Describer:
     """Fingerprints the values of one key, and notes what it meets among them."""
 
-    def __init__(self, *, before_tracing: bool) -> None:
+    def __init__(self, *, before_tracing: bool, decompositions: Any = None) -> None:
         # True for AOTAutograd's key, False for Inductor's, whose graph is traced already.
         self.before_tracing = before_tracing
+        self.decompositions = decompositions
         self.operators: set[str] = set()
         self.met_cpu = False
         self.met_user_code = False
@@ -143,6 +144,8 @@ class Describer:
 
     def metadata(self, tensor: Any) -> dict[str, Any]:
         self.met_cpu |= tensor.device.type == "cpu"
+        if tensor.is_mkldnn:  # has no strides to ask for
+            return {"shape": tuple(tensor.shape), "dtype": tensor.dtype, "layout": tensor.layout}
         found = torch._inductor.codecache.extract_tensor_metadata_for_cache_key(tensor)
         return {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
 
@@ -155,7 +158,9 @@ class Describer:
             return type(tensor), self.metadata(tensor), context, inner
         if self._runs_later or tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
             return self.metadata(tensor)
-        return type(tensor), self.metadata(tensor), self._contents(tensor)
+        attached = {name: value for name, value in vars(tensor).items() if name[0] != "_"}
+        described = type(tensor), self.metadata(tensor), attached
+        return described, self._contents(tensor), tensor.is_pinned()
 
     def _contents(self, tensor: Any) -> str:
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:

@@ -23,12 +23,19 @@ class Read:
 
 
 @dataclass(frozen=True)
+class Import:
+    level: int
+    module: str
+    # The names after `from module import`.
+    taken: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Reading:
-    # The instructions, without line numbers, docstrings or the names of local variables.
+    # The instructions, without line numbers, docstrings or the names of variables.
     meaning: tuple[object, ...]
     reads: tuple[Read, ...]
-    # (level, module) for each import statement.
-    imports: tuple[tuple[int, str], ...]
+    imports: tuple[Import, ...]
     # Every attribute and global name that the code mentions.
     names: tuple[str, ...]
 
@@ -38,56 +45,78 @@ def _instructions(code: types.CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
 
 
-def read_code(code: types.CodeType) -> Reading:
-    """Covers the functions, lambdas and comprehensions nested in `code` too."""
-    steps = _instructions(code)
-    arguments = code.co_argcount + code.co_kwonlyargcount
-    # Argument names stay: callers may pass them by keyword.
-    meaning: list[object] = [
-        code.co_varnames[:arguments],
-        code.co_argcount,
-        code.co_posonlyargcount,
-        code.co_flags & _MEANINGFUL_FLAGS,
-        getattr(code, "co_exceptiontable", b""),
-    ]
-    reads: list[Read] = []
-    imports: list[tuple[int, str]] = []
-    names = list(code.co_names)
-    for index, step in enumerate(steps):
-        if isinstance(step.argval, types.CodeType):
-            nested = read_code(step.argval)
-            meaning.append(nested.meaning)
-            reads += (r for r in nested.reads if r.is_global or r.name in code.co_freevars)
-            imports += nested.imports
-            names += nested.names
-            continue
-        by_value = step.opcode in dis.hasconst or step.opcode in dis.hasname
-        # Python 3.11 does not resolve KW_NAMES.
-        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
-        meaning.append((step.opname, value if by_value else step.arg))
+def read_code(function: types.FunctionType) -> Reading:
+    """Covers the functions, lambdas and comprehensions nested in it too."""
+    reader = _Reader()
+    meaning = reader.read(function.__code__, has_defaults=bool(function.__defaults__))
+    return Reading(meaning, tuple(reader.reads), tuple(reader.imports), tuple(reader.names))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.reads: dict[Read, None] = {}
+        self.imports: dict[Import, None] = {}
+        self.names: dict[str, None] = {}
+        self._globals: dict[str, int] = {}
+
+    def read(self, code: types.CodeType, *, has_defaults: bool = True) -> tuple[object, ...]:
+        steps = _instructions(code)
+        self.names.update(dict.fromkeys(code.co_names))
+        meaning = [
+            _signature(code, has_defaults=has_defaults),
+            code.co_flags & _MEANINGFUL_FLAGS,
+            getattr(code, "co_exceptiontable", b""),
+        ]
+        meaning += ((step.opname, self._operand(code, steps, i)) for i, step in enumerate(steps))
+        return tuple(meaning)
+
+    def _operand(self, code: types.CodeType, steps: list[dis.Instruction], index: int) -> object:
+        step = steps[index]
+        if step.opcode in dis.hasconst:
+            constant = code.co_consts[step.arg or 0]  # Python 3.11 does not resolve KW_NAMES
+            return self.read(constant) if isinstance(constant, types.CodeType) else constant
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            reads.append(_read_at(steps, index, is_global=True))
+            self.reads[_read_at(steps, index, is_global=True)] = None
         elif step.opcode in dis.hasfree and step.opname.startswith("LOAD_"):
             if step.argval in code.co_freevars and step.opname != "LOAD_CLOSURE":
-                reads.append(_read_at(steps, index, is_global=False))
+                self.reads[_read_at(steps, index, is_global=False)] = None
         elif step.opname == "IMPORT_NAME":
-            imports.append((steps[index - 2].argval, step.argval))
-    return Reading(
-        tuple(meaning),
-        *(tuple(dict.fromkeys(found)) for found in (reads, imports, names)),  # type: ignore[arg-type]
-    )
+            level, taken = (before.argval for before in steps[index - 2 : index])
+            self.imports[Import(level, step.argval, taken or ())] = None
+        if step.opname.endswith("_GLOBAL"):  # its value counts, and not its name
+            return self._globals.setdefault(step.argval, len(self._globals))
+        return step.argval if step.opcode in dis.hasname else step.arg
+
+
+def _signature(code: types.CodeType, *, has_defaults: bool) -> tuple[object, ...]:
+    """Callers may pass arguments by keyword, so their names cannot simply be dropped.
+
+    Where every argument must be passed, two functions that accept one call bind it alike if their
+    names sort alike, so that order is enough.
+    """
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    counts = code.co_argcount, code.co_posonlyargcount
+    if has_defaults or code.co_kwonlyargcount or code.co_flags & inspect.CO_VARKEYWORDS:
+        return counts, names
+    return counts, tuple(map(names.index, sorted(names)))
 
 
 def _read_at(steps: list[dis.Instruction], index: int, *, is_global: bool) -> Read:
     end = index + 1
     while steps[end].opname in _ATTRIBUTE_LOADS:
         end += 1
-    argument = None
-    if steps[end].opname == "LOAD_CONST" and isinstance(steps[end].argval, str):
-        # A constant that is only the start of an expression names no variable.
-        after = steps[end + 1]
-        ends_argument = after.opname in ("LOAD_CONST", "PRECALL", "BINARY_SUBSCR", "CALL")
-        if ends_argument or after.opname.startswith("CALL_") or after.argrepr == "[]":
-            argument = steps[end].argval
     attributes = tuple(step.argval for step in steps[index + 1 : end])
-    return Read(steps[index].argval, is_global, attributes, argument)
+    return Read(steps[index].argval, is_global, attributes, _first_argument(steps[end : end + 3]))
+
+
+def _first_argument(steps: list[dis.Instruction]) -> str | None:
+    """The constant in `["NAME"]`, `("NAME")` or `("NAME", default)`, but not `("NAME" + x)`."""
+    first, *rest = steps
+    if first.opname != "LOAD_CONST" or not isinstance(first.argval, str):
+        return None
+    if rest and rest[0].opname.startswith("LOAD_") and rest[0].opname not in _ATTRIBUTE_LOADS:
+        rest.pop(0)
+    ends = rest and (
+        rest[0].opname.startswith(("CALL", "PRECALL", "BINARY_SUBSCR")) or rest[0].argrepr == "[]"
+    )
+    return first.argval if ends else None

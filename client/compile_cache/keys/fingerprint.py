@@ -24,6 +24,7 @@ from compile_cache.keys.bytecode import read_code
 from compile_cache.keys.key import opaque
 from compile_cache.keys.outside_world import Unfingerprintable, Unknown, values_read
 from compile_cache.keys.ownership import (
+    CACHED_FUNCTION,
     cell_values,
     is_fixed_function,
     is_fixed_module,
@@ -35,6 +36,7 @@ from compile_cache.keys.purity import check_pure
 StandIn = Callable[[Any], Any]
 
 MAX_VALUES = 200_000
+_BYTES_PER_VALUE = 100
 _HEAP_TYPE = 1 << 9
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()), type(NotImplemented))
@@ -47,7 +49,6 @@ _NATIVE_CALLABLES = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
-_CACHED_FUNCTION = type(functools.cache(len))
 # What Python and PyTorch note on classes, functions and modules without changing their meaning.
 _BOOKKEEPING = frozenset(
     "__doc__ __module__ __dict__ __weakref__ __annotations__ __annotate_func__ __slotnames__"
@@ -68,6 +69,13 @@ def fingerprint(value: Any, stand_in: StandIn | None = None, *, lenient: bool = 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
     items = getattr(value, "__dict__", {}).items()
     return sorted((item for item in items if item[0] not in _BOOKKEEPING), key=lambda i: str(i[0]))
+
+
+def _is_written_in_python(kind: type) -> bool:
+    """A class written in C keeps state that no attribute shows."""
+    has_native_constructor = isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+    shows_state = kind.__dictoffset__ != 0 or "__slots__" in vars(kind)
+    return bool(kind.__flags__ & _HEAP_TYPE) and shows_state and not has_native_constructor
 
 
 @functools.cache
@@ -133,7 +141,7 @@ class _Encoder:
                 self._add(value)
                 return
             is_known = simpler is not NotImplemented
-            contents = self._within_budget(("as", simpler) if is_known else self._contents(value))
+            contents = ("as", simpler) if is_known else self._contents(self._within_budget(value))
         except Unfingerprintable:
             if not self._lenient:
                 raise
@@ -142,12 +150,20 @@ class _Encoder:
         self._seen[id(value)] = f"@{self._count}", value
         self._add_all("<", contents)
 
-    def _within_budget(self, contents: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Stops at a global that turns out to hold a whole dataset."""
-        self._budget -= len(contents)
-        if self._budget < 0:
-            raise Unfingerprintable(f"more than {MAX_VALUES:,} values")
-        return contents
+    def _within_budget(self, value: Any) -> Any:
+        """Stops at a global that turns out to hold a whole dataset, before reading it."""
+        if isinstance(value, bytes | bytearray):
+            cost = len(value) // _BYTES_PER_VALUE
+        elif isinstance(value, list | dict | set | frozenset):
+            cost = len(value)
+        elif type(value).__module__ == "numpy":
+            cost = getattr(value, "nbytes", 0) // _BYTES_PER_VALUE
+        else:
+            cost = 0
+        if cost >= self._budget:
+            raise Unfingerprintable("more data than a key may read")
+        self._budget -= cost + 1
+        return value
 
     def _add_all(self, opening: str, values: Iterable[Any]) -> None:
         self._tokens.append(opening)
@@ -182,7 +198,7 @@ class _Encoder:
         code = function.__code__
         defaults = function.__defaults__, function.__kwdefaults__
         if not is_fixed_function(function):
-            reading = read_code(code)
+            reading = read_code(function)
             read = values_read(function, reading)
             return "function", reading.meaning, defaults, _attributes(function), *read
         if is_found_by_name(function):
@@ -234,7 +250,7 @@ class _Encoder:
             return kind.__name__, value.__func__
         if kind is property:
             return "property", value.fget, value.fset, value.fdel
-        if kind is _CACHED_FUNCTION:
+        if kind is CACHED_FUNCTION:
             return "cached", value.__wrapped__
         if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
             return "weak", *value.items()
@@ -243,7 +259,10 @@ class _Encoder:
         if isinstance(value, threading.local):
             return "local", kind, *_attributes(value)
         if kind is contextvars.ContextVar:
-            return "context", value.get(None)
+            try:
+                return "context", value.get()
+            except LookupError:
+                return ("context",)
         if kind.__module__ in ("typing", "types") and hasattr(value, "__args__"):
             return "annotation", getattr(value, "__origin__", None), value.__args__
         if isinstance(value, enum.Enum):
@@ -263,10 +282,7 @@ class _Encoder:
                 return *state, base(value)
         if isinstance(value, dict):
             return *state, getattr(value, "default_factory", None), *value.items()
-        # A base written in C keeps state that no attribute shows, and has a __new__ to set it up.
-        constructors = (vars(base).get("__new__") for base in kind.__mro__[:-1])
-        native = any(isinstance(new, types.BuiltinFunctionType) for new in constructors)
-        if kind.__flags__ & _HEAP_TYPE and not native:
+        if all(map(_is_written_in_python, kind.__mro__[:-1])):
             return state
         return *state, self._native_state(value)
 

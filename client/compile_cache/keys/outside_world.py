@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from compile_cache.keys.bytecode import Read, Reading
-from compile_cache.keys.ownership import cell_values, is_fixed_module
+from compile_cache.keys.ownership import cell_values, is_found_by_name
 
 _UNBOUND = "<unbound>"
 # Logging to a list does not make the list's contents an input.
@@ -36,18 +36,18 @@ def values_read(function: types.FunctionType, reading: Reading) -> Iterator[Any]
         if read.is_global:
             value = function.__globals__.get(read.name, builtins.get(read.name, _UNBOUND))
         else:
-            value = closure.get(read.name, _UNBOUND)
+            value = closure.get(read.name, _UNBOUND)  # or a variable of its own, in a nested scope
         yield _follow(value, read)
-    for level, name in reading.imports:
+    for statement in reading.imports:
         package = function.__globals__.get("__package__")
-        absolute = importlib.util.resolve_name("." * level + name, package)
-        yield _imported(absolute, reading.names)
+        name = importlib.util.resolve_name("." * statement.level + statement.module, package)
+        yield _imported(name, statement.taken, reading.names)
 
 
 def _follow(value: Any, read: Read) -> Any:
-    """Narrows a module to the attribute that is read of it."""
+    """Narrows `config.model.scale` to the scale, so that the rest of the config may differ."""
     attributes = list(read.attributes)
-    while attributes and isinstance(value, types.ModuleType):
+    while attributes and _gives_plainly(value, attributes[0]):
         value = getattr(value, attributes.pop(0), _UNBOUND)
     if value is os.getenv or (value is os.environ and attributes in ([], ["get"])):
         if read.argument is None:
@@ -58,23 +58,36 @@ def _follow(value: Any, read: Read) -> Any:
     return value
 
 
-def _imported(name: str, mentioned: tuple[str, ...]) -> Any:
+def _gives_plainly(value: Any, attribute: str) -> bool:
+    """Whether reading the attribute runs none of the user's code."""
+    if isinstance(value, types.ModuleType):
+        return True
+    if isinstance(value, type):
+        return is_found_by_name(value) and not callable(getattr(value, attribute, None))
+    kind = type(value)
+    return (
+        not isinstance(kind.__getattribute__, types.FunctionType)
+        and attribute in getattr(value, "__dict__", ())
+        and not hasattr(type(getattr(kind, attribute, None)), "__set__")
+    )
+
+
+def _imported(name: str, taken: tuple[str, ...], mentioned: tuple[str, ...]) -> Any:
     """What a function can take from a module that it imports as it runs."""
-    if is_fixed_module(name) and name.partition(".")[0] not in sys.stdlib_module_names:
-        return name
-    if name not in sys.modules:
+    module = sys.modules.get(name)
+    if module is None or not all(hasattr(module, attribute) for attribute in taken):
         return Unknown(f"the module {name}, which it imports as it runs")
     found = {}
     # `import a.b` binds `a`.
-    pending = [sys.modules[name], sys.modules[name.partition(".")[0]]]
+    pending = [module] if taken else [module, sys.modules[name.partition(".")[0]]]
     seen = set()
     while pending:
         if (module := pending.pop()) in seen:
             continue
         seen.add(module)
         for attribute in mentioned:
-            value = vars(module).get(attribute, _UNBOUND)
-            if isinstance(value, types.ModuleType) and not is_fixed_module(value.__name__):
+            value = getattr(module, attribute, _UNBOUND)
+            if isinstance(value, types.ModuleType):
                 pending.append(value)
             elif value is not _UNBOUND:
                 found[module.__name__, attribute] = value

@@ -28,6 +28,8 @@ _TOOLCHAIN = (
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _MAX_WRAPPER_DEPTH = 8
 
+CACHED_FUNCTION = type(functools.cache(len))
+
 
 @functools.cache
 def is_fixed_module(name: str | None) -> bool:
@@ -79,7 +81,9 @@ def user_code_within(value: Any, depth: int = 0) -> Iterator[Any]:
                 yield value
         elif "<locals>" in value.__qualname__ or not is_fixed_module(value.__module__):
             inner += cell_values(value).values()
-    elif kind is functools.partial:
+    elif kind is CACHED_FUNCTION:
+        inner.append(value.__wrapped__)
+    elif kind in (functools.partial, functools.partialmethod):
         inner += (value.func, *value.args, *value.keywords.values())
     elif kind in (types.MethodType, staticmethod, classmethod):
         inner.append(value.__func__)
@@ -94,11 +98,15 @@ def user_code_within(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from user_code_within(item, depth + 1)
 
 
+def holds_user_code(value: Any) -> bool:
+    return any(True for _ in user_code_within(value))
+
+
 _verdicts: dict[int, tuple[Any, bool]] = {}
 
 
 def is_user_code(value: Any) -> bool:
-    """Remembered, because every key asks it of the compiler's thousands of rules."""
+    """`holds_user_code`, remembered: every key asks it of the compiler's thousands of rules."""
     if (known := _verdicts.get(id(value))) is None:
-        known = _verdicts[id(value)] = value, any(True for _ in user_code_within(value))
+        known = _verdicts[id(value)] = value, holds_user_code(value)
     return known[1]

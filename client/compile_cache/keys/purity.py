@@ -5,7 +5,7 @@ import sys
 from compile_cache.keys.outside_world import Unfingerprintable
 
 _PURE_STANDARD_MODULES = frozenset(
-    "abc array ast bisect builtins cmath collections contextlib contextvars copy copyreg"
+    "abc argparse array ast bisect builtins cmath collections contextlib contextvars copy copyreg"
     " dataclasses decimal enum fractions functools hashlib heapq inspect itertools json logging"
     " math numbers operator re reprlib statistics string struct textwrap threading thread traceback"
     " types typing warnings weakref".split()

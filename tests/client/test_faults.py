@@ -1,0 +1,196 @@
+"""Whatever goes wrong, the job finishes with the right result, one warning and exact counts."""
+
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from compile_cache.protocol.entries import Found
+from compile_cache.protocol.frames import frame
+from tests.client.programs import COLD, FRESH, ONE_KERNEL, PRODUCT, WARM
+from tests.support.machines import NO_SERVER
+
+
+def answer(status, body, length=None):
+    head = (
+        f"HTTP/1.1 {status} X\r\nContent-Length: {length or len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    return head.encode() + body
+
+
+def silent(connection, stopping):
+    stopping.wait()
+
+
+def trickling(connection, stopping):
+    connection.sendall(answer(200, (1 << 20).to_bytes(4, "big"), length=1 << 21))
+    while not stopping.wait(0.05):
+        connection.sendall(b"\0")
+
+
+def saying(data):
+    return lambda connection, stopping: connection.sendall(data)
+
+
+@contextmanager
+def misbehaving(behaviour):
+    stopping = threading.Event()
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                self.request.recv(1 << 20)
+                behaviour(self.request, stopping)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}"
+        stopping.set()
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "outcome"),
+    [
+        pytest.param(silent, "timeout", id="silent"),
+        pytest.param(trickling, "timeout", id="trickling"),
+        pytest.param(saying(b""), "error", id="hangs up"),
+        pytest.param(saying(b"SSH-2.0\r\n"), "error", id="not http"),
+        pytest.param(saying(answer(200, b"<html>Welcome</html>")), "error", id="a web page"),
+        pytest.param(saying(answer(200, frame(Found([])))), "error", id="another answer"),
+        pytest.param(saying(answer(500, b"oops")), "error", id="failing"),
+    ],
+)
+def test_a_misbehaving_server(machine, behaviour, outcome):
+    with misbehaving(behaviour) as url:
+        patience = {"COMPILE_CACHE_TIMEOUT": None} if outcome == "timeout" else {}
+        run = machine().run(PRODUCT, COMPILE_CACHE_URL=url, **patience)
+    assert (run.correct, run.outcomes()) == (True, {f"aot {outcome}": 1, f"fx {outcome}": 1})
+    [warning] = run.warnings
+    assert url in warning
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("URL", "redis://127.0.0.1:9"), ("MODE", "readwrong"), ("TOKEN_FILE", "absent.txt")],
+)
+def test_a_bad_setting_turns_the_cache_off(machine, variable, value):
+    run = machine().run(PRODUCT, **{f"COMPILE_CACHE_{variable}": value})
+    assert (run.correct, run.events()) == (True, [])
+    [warning] = run.warnings
+    assert f"COMPILE_CACHE_{variable}: " in warning
+
+
+def test_work_done_while_the_server_was_away_goes_up_with_the_next_run(machine, own_server):
+    offline = machine()
+    run = offline.run(PRODUCT, COMPILE_CACHE_URL=NO_SERVER)
+    assert (run.correct, run.outcomes()) == (True, {"aot error": 1, "fx error": 1})
+    assert len(run.warnings) == 1
+    assert offline.run(PRODUCT, COMPILE_CACHE_URL=NO_SERVER).graphs == WARM
+    assert offline.run(PRODUCT).graphs == WARM
+    assert machine().run(PRODUCT).graphs == FRESH
+
+
+def test_a_purge_reaches_copies_and_backlogs(machine, own_server):
+    holder, offline = machine(), machine()
+    holder.run(PRODUCT)
+    offline.run(PRODUCT, COMPILE_CACHE_URL=NO_SERVER)
+    assert own_server.cachectl("purge", "--all", "--yes").returncode == 0
+    assert offline.run(PRODUCT.replace("x @ x", "x @ x @ x")).graphs == COLD
+    assert own_server.stats()["entries"] == 2
+    assert holder.run(PRODUCT).graphs == COLD
+    assert machine().run(PRODUCT).graphs == FRESH
+
+
+def test_what_a_killed_job_had_compiled_is_on_the_server(machine, own_server):
+    killed = machine().run("""
+        import os, time, compile_cache
+
+        torch.compile(lambda x: x @ x)(torch.arange(4.0).view(2, 2))
+        while compile_cache.stats().stores < 2:
+            time.sleep(0.05)
+        os.kill(os.getpid(), 9)
+    """)
+    assert killed.status == -9
+    assert machine().run(PRODUCT).graphs == FRESH
+
+
+def flip_a_byte_of_each(files):
+    assert files
+    for path in files:
+        data = path.read_bytes()
+        path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+def test_damaged_blobs_on_the_server_are_refused_and_healed(machine, own_server):
+    machine().run(ONE_KERNEL)
+    flip_a_byte_of_each([path for path in own_server.data_dir.rglob("*sha256-*") if path.is_file()])
+    run = machine().run(ONE_KERNEL)
+    assert (run.correct, run.outcomes()) == (True, {"aot error": 1, "fx error": 1, "cpp error": 1})
+    assert len(run.warnings) == 1
+    assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"cpp hit": 1}
+
+
+def test_damaged_local_copies_are_fetched_again(machine):
+    damaged = machine()
+    damaged.run(PRODUCT)
+    flip_a_byte_of_each(list(damaged.folder.rglob("blobs/*")))
+    run = damaged.run(PRODUCT)
+    assert (run.correct, run.graphs, run.warnings) == (True, FRESH, [])
+
+
+def test_a_binary_that_does_not_load_is_built_again(machine, own_server):
+    machine().run(f"""
+    from compile_cache.lookup import Lookup
+
+    store = Lookup.store
+
+    def store_garbage(self, files, *args, **kwargs):
+        garbage = dict.fromkeys(files, b"not a library")
+        return store(self, garbage if self.kind == "cpp" else files, *args, **kwargs)
+
+    Lookup.store = store_garbage{ONE_KERNEL}""")
+    run = machine().run(ONE_KERNEL)
+    assert (run.correct, run.outcomes()) == (True, FRESH | {"cpp error": 1})
+    assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"cpp hit": 1}
+
+
+def test_a_result_that_cannot_be_pickled_is_a_counted_failure(machine, own_server):
+    run = machine().run(f"""
+    from torch._inductor.output_code import CompiledFxGraph
+
+    CompiledFxGraph.__reduce_ex__ = None{PRODUCT}""")
+    assert run.correct
+    assert run.outcomes("fx") == {"fx miss": 1, "fx store_failure": 1}
+    assert own_server.stats()["store_failures"] == run.report["stats"]["store_failures"]
+    assert machine().run(PRODUCT).graphs == COLD
+
+
+def test_a_changed_seam_turns_its_layers_off(machine, shared_server):
+    machine().run(ONE_KERNEL)
+    run = machine(forked=False).run(
+        f"""
+    import compile_cache
+    from torch._inductor.codecache import FxGraphCache
+
+    save = FxGraphCache._save_graph
+    FxGraphCache._save_graph = staticmethod(lambda name, *rest: save(name, *rest))
+    compile_cache.enable(sys.argv[1]){ONE_KERNEL}""",
+        shared_server.url,
+        COMPILE_CACHE_URL=None,
+    )
+    assert (run.correct, run.outcomes()) == (True, {"cpp hit": 1})
+    [warning] = run.warnings
+    assert "FxGraphCache._save_graph takes (name, rest)" in warning
+
+
+def test_a_local_folder_that_others_can_write_is_not_used(machine):
+    shared = machine()
+    shared.run(PRODUCT)
+    [root] = shared.folder.glob("inductor/compile_cache/v1-*")
+    root.chmod(0o777)
+    run = shared.run(PRODUCT)
+    assert (run.correct, run.events()) == (True, [])
+    [warning] = run.warnings
+    assert "not private" in warning

@@ -1,0 +1,44 @@
+"""The headline: an unchanged script, one variable, and machines with nothing in common."""
+
+import json
+import os
+import shutil
+
+from tests.support.machines import ROOT, Machine, base_environment
+
+WORKLOAD = ROOT / "benchmarks/workloads/first_step.py"
+LOGGING_COMPILER = '#!/bin/sh\necho "$*" >> "$HOME/compiler.log"\nexec {} "$@"\n'
+
+
+def train(folder, server, compiler):
+    (folder / "tmp").mkdir(parents=True)
+    environment = base_environment(folder / "tmp") | {"COMPILE_CACHE_URL": server.url}
+    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler)
+    assert run.status == 0, run.stderr
+    shutil.rmtree(folder / "tmp")  # the header is large
+    commands = (folder / "home/compiler.log").read_text().splitlines()
+    builds = [command for command in commands if " -o " in command]
+    return json.loads(run.stdout)["losses"], builds, run.stderr.splitlines()[-1]
+
+
+def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
+    compiler = tmp_path / "g++"
+    compiler.write_text(LOGGING_COMPILER.format(os.environ.get("CXX", "g++")))
+    compiler.chmod(0o755)
+
+    cold_losses, cold_builds, cold_summary = train(tmp_path / "a", own_server, compiler)
+    lookups = own_server.stats()["misses"]
+    assert any("c++-header" in command for command in cold_builds)
+    assert cold_summary == (
+        f"compile-cache: 0 hits, 0 local hits, {lookups} misses, 0 bypasses, 0 errors, "
+        f"0 timeouts; {lookups} stored; saved 0.0 s"
+    )
+    own_server.stop()
+    own_server.start()
+
+    losses, builds, summary = train(tmp_path / "b", own_server, compiler)
+    assert builds == []
+    assert losses == cold_losses
+    assert summary.startswith(f"compile-cache: {lookups} hits, 0 local hits, 0 misses, 0 bypasses")
+    stats = own_server.stats()
+    assert (stats["hits"], stats["misses"], stats["errors"]) == (lookups, lookups, 0)

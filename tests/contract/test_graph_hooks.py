@@ -1,0 +1,114 @@
+"""What the graph and C++ hooks assume of PyTorch, checked against the installed release."""
+
+import pytest
+
+from compile_cache.hooks import HOOKS
+from tests.client.programs import needs_lazy_backward
+
+INSTALLED = """
+    import importlib
+    from compile_cache import hooks
+
+    for name in hooks.HOOKS[sys.argv[1]]:
+        importlib.import_module(name)
+    report(sys.argv[1] not in hooks.broken, error=repr(hooks.broken.get(sys.argv[1])))
+"""
+# The other hooks have files of their own.
+OURS = [hook for hook in HOOKS if not hook.startswith(("triton_", "autotune_", "shape_"))]
+
+AFTER_A_COMPILE = """
+    import compile_cache.lookup
+    from compile_cache.protocol.parts import differing
+
+    @torch.library.custom_op("contract::copy", mutates_args=())
+    def copy(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    copy.register_fake(torch.empty_like)
+    copy.register_autograd(lambda ctx, grad: grad)
+    missed = []
+    compile_cache.lookup.listeners.append(lambda event: missed.append((event.kind, event.parts)))
+    call = torch._ops.OpOverload.__call__
+    for size in (2, 3):
+        torch.compiler.reset()
+        x = torch.ones(size, size, requires_grad=True)
+        torch.compile(lambda x: copy(x @ x))(x).backward(torch.ones(size, size))
+    first, second = (parts for kind, parts in missed if kind == "aot")
+    restored = torch._ops.OpOverload.__call__ is call
+    report(restored, parts=list(first), changed=differing(first, second))
+"""
+
+SWITCHES = """
+    import torch._inductor.config_comms
+    from compile_cache.hooks import compiler_tables, switches
+
+    import torch.distributed.tensor, torch.utils.flop_counter
+
+    unread = [path for path in switches._SWITCHES if switches._read(path) is None]
+    report(unread=unread, tables=[noun for noun, _ in compiler_tables.tables()])
+"""
+
+KERNELS = """
+    from compile_cache.hooks import operator_registry, operators
+
+    library = torch.library.Library("aten", "IMPL")
+    kernel = lambda x: x
+    library.impl("acosh", kernel, "CPU")
+    torch.library.define("quantized::mine", "(Tensor x) -> Tensor")
+    assert operator_registry.kernels_of("aten::acosh", only_users=True) == {"CPU": kernel}
+    assert {"CPU", "Meta", "debug"} <= operators.registrations("aten::acosh").keys()
+    library._destroy()
+    assert operator_registry.kernels_of("aten::acosh", only_users=True) == {}
+    names = ["aten::acosh", "prims::add", "quantized::mine", "flex_lib::zeros_and_scatter"]
+    report(custom=[name for name in names if operators.is_custom(name)])
+"""
+
+PLAN = """
+    from torch._inductor.codecache import CppPythonBindingsCodeCache as Cache
+    from compile_cache.hooks import cpp_command, cpp_header
+
+    with cpp_header.postponed() as headers:
+        plan = cpp_command.plan_of(Cache.load_async.__wrapped__(Cache, "int unbuilt;"))
+    words = [cpp_command._portable(word, plan) for word in plan.commands[0][1:]]
+    report(not plan.binary.exists(), headers=list(headers), words=words, binary=plan.binary.name)
+"""
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [pytest.param(hook, marks=[needs_lazy_backward] * (hook == "lazy_backward")) for hook in OURS],
+)
+def test_the_seam_has_the_shape_that_its_hook_expects(machine, hook):
+    run = machine().run(INSTALLED, hook)
+    assert run.correct, run.report["error"]
+
+
+def test_nothing_of_pytorchs_own_is_taken_for_the_users(machine):
+    run = machine().run(AFTER_A_COMPILE)
+    assert run.correct
+    assert run.report["changed"] == ["the shape of input 0"]
+    assert "the backward of contract::copy" in run.report["parts"]
+    assert not [
+        part for part in run.report["parts"] if part.startswith(("the patch", "the pattern"))
+    ]
+
+
+def test_the_switches_and_tables_are_where_we_read_them(machine):
+    found = machine().run(SWITCHES).report
+    assert not [
+        path for path in found["unread"] if path.startswith(("backends.mkldnn", "get_", "is_"))
+    ]
+    assert not [path for path in found["unread"] if path.endswith("_sdp_enabled")]
+    assert {"the decomposition", "the lowering", "the sharding strategy"} <= set(found["tables"])
+
+
+def test_registrations_are_seen_and_attributed(machine):
+    assert machine().run(KERNELS).report["custom"] == ["quantized::mine"]
+
+
+def test_a_kernel_can_be_planned_without_building_and_without_this_machines_paths(machine):
+    run = machine().run(PLAN)
+    assert run.correct
+    assert run.report["headers"] == ["torch/csrc/inductor/cpp_prefix.h"]
+    assert run.report["binary"].endswith(".so")
+    assert not [word for word in run.report["words"] if word.lstrip("-IL").startswith("/")]

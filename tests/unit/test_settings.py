@@ -1,0 +1,80 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compile_cache.settings import parse_size, parse_url, read_settings
+
+
+def read(**variables):
+    named = {f"COMPILE_CACHE_{name}": value for name, value in variables.items()}
+    return read_settings({"COMPILE_CACHE_URL": "http://cache"} | named)
+
+
+@pytest.mark.parametrize(
+    "text", ["http://cache:8471", "HTTP://Cache:8471//", " cache:8471\n", '"http://cache:8471/"']
+)
+def test_urls_as_people_type_them(text):
+    assert parse_url(text) == "http://cache:8471"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["s3://bucket", "http://", "http://cache:port", "http://[::1", "a b", "http://u:secret@h"],
+)
+def test_a_bad_url_is_refused_and_not_echoed(text):
+    with pytest.raises(ValueError, match="the URL") as refusal:
+        parse_url(text)
+    assert "secret" not in str(refusal.value)
+
+
+@given(st.text())
+def test_any_text_is_a_clean_url_or_a_clear_refusal(text):
+    try:
+        url = parse_url(text)
+    except ValueError as refusal:
+        assert str(refusal).startswith("the URL")
+    else:
+        assert url.startswith(("http://", "https://"))
+        assert not url.endswith("/")
+
+
+@given(
+    st.integers(1, 10**6),
+    st.sampled_from([("", 1), ("kB", 10**3), ("MiB", 1 << 20), ("G", 10**9), ("GiB", 1 << 30)]),
+    st.sampled_from(["", " ", "  "]),
+    st.sampled_from([str, str.upper, str.lower]),
+)
+def test_sizes(count, unit, gap, case):
+    assert parse_size(case(f" {count}{gap}{unit[0]}\n")) == count * unit[1]
+
+
+@pytest.mark.parametrize("text", ["1,5GB", "-1GB", "0", "ten", "5 parsecs", "9" * 400])
+def test_an_ambiguous_size_names_its_variable(text):
+    with pytest.raises(ValueError, match=r"COMPILE_CACHE_LOCAL_SIZE: .* is not a size"):
+        read(LOCAL_SIZE=text)
+
+
+def test_a_token_file_as_an_editor_saves_it(tmp_path):
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbfabc123\r\n")
+    settings = read(TOKEN_FILE=str(tmp_path / "token"), TIMEOUT="500 ms")
+    assert (settings.token, settings.timeout) == ("abc123", 0.5)
+    assert "abc123" not in repr(settings)
+
+
+def test_a_token_cannot_add_a_header():
+    with pytest.raises(ValueError, match="one word"):
+        read(TOKEN="a\r\nX-Other: b")
+
+
+@pytest.mark.parametrize(
+    ("variables", "job"),
+    [
+        ({"COMPILE_CACHE_JOB": "mine", "SLURM_JOB_ID": "7"}, "mine"),
+        ({"SLURM_JOB_ID": "7", "TORCHELASTIC_RUN_ID": "run"}, "7"),
+        ({"TORCHELASTIC_RUN_ID": "run"}, "run"),
+        ({"TORCHELASTIC_RUN_ID": "none"}, "train.py"),
+    ],
+)
+def test_the_job_label(monkeypatch, variables, job):
+    monkeypatch.setattr("sys.argv", ["/home/someone/train.py"])
+    assert read_settings({"COMPILE_CACHE_URL": "cache"} | variables).job == job
