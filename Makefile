@@ -31,6 +31,7 @@ demo: compiler setup
 test: compiler setup
 	@scripts/get-server redis-server || echo "The tests that need Redis will be skipped (in CI they fail)."
 	@scripts/get-server weed || echo "The tests that need S3 will be skipped (in CI they fail)."
+	@scripts/get-triton $(BIN)/python || echo "The tests that need Triton will be skipped (in CI they fail)."
 	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: setup

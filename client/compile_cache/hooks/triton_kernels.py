@@ -1,0 +1,129 @@
+"""Serves what `triton.compile` builds, through whichever cache manager the job has chosen.
+
+`compile` makes its key, asks for that key's manager, and gets or puts one group of files. The hook
+is on the first two, which `compile` finds by name each time however it was itself imported.
+"""
+
+import base64
+import threading
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from compile_cache.bundle import Files
+from compile_cache.errors import DamagedEntry
+from compile_cache.hooks import seams, triton_switches
+from compile_cache.lookup import Lookup
+from compile_cache.protocol.entries import Ref
+from compile_cache.protocol.parts import Parts
+
+KIND = "triton"
+
+# A file's name, and its path on this machine.
+Group = dict[str, str]
+
+# The entries of this process's kernels, by the names of their folders in Triton's cache.
+refs: dict[str, Ref] = {}
+
+
+class _ThisThread(threading.local):
+    keyed: Lookup | None = None
+
+
+_thread = _ThisThread()
+
+
+def install(module: ModuleType) -> None:
+    seams.expect(module, "compile", "src")
+    if not {"get_cache_key", "get_cache_manager"} <= set(module.compile.__code__.co_names):
+        raise seams.SeamChanged("triton.compile finds its cache in another way")
+    seams.wrap(module, "get_cache_key", _get_cache_key)
+    seams.wrap(module, "get_cache_manager", _get_cache_manager)
+
+
+def check_file_name(name: str) -> None:
+    if name in ("", ".", "..") or Path(name).name != name or "\\" in name:
+        raise DamagedEntry(f"the entry names a file outside its folder: {name!r}")
+
+
+def _get_cache_key(
+    original: seams.Original, src: Any, backend: Any, backend_options: Any, env_vars: Any
+) -> Any:
+    _thread.keyed = None
+    own_key = original(src, backend, backend_options, env_vars)
+    if (session := seams.session_for("triton")) is None:
+        return own_key
+    loading = triton_switches.is_loading_graph(session)
+    lookup = Lookup(session, KIND, str(getattr(src, "name", "<kernel>")), nested=loading)
+
+    def make_parts() -> Parts:
+        from compile_cache.hooks import triton_key
+
+        triton_switches.check_caches_enabled()
+        triton_switches.check_not_verifying(session)
+        triton_key.check_compiler_is_stock(backend_options, env_vars)
+        return triton_key.kernel_parts(src, backend, backend_options, own_key)
+
+    if not lookup.set_key(make_parts):
+        lookup.no_hit()
+        return own_key
+    _thread.keyed = lookup
+    # Kernels that only our key tells apart, and namespaces, must not share a folder.
+    return f"{own_key}-{lookup.key}-{session.settings.namespace}"
+
+
+def _get_cache_manager(original: seams.Original, key: str) -> Any:
+    lookup, _thread.keyed = _thread.keyed, None
+    if lookup is None:
+        return original(key)
+    with lookup.absorbing():
+        refs[base64.b32encode(bytes.fromhex(key)).decode().rstrip("=")] = lookup.ref
+    return _Manager(original(key), lookup)
+
+
+class _Manager:
+    def __init__(self, manager: Any, lookup: Lookup) -> None:
+        self._manager = manager
+        self._lookup = lookup
+        self._start = 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)
+
+    def get_group(self, filename: str) -> Group | None:
+        lookup = self._lookup
+        on_disk: Group | None = self._manager.get_group(filename)
+        if on_disk and triton_switches.is_loading_graph(lookup.session):
+            return on_disk  # it came with the graph, whose lookup stands for it
+        for candidate in lookup.candidates():
+            with lookup.absorbing():
+                group = self._restore(filename, candidate.files, on_disk or {})
+                lookup.hit(candidate)
+                return group
+        lookup.no_hit()
+        self._start = time.perf_counter()
+        # If the server does not know a kernel that is on disk, it may have been purged.
+        return on_disk if lookup.has_failed else None
+
+    def put_group(self, filename: str, group: Group) -> Any:
+        result = self._manager.put_group(filename, group)
+        with self._lookup.storing():
+            self._lookup.store(_read(group), time.perf_counter() - self._start)
+        return result
+
+    def _restore(self, filename: str, files: Files, on_disk: Group) -> Group:
+        for name in files:
+            check_file_name(name)
+        if filename not in files:
+            raise DamagedEntry("the entry lacks the kernel's metadata")
+        if _read(on_disk) == files:
+            return on_disk
+        # Each file appears by rename, and the list that makes them visible comes last.
+        group = {name: self._manager.put(data, name) for name, data in files.items()}
+        self._manager.put_group(filename, group)
+        return group
+
+
+def _read(group: Group) -> Files:
+    return {name: Path(path).read_bytes() for name, path in group.items()}

@@ -1,0 +1,92 @@
+"""The key of a Triton kernel: Triton's own, told in parts, and what that one leaves out."""
+
+from typing import Any
+
+import triton
+from triton.runtime.cache import triton_key
+
+from compile_cache.errors import Bypass
+from compile_cache.keys.fingerprint import fingerprint
+from compile_cache.keys.key import opaque
+from compile_cache.keys.outside_world import Unfingerprintable
+from compile_cache.keys.ownership import is_fixed_function
+from compile_cache.protocol.parts import Parts
+
+# Triton's knobs under which a compile must really run, by their variables.
+_FORCING_KNOBS = {
+    "always_compile": "TRITON_ALWAYS_COMPILE",
+    "override": "TRITON_KERNEL_OVERRIDE",
+    "dump_ir": "TRITON_KERNEL_DUMP",
+    "use_ir_loc": "USE_IR_LOC",
+}
+
+
+def build_parts() -> Parts:
+    return {"the Triton version": triton.__version__, "the Triton build": opaque(triton_key())}
+
+
+def target_parts(backend: Any) -> Parts:
+    return {
+        "the GPU architecture": f"{backend.target.backend} {backend.target.arch}",
+        "the GPU assembler": opaque(backend.hash()),
+    }
+
+
+def check_compiler_is_stock(options: Any, variables: dict[str, str]) -> None:
+    for knob, variable in _FORCING_KNOBS.items():
+        if getattr(triton.knobs.compilation, knob, False):
+            raise Bypass(f"{variable} asks for a real compile", f"Unset {variable}.")
+    if getattr(options, "ir_override", None):
+        raise Bypass("the kernel's IR is replaced from a file", "Remove its ir_override option.")
+    plugins = [name for name in variables if "PLUGIN" in name]
+    if plugins or getattr(triton.knobs.runtime, "add_stages_inspection_hook", None):
+        cause = plugins[0] if plugins else "triton.knobs.runtime.add_stages_inspection_hook"
+        raise Bypass(f"{cause} changes Triton's compiler", f"Unset {cause}.")
+
+
+def kernel_parts(source: Any, backend: Any, options: Any, own_key: str) -> Parts:
+    parts = build_parts() | target_parts(backend)
+    parts["the kernel"] = f"{source.name}.{source.ext}"
+    if function := getattr(source, "fn", None):  # else it is a file of IR, all in Triton's key
+        parts |= code_parts(function)
+        parts |= {f"the type of {name}": str(kind) for name, kind in source.signature.items()}
+        for path, value in source.constants.items():
+            name = ".".join([function.arg_names[path[0]], *map(str, path[1:])])
+            parts |= value_part(f"the constant {name}", value)
+    for name, value in vars(options).items():
+        if type(value) in (bool, int):
+            parts[f"the Triton option {name}"] = str(value)
+    parts["storing only binaries"] = str(triton.knobs.compilation.store_binary_only)
+    # Whatever a release adds to its own key is keyed too.
+    return parts | {"Triton's own key": opaque(own_key)}
+
+
+def code_parts(function: Any) -> Parts:
+    """Triton hashes source, but not values read as `module.NAME` or as an argument's default."""
+    return {
+        "the kernel's source or line": opaque(function.cache_key),
+        **value_part("what the kernel calls or reads", function),
+    }
+
+
+def value_part(subject: str, value: Any) -> Parts:
+    if value is None or type(value) in (bool, int, float):
+        return {subject: repr(value)}
+    try:
+        return {subject: fingerprint(value, _stand_in)}
+    except Unfingerprintable as error:
+        raise Bypass(
+            f"{subject} depends on {error}", "Pass it to the kernel as a plain constexpr argument."
+        ) from None
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, triton.runtime.jit.JITCallable):
+        # Triton's and Inductor's own functions read nothing but what is in their source.
+        code = None if is_fixed_function(value.fn) else value.fn
+        return value.src, code, getattr(value, "noinline", None)
+    if isinstance(value, triton.language.constexpr):
+        return "constexpr", value.value
+    if isinstance(value, triton.language.dtype):
+        return "dtype", repr(value), str(value)
+    return NotImplemented

@@ -1,0 +1,33 @@
+"""What Triton's hooks need to know of PyTorch, without importing it: the job may have none."""
+
+import sys
+
+from compile_cache.errors import Bypass
+from compile_cache.session import Session
+from compile_cache.worker import WorkerSession
+
+
+def pytorch_caches_are_off() -> bool:
+    config = sys.modules.get("torch._inductor.config") or sys.modules.get("torch.compiler.config")
+    return bool(getattr(config, "force_disable_caches", False))
+
+
+def check_caches_enabled() -> None:
+    if pytorch_caches_are_off():
+        raise Bypass(
+            "PyTorch's caches are switched off",
+            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES and "
+            "torch.compiler.config.force_disable_caches.",
+        )
+
+
+def check_not_verifying(session: Session) -> None:
+    if session.settings.mode == "verify":
+        raise Bypass("verify mode builds every kernel", "Nothing: its graph is what is checked.")
+
+
+def is_loading_graph(session: Session) -> bool:
+    if isinstance(session, WorkerSession):
+        return session.loading_graph
+    # With a default, as another thread may be importing it.
+    return bool(getattr(sys.modules.get("compile_cache.hooks.compiling"), "is_loading", bool)())
