@@ -7,13 +7,14 @@ BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler demo test lint format bench
+.PHONY: help setup compiler demo test lint format bench bench-gpu
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
 	@echo "make test    run the tests (ARGS go to pytest)"
 	@echo "make lint    check style and types; make format mends the style"
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
+	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
 	@echo "make setup   only install into .venv (PYTHON=$(PYTHON), TORCH=$(TORCH))"
 
 setup:
@@ -46,3 +47,13 @@ format: setup
 bench: compiler setup
 	@scripts/get-server redis-server || echo "The redis peer cannot run; choose others with --peers." >&2
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks $(ARGS)
+
+# Redis sits out max-autotune, for which seeding it would take a third cold compile.
+bench-gpu: compiler setup
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' || { \
+		echo "This torch finds no GPU: make bench runs on the CPU." >&2; exit 1; }
+	@scripts/get-server redis-server
+	@$(BIN)/python -m pytest -n 4 tests/gpu >&2
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks --repeats 1 --workloads llama-gpu
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks --repeats 1 --workloads llama-gpu-max-autotune \
+		--peers no-cache,cold,fresh,warm-disk,mega-cache

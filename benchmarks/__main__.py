@@ -54,7 +54,7 @@ def main() -> int:
     print(f"{host}. Runs of each peer: {options.repeats}; figures are medians.", flush=True)
     failed = False
     for workload in options.workloads:
-        results = Results(workload.name)
+        results = Results(workload.name, on_gpu=workload.on_gpu)
         every_result.append(results)
         try:
             run_rounds(workload, options, results, after_run=save)

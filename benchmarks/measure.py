@@ -24,6 +24,7 @@ class Run:
     peak_memory_bytes: int
     client: dict[str, float] | None  # compile_cache.stats(), where the client was on
     traffic: Traffic = field(default_factory=Traffic)
+    kernels_timed: int = 0  # by Inductor's autotuning on a GPU
 
 
 def measure(
@@ -37,7 +38,7 @@ def measure(
     builds_before = compiler.builds()
     job = machine.run(
         [_OBSERVER, "--report", report, *observer_options, workload.script, *workload.arguments],
-        {"CXX": str(compiler.path), **(variables or {})},
+        {**compiler.variables, **(variables or {})},
     )
     printed = json.loads(job.stdout.splitlines()[-1])
     observed = json.loads(report.read_text())
@@ -52,4 +53,5 @@ def measure(
         builds=compiler.builds() - builds_before,
         peak_memory_bytes=observed["peak_memory_bytes"],
         client=observed["client"],
+        kernels_timed=observed["kernels_timed"],
     )

@@ -13,6 +13,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from wrapt import register_post_import_hook
+
 
 def load_artifacts_on_compile(artifacts: Path) -> None:
     """Loads Mega-Cache inside the workload's timer, after the imports that no peer pays for."""
@@ -36,6 +38,23 @@ def save_artifacts(artifacts: Path) -> None:
 
     content, _ = torch.compiler.save_cache_artifacts()
     artifacts.write_bytes(content)
+
+
+def note_gpu_timings() -> list[None]:
+    """Grows by one for each. PyTorch's own counters will not do, as a graph hit replays them."""
+    timings: list[None] = []
+
+    def watch(benchmarking: Any) -> None:
+        stock = benchmarking.benchmarker.benchmark_gpu
+
+        def benchmark_gpu(*args: Any, **kwargs: Any) -> Any:
+            timings.append(None)
+            return stock(*args, **kwargs)
+
+        benchmarking.benchmarker.benchmark_gpu = benchmark_gpu
+
+    register_post_import_hook(watch, "torch._inductor.runtime.benchmarking")
+    return timings
 
 
 def client_stats() -> dict[str, float] | None:
@@ -67,13 +86,18 @@ def main() -> None:
 
     sys.argv = [str(options.script), *options.arguments]
     sys.path[0] = str(options.script.parent)
+    timings = note_gpu_timings()
     if options.load_artifacts:
         load_artifacts_on_compile(options.load_artifacts)
     runpy.run_path(str(options.script), run_name="__main__")
 
     # The client's last uploads happen at exit, and belong in its time and memory.
     atexit._run_exitfuncs()
-    report = {"peak_memory_bytes": peak_memory_bytes(), "client": client_stats()}
+    report = {
+        "peak_memory_bytes": peak_memory_bytes(),
+        "client": client_stats(),
+        "kernels_timed": len(timings),
+    }
     options.report.write_text(json.dumps(report))
     if options.save_artifacts:
         save_artifacts(options.save_artifacts)

@@ -25,20 +25,22 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
         description="Times a job's first step with this cache and with PyTorch's own.",
     )
     names = {"workload": list(WORKLOADS), "peer": [peer.value for peer in Peer]}
+    defaults = {"workload": "those on the CPU", "peer": "all"}
     for noun, known in names.items():
         parser.add_argument(
             f"--{noun}s",
             nargs="+",
             action="extend",
             metavar="NAME",
-            help=f"any of {', '.join(known)} (default: all)",
+            help=f"any of {', '.join(known)} (default: {defaults[noun]})",
         )
     parser.add_argument("--repeats", type=int, default=3, help="runs of each peer (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run here")
     given = parser.parse_args(arguments)
 
     try:
-        workloads = _choose("workload", given.workloads, names["workload"])
+        on_cpu = [name for name, workload in WORKLOADS.items() if not workload.on_gpu]
+        workloads = _choose("workload", given.workloads or on_cpu, names["workload"])
         peers = [Peer(name) for name in _choose("peer", given.peers, names["peer"])]
     except ValueError as error:
         parser.error(str(error))

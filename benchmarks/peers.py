@@ -34,7 +34,7 @@ class Contest:
         self._log = log
         self._resources = ExitStack()
         folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
-        self._compiler = CountingCompiler(folder)
+        self._compiler = CountingCompiler(folder, on_gpu=workload.on_gpu)
         self._artifacts = folder / "mega-cache.bin"
         # Each round replaces these two, and closing a stack deletes what the last round left.
         self._stock_lifetime = self._resources.enter_context(ExitStack())
@@ -80,8 +80,10 @@ class Contest:
     def _redis(self) -> Run:
         if self._redis_port is None:
             self._redis_port = self._resources.enter_context(redis_server())
-            # Redis holds graphs only, so the seeding machine may keep its C++ binaries.
-            with _without_graphs(self._warm_machine()) as machine:
+            # Redis holds no C++ binaries, so the seeding machine may keep those. It does hold
+            # autotuning results, and gets none that PyTorch finds on disk.
+            on_gpu = self._workload.on_gpu
+            with fresh_machine() if on_gpu else _without_graphs(self._warm_machine()) as machine:
                 self._log("seeding Redis")
                 measure(self._workload, machine, self._compiler, _redis_variables(self._redis_port))
         return self._through_proxy(self._redis_port, _redis_variables)

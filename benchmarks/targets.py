@@ -17,8 +17,11 @@ class Target:
     compare: Callable[[float, float], bool]
     bound: float
     template: str
+    only_on_gpu: bool = False
 
     def measured(self, results: Results) -> float | None:
+        if self.only_on_gpu and not results.on_gpu:
+            return None
         return self.figure(results) if all(peer in results.runs for peer in self.needs) else None
 
     def met_by(self, figure: float) -> bool:
@@ -57,6 +60,15 @@ TARGETS = (
         compare=le,
         bound=0,
         template="{:.0f}",
+    ),
+    Target(
+        "Fresh machine: kernels benchmarked, worst run",
+        needs=(Peer.FRESH,),
+        figure=lambda results: max(run.kernels_timed for run in results.runs[Peer.FRESH]),
+        compare=le,
+        bound=0,
+        template="{:.0f}",
+        only_on_gpu=True,
     ),
     Target(
         "Fresh machine: speed-up over a warm disk",

@@ -9,6 +9,7 @@ class Workload:
     name: str
     script: Path
     arguments: tuple[str, ...]
+    on_gpu: bool = False
 
 
 _FIRST_STEP = Path(__file__).with_name("first_step.py")
@@ -16,4 +17,7 @@ _FIRST_STEP = Path(__file__).with_name("first_step.py")
 WORKLOADS = {
     model: Workload(model, _FIRST_STEP, (model,))
     for model in ("mlp", "llama", "gpt2", "bert", "resnet")
+} | {
+    name: Workload(name, _FIRST_STEP, ("llama", "--gpu", "--mode", mode), on_gpu=True)
+    for name, mode in (("llama-gpu", "default"), ("llama-gpu-max-autotune", "max-autotune"))
 }

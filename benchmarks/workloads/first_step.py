@@ -1,6 +1,6 @@
 """An ordinary torch.compile job that knows nothing of any cache.
 
-    python first_step.py llama|gpt2|bert|resnet|mlp [--infer] [--lengths 64,96,128]
+    python first_step.py llama|gpt2|bert|resnet|mlp [--infer] [--lengths 64,96,128] [--gpu]
 
 Prints one JSON line: seconds from torch.compile to the end of the last step (imports and model
 construction left out), the seconds that the same steps take again (the limit for any cache), the
@@ -69,6 +69,10 @@ def batch(name: str, length: int) -> dict[str, torch.Tensor]:
     return {"input_ids": tokens, "labels": tokens.clone()}
 
 
+def on_gpu(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to("cuda", torch.bfloat16 if tensor.is_floating_point() else None)
+
+
 def integers(text: str) -> list[int]:
     return [int(word) for word in text.replace(",", " ").split()]
 
@@ -78,13 +82,20 @@ def main() -> None:
     parser.add_argument("model", type=str.lower, choices=["mlp", "llama", "gpt2", "bert", "resnet"])
     parser.add_argument("--infer", action="store_true")
     parser.add_argument("--lengths", type=integers, default=[64], help="one step per length")
+    parser.add_argument("--gpu", action="store_true", help="in bfloat16")
+    parser.add_argument("--mode", help="of torch.compile")
     args = parser.parse_args()
 
     torch.manual_seed(0)
     model = build(args.model).train(not args.infer)
     batches = [batch(args.model, length) for length in args.lengths]
+    if args.gpu:
+        model.to("cuda", torch.bfloat16)
+        batches = [{name: on_gpu(value) for name, value in inputs.items()} for inputs in batches]
 
     def step(inputs: dict[str, torch.Tensor]) -> float:
+        if args.gpu:
+            model.zero_grad()  # CUDA graphs overwrite the last step's gradients
         with torch.set_grad_enabled(not args.infer):
             loss = model(**inputs)["loss"]
         if not args.infer:
@@ -92,7 +103,7 @@ def main() -> None:
         return float(loss.item())
 
     start = time.perf_counter()
-    model = torch.compile(model)
+    model = torch.compile(model, mode=args.mode)
     losses = [step(inputs) for inputs in batches]
     compiled = time.perf_counter()
     for inputs in batches:
