@@ -31,3 +31,26 @@ def test_a_graph_names_no_file_outside_the_readers_cache(machine):
     assert run.report["bundles"] == [None, "DamagedEntry", "DamagedEntry"]
     assert list(reader.folder.rglob("*.cubin")) == [reader.folder / "triton/A/kernel.cubin"]
     assert run.report["graphs"] == [None, "Bypass"]
+
+
+def test_a_kernel_that_ran_while_compiling_pushes_no_other_out_of_the_bundle(machine):
+    run = machine().run(
+        """
+        import os, pathlib
+        from torch._inductor.triton_bundler import TritonBundler
+        from compile_cache.hooks import compiling
+
+        with compiling.working_on(compiling.Graph(None)):
+            TritonBundler.begin_compile()
+            for name in ("ran", "waits"):
+                folder = pathlib.Path(os.environ["TRITON_CACHE_DIR"], name)
+                folder.mkdir(parents=True)
+                (folder / "kernel.cubin").touch()
+                TritonBundler.put(name, 0)
+            if hasattr(TritonBundler, "put_winner"):
+                TritonBundler.put_winner("ran")
+            bundle, _ = TritonBundler.collect()
+        report(bundled=[kernel.kernel_hash for kernel in bundle.kernel_artifacts])
+        """
+    )
+    assert run.report["bundled"] == ["ran", "waits"]

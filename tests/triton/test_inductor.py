@@ -15,6 +15,34 @@ with torch.no_grad():
     result = torch.compile(function, options={"max_autotune": True})(a, b)
 report(torch.allclose(result, function(a, b), atol=1e-4))
 """
+BETWEEN_GRAPH_BREAKS = """
+import triton
+import triton.language as tl
+from tests.triton import fake_gpu
+
+fake_gpu.plug_into_triton()
+
+@triton.autotune([triton.Config({"TILE": n}) for n in (16, 32)], [], do_bench=lambda *_, **__: 1.0)
+@triton.jit
+def fill(x, TILE: tl.constexpr):
+    tl.store(x + tl.arange(0, TILE), 1.0)
+
+@torch.compiler.disable(recursive=False)
+def launch(x):
+    fill[(1,)](x)
+
+torch.compile(lambda x: launch(x + 1), backend="eager")(torch.ones(32))
+traced = {seen().co_filename for seen in torch._dynamo.convert_frame.input_codes.seen if seen()}
+report(len(fake_gpu.launched) == 1, traced=sorted(traced))
+"""
+
+
+def test_dynamo_does_not_trace_a_lookup_that_falls_between_graph_breaks(triton_machine):
+    run = triton_machine(forked=True).run(BETWEEN_GRAPH_BREAKS)
+    assert (run.correct, run.outcomes()) == (True, {"autotune miss": 1, "triton miss": 1})
+    assert any("/triton/runtime/" in file for file in run.report["traced"])
+    ours = {file.partition("/compile_cache/")[2] for file in run.report["traced"]}
+    assert ours <= {"", "hooks/triton_switches.py", "hooks/triton_kernels.py"}
 
 
 def test_a_user_kernel_hits_in_any_order_of_registration_and_misses_on_an_edit(triton_machine):
@@ -23,12 +51,19 @@ def test_a_user_kernel_hits_in_any_order_of_registration_and_misses_on_an_edit(t
 
     first = run("adds")
     second = run("adds", "--registered-before", 2, "--fastest", 256)
-    assert second.outcomes() == {"aot hit": 1, "fx hit": 1, "autotune hit": 1}
+    assert second.outcomes() == {
+        "aot hit": 1,
+        "fx hit": 1,
+        "triton_helper hit": 1,
+        "autotune hit": 1,
+    }
+    assert second.report["lookup_requests"] == 1
     assert (second.report["compiled"], second.report["benchmarked"]) == (0, [])
     assert second.report["launched"] == first.report["launched"]
 
     edited = run("multiplies")
-    assert edited.outcomes() == {"aot miss": 1, "fx miss": 1, "triton miss": 2, "autotune miss": 1}
+    assert edited.graphs == {"aot miss": 1, "fx miss": 1}
+    assert edited.outcomes("triton", "autotune") == {"triton miss": 2, "autotune miss": 1}
     assert edited.report["launched"] != first.report["launched"]
     assert run("adds-and-zeroes").graphs == {"aot miss": 1, "fx miss": 1}
 

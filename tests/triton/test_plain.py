@@ -39,6 +39,18 @@ def test_a_value_that_tritons_own_key_overlooks_misses_even_on_one_machine(trito
     assert triples.report["cubins"] != doubles.report["cubins"]
 
 
+def test_a_kernel_is_keyed_by_the_assembler_that_builds_it(triton_machine, tmp_path):
+    machine = triton_machine()
+    find = "from triton.backends.nvidia.compiler import get_ptxas; print(get_ptxas(90).path)"
+    real = machine.python("-c", find).stdout.strip()
+    other = tmp_path / "ptxas"
+    other.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo patched\nexec {real} "$@"\n')
+    other.chmod(0o755)
+    machine.run(PLAIN, 16, 32)
+    switched = triton_machine().run(PLAIN, 16, 32, LATER_PTXAS=other)
+    assert [event["outcome"] for event in switched.events()] == ["hit", "miss"]
+
+
 def test_a_machine_keeps_its_kernels_without_the_server_until_they_are_purged(
     triton_machine, shared_server
 ):

@@ -53,8 +53,12 @@ def install(module: ModuleType) -> None:
     seams.wrap(module.AutotuneCache, "create", _create_own_cache)
 
 
-def _create_own_cache(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
-    return None if seams.session_for(_LAYER) else original(*args, **kwargs)
+def _create_own_cache(
+    original: seams.Original, inductor_meta: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if inductor_meta.get("autotune_local_cache", True) and seams.session_for(_LAYER):
+        return None
+    return original(inductor_meta, *args, **kwargs)
 
 
 def _describe(config: Any) -> str:
@@ -62,10 +66,14 @@ def _describe(config: Any) -> str:
 
 
 def _parts(tuner: Any, stage: str) -> Parts:
-    meta = tuner.inductor_meta
+    from compile_cache.hooks import triton_key
+
+    # That hash names whichever ptxas the process happened to see first.
+    meta = {name: value for name, value in tuner.inductor_meta.items() if name != "backend_hash"}
     autotune_device.check_tuning_cache_enabled(local_cache=meta.get("autotune_local_cache", True))
     signature = {name: value for name, value in tuner.triton_meta.items() if name != "device"}
     parts = autotune_device.device_parts(tuner.device_props.type, tuner.device_props.index) | {
+        **triton_key.build_parts(),
         "the tuning stage": stage,
         "the kernel's source": opaque(tuner.fn.hash or tuner.fn.src),
         "the kernel's sizes": str(tuner.size_hints),
@@ -80,9 +88,12 @@ def _parts(tuner: Any, stage: str) -> Parts:
 
 def _precompile(original: seams.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Has the graph name what its first launch will ask for, so that it all comes along."""
+    if seams.session_for(_LAYER) is None:
+        return original(self, *args, **kwargs)
+    _use_inductors_assembler()
     result = original(self, *args, **kwargs)
     graph = compiling.innermost("fx")
-    if graph and not graph.loading and self.launchers and seams.session_for(_LAYER):
+    if graph and not graph.loading and self.launchers:
         graph.needs += triton_helpers.used
         # A fault here recurs, and is counted, when the choice itself is looked up.
         with graph.lookup.session.ledger.timing("client_seconds"), suppress(Exception):
@@ -90,6 +101,17 @@ def _precompile(original: seams.Original, self: Any, *args: Any, **kwargs: Any) 
                 _choices_of[self] = [ref_for(_parts(self, stage)) for stage in _stages(self)]
             graph.needs += _choices_of[self]
     return result
+
+
+def _use_inductors_assembler() -> None:
+    """PyTorch switches to it only once it compiles in this process, which a hit never does.
+
+    Writer and reader would then build later kernels with different assemblers, under other keys.
+    """
+    from torch._inductor.runtime import compile_tasks
+
+    if switch := getattr(compile_tasks, "_set_triton_ptxas_path", None):
+        switch()
 
 
 def _stages(tuner: Any) -> list[str]:

@@ -30,7 +30,7 @@ def install(module: ModuleType) -> None:
     tuner = module.Autotuner
     if not {_SWITCH, "check_disk_cache"} <= set(seams.expect(tuner, "run").__code__.co_names):
         raise seams.SeamChanged("Triton's autotuner finds its cache in another way")
-    seams.wrap(tuner, "check_disk_cache", _check_disk_cache)
+    triton_switches.wrap_unwatched(tuner, "check_disk_cache", _check_disk_cache)
     # A property also reaches the kernels that were decorated before the client was turned on.
     setattr(tuner, _SWITCH, property(_reads_cache, _set_switch))
 
@@ -39,6 +39,7 @@ def _set_switch(tuner: Any, value: bool) -> None:
     vars(tuner)[_SWITCH] = value
 
 
+@triton_switches.unwatched
 def _reads_cache(tuner: Any) -> bool:
     import triton
 
@@ -110,7 +111,7 @@ def _parts(
         kernel = kernel.fn
     driver = triton.runtime.driver.active
     parts = triton_key.build_parts() | triton_key.code_parts(kernel)
-    parts |= triton_key.target_parts(triton.compiler.make_backend(driver.get_current_target()))
+    parts |= triton_key.target_parts(driver.get_current_target())
     # Triton knows no model's name, but its clocks, memory and multiprocessors tell models apart.
     for name, value in driver.utils.get_device_properties(driver.get_current_device()).items():
         parts[f"the GPU's {name}"] = str(value)

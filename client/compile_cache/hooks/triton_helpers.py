@@ -32,8 +32,8 @@ used: list[Ref] = []
 
 def install(module: ModuleType) -> None:
     seams.expect(module, "_build", "name", *_PLACES, "libraries")
-    seams.wrap(module, "platform_key", _platform_key)
-    seams.wrap(module, "_build", _build)
+    triton_switches.wrap_unwatched(module, "platform_key", _platform_key)
+    triton_switches.wrap_unwatched(module, "_build", _build)
 
 
 @functools.cache

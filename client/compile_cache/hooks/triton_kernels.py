@@ -38,8 +38,8 @@ def install(module: ModuleType) -> None:
     seams.expect(module, "compile", "src")
     if not {"get_cache_key", "get_cache_manager"} <= set(module.compile.__code__.co_names):
         raise seams.SeamChanged("triton.compile finds its cache in another way")
-    seams.wrap(module, "get_cache_key", _get_cache_key)
-    seams.wrap(module, "get_cache_manager", _get_cache_manager)
+    triton_switches.wrap_unwatched(module, "get_cache_key", _get_cache_key)
+    triton_switches.wrap_unwatched(module, "get_cache_manager", _get_cache_manager)
 
 
 def check_file_name(name: str) -> None:
@@ -63,14 +63,16 @@ def _get_cache_key(
         triton_switches.check_caches_enabled()
         triton_switches.check_not_verifying(session)
         triton_key.check_compiler_is_stock(backend_options, env_vars)
-        return triton_key.kernel_parts(src, backend, backend_options, own_key)
+        triton_key.refresh_assembler(backend)
+        refreshed_key = original(src, backend, backend_options, env_vars)
+        return triton_key.kernel_parts(src, backend, backend_options, refreshed_key)
 
     if not lookup.set_key(make_parts):
         lookup.no_hit()
         return own_key
     _thread.keyed = lookup
     # Kernels that only our key tells apart, and namespaces, must not share a folder.
-    return f"{own_key}-{lookup.key}-{session.settings.namespace}"
+    return f"{lookup.key}-{session.settings.namespace}"
 
 
 def _get_cache_manager(original: seams.Original, key: str) -> Any:
@@ -91,6 +93,7 @@ class _Manager:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._manager, name)
 
+    @triton_switches.unwatched
     def get_group(self, filename: str) -> Group | None:
         lookup = self._lookup
         on_disk: Group | None = self._manager.get_group(filename)
@@ -106,6 +109,7 @@ class _Manager:
         # If the server does not know a kernel that is on disk, it may have been purged.
         return on_disk if lookup.has_failed else None
 
+    @triton_switches.unwatched
     def put_group(self, filename: str, group: Group) -> Any:
         result = self._manager.put_group(filename, group)
         with self._lookup.storing():

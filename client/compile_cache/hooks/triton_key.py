@@ -1,5 +1,7 @@
 """The key of a Triton kernel: Triton's own, told in parts, and what that one leaves out."""
 
+import functools
+import sys
 from typing import Any
 
 import triton
@@ -25,11 +27,24 @@ def build_parts() -> Parts:
     return {"the Triton version": triton.__version__, "the Triton build": opaque(triton_key())}
 
 
-def target_parts(backend: Any) -> Parts:
-    return {
-        "the GPU architecture": f"{backend.target.backend} {backend.target.arch}",
-        "the GPU assembler": opaque(backend.hash()),
-    }
+def target_parts(target: Any) -> Parts:
+    return {"the GPU architecture": f"{target.backend} {target.arch}"}
+
+
+def refresh_assembler(backend: Any) -> None:
+    """Triton keys by the first ptxas that it saw, but Inductor may switch to its own midway."""
+    module = sys.modules[type(backend).__module__]
+    if hasattr(module, "get_ptxas"):
+        ptxas = module.get_ptxas(backend.target.arch).path
+        _forget(module.get_ptxas_version, type(backend).hash, ptxas=ptxas)
+
+
+@functools.lru_cache(maxsize=1)
+def _forget(*memos: Any, ptxas: str) -> None:
+    """Runs whenever `ptxas` is not what it was last time."""
+    for remembered in memos:
+        if hasattr(remembered, "cache_clear"):
+            remembered.cache_clear()
 
 
 def check_compiler_is_stock(options: Any, variables: dict[str, str]) -> None:
@@ -45,7 +60,8 @@ def check_compiler_is_stock(options: Any, variables: dict[str, str]) -> None:
 
 
 def kernel_parts(source: Any, backend: Any, options: Any, own_key: str) -> Parts:
-    parts = build_parts() | target_parts(backend)
+    parts = build_parts() | target_parts(backend.target)
+    parts["the GPU assembler"] = opaque(backend.hash())
     parts["the kernel"] = f"{source.name}.{source.ext}"
     if function := getattr(source, "fn", None):  # else it is a file of IR, all in Triton's key
         parts |= code_parts(function)

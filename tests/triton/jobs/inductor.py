@@ -10,6 +10,8 @@ import triton
 import triton.language as tl
 from torch._inductor import async_compile, config
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from triton.backends.nvidia.driver import include_dirs
+from triton.runtime.build import compile_module_from_src
 
 from compile_cache.remote.server import Server
 from tests.support.report import report
@@ -27,10 +29,15 @@ parser.add_argument("--unwritten", help="a folder that this job must not touch")
 parser.add_argument("--meanwhile", help="a command that runs during the first benchmark")
 options = parser.parse_args()
 SIZE = 4096
+EMPTY_MODULE = """#include <Python.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "launcher"};
+PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&module); }
+"""
 HAS_USER_KERNEL = bool(options.user_kernel)
 
 fake_gpu.plug_into_torch()
 config.coordinate_descent_tuning = options.descend
+config.static_launch_user_defined_triton_kernels = False
 config.force_disable_caches = options.caches_off
 if options.workers:
     config.compile_threads = 2
@@ -60,6 +67,16 @@ def bench(self, launcher, *args, **kwargs):
 
 
 CachingAutotuner.bench = bench
+make_launcher = fake_gpu.Driver.launcher_cls
+
+
+def build_launcher(*args):
+    """Goes through Triton's own build, as the real driver's helpers do."""
+    compile_module_from_src(EMPTY_MODULE, "launcher", include_dirs=include_dirs)
+    return make_launcher(*args)
+
+
+fake_gpu.Driver.launcher_cls = build_launcher
 
 if options.user_kernel == "multiplies":
 

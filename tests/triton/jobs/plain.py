@@ -26,6 +26,10 @@ hits = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
 cubins = []
 for tile in map(int, sys.argv[1:]):
+    if len(cubins) == 1 and "LATER_PTXAS" in os.environ:  # as Inductor does
+        os.environ["TRITON_PTXAS_PATH"] = os.environ["TRITON_PTXAS_BLACKWELL_PATH"] = os.environ[
+            "LATER_PTXAS"
+        ]
     source = ASTSource(scale, {"values": "*fp32", "TILE": "constexpr"}, {"TILE": tile})
     kernel = triton.compile(source, target=GPUTarget("cuda", 90, 32))
     cubins.append(hashlib.sha256(kernel.asm["cubin"]).hexdigest())

@@ -10,7 +10,16 @@ import triton.language as tl
 from tests.support.report import report
 from tests.triton import fake_gpu
 
-sys.modules["torch"] = None  # as if it were not installed; a launch would import it
+
+class NoTorch:
+    """As if it were not installed. Triton's launches import it if they can."""
+
+    def find_spec(self, name, path, target=None):
+        if name == "torch":
+            raise ModuleNotFoundError("No module named 'torch'", name=name)
+
+
+sys.meta_path.insert(0, NoTorch())
 fake_gpu.plug_into_triton()
 fastest = int(sys.argv[1])
 tile = None
