@@ -2,16 +2,18 @@
 PYTHON ?= python3
 TORCH ?= 2.13.0
 ARGS ?=
+MATRIX ?= 2.11 2.13 2.16
 
 BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler demo test lint format bench bench-gpu
+.PHONY: help setup compiler demo test test-matrix test-contracts lint format bench bench-gpu
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
 	@echo "make test    run the tests (ARGS go to pytest)"
+	@echo "make test-matrix  run the tests of the hooks on torch $(MATRIX)"
 	@echo "make lint    check style and types; make format mends the style"
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
@@ -34,6 +36,16 @@ test: compiler setup
 	@scripts/get-server weed || echo "The tests that need S3 will be skipped (in CI they fail)."
 	@scripts/get-triton $(BIN)/python || echo "The tests that need Triton will be skipped (in CI they fail)."
 	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+
+MATRIX_TESTS := tests/contract tests/unit tests/client/test_cases.py tests/client/test_fresh_machine.py
+
+test-matrix: compiler setup
+	@status=0; for torch in $(MATRIX); do \
+		scripts/test-on-torch "$(PYTHON)" $$torch $(MATRIX_TESTS) $(ARGS) || status=1; \
+	done; exit $$status
+
+test-contracts: compiler setup
+	@scripts/test-on-torch "$(PYTHON)" $(lastword $(MATRIX)) tests/contract $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

@@ -23,8 +23,11 @@ def shared_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def zygotes(shared_environment):
-    """Two, so that a test's machines differ in hash seed and memory layout."""
-    pair = [Zygote(shared_environment | {"PYTHONHASHSEED": seed}) for seed in "12"]
+    """Two, so that a test's machines differ in hash seed and in what PyTorch has set up lazily."""
+    pair = [
+        Zygote(shared_environment | {"PYTHONHASHSEED": "1"}, "--warm"),
+        Zygote(shared_environment | {"PYTHONHASHSEED": "2"}),
+    ]
     yield pair
     for zygote in pair:
         zygote.stop()

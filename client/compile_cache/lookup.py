@@ -51,6 +51,8 @@ class Lookup:
         # Why the variants that exist do not fit.
         self.miss_reason = ""
         self.finished = False
+        # Whether the cache holds this result, by a hit or a store.
+        self.is_held = False
         # What the entry that hit had taken to compile.
         self.compile_seconds = 0.0
         self._nested = nested
@@ -132,6 +134,7 @@ class Lookup:
         """`used` is False in verify mode, where a hit saves nothing."""
         manifest = candidate.manifest
         seconds = time.perf_counter() - self._start
+        self.is_held = True
         self.compile_seconds = manifest.compile_seconds
         saved = max(0.0, manifest.compile_seconds - seconds) if used else 0.0
         with self.absorbing():
@@ -206,6 +209,7 @@ class Lookup:
         self.session.local.write_blob(manifest.blob, data)
         self.session.local.add(copy)
         self.session.send(copy)
+        self.is_held = True
         return copy
 
     def agree(

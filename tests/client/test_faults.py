@@ -162,8 +162,8 @@ def test_a_result_that_cannot_be_pickled_is_a_counted_failure(machine, own_serve
 
     CompiledFxGraph.__reduce_ex__ = None{PRODUCT}""")
     assert run.correct
-    assert run.outcomes("fx") == {"fx miss": 1, "fx store_failure": 1}
-    assert own_server.stats()["store_failures"] == run.report["stats"]["store_failures"]
+    assert run.graphs == COLD | {"fx store_failure": 1, "aot store_failure": 1}
+    assert own_server.stats()["store_failures"] == 2
     assert machine().run(PRODUCT).graphs == COLD
 
 

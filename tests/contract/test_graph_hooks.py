@@ -84,6 +84,7 @@ def test_the_seam_has_the_shape_that_its_hook_expects(machine, hook):
 
 
 def test_nothing_of_pytorchs_own_is_taken_for_the_users(machine):
+    machine()  # the first has set up already what this test must see being set up
     run = machine().run(AFTER_A_COMPILE)
     assert run.correct
     assert run.report["changed"] == ["the shape of input 0"]

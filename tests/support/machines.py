@@ -68,14 +68,15 @@ def base_environment(temporary):
 
 
 class Zygote:
-    def __init__(self, environment):
+    def __init__(self, environment, *flags):
         self.environment = environment
+        self._flags = flags
         self._process = None
 
     def run(self, argv, environment, folder):
         if self._process is None:
             self._process = subprocess.Popen(
-                [sys.executable, str(ROOT / "tests/support/zygote.py")],
+                [sys.executable, str(ROOT / "tests/support/zygote.py"), *self._flags],
                 env=self.environment | {"COMPILE_CACHE_URL": NO_SERVER},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -40,8 +40,19 @@ def run(request):
     return 0
 
 
+def warm_up():
+    """Does what a process's first compile would, which takes most of a small job's time."""
+    import torch.utils.cpp_extension
+    from torch._inductor.fx_passes import joint_graph, post_grad
+
+    joint_graph.lazy_init(torch.device("cpu"))
+    post_grad.lazy_init()
+
+
 if __name__ == "__main__":
     torch_key()
+    if "--warm" in sys.argv:
+        warm_up()
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             os._exit(run(json.loads(line)))

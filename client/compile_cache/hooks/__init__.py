@@ -19,6 +19,7 @@ _RUNTIME_WRAPPERS = "torch._functorch._aot_autograd.runtime_wrappers"
 HOOKS = {
     "operator_registry": ("torch.library",),
     "operator_reach": ("torch._ops",),
+    "dynamo_skip": ("torch._dynamo.trace_rules",),
     "triton_kernels": ("triton.compiler.compiler",),
     "triton_helpers": ("triton.runtime.build",),
     "triton_bundle": ("torch._inductor.triton_bundler",),
@@ -46,7 +47,7 @@ HOOKS = {
     "lazy_backward": (_RUNTIME_WRAPPERS,),
 }
 
-_GRAPH_KEY = ("operator_registry", "operator_reach", "compiler_tables")
+_GRAPH_KEY = ("dynamo_skip", "operator_registry", "operator_reach", "compiler_tables")
 _FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile", "triton_bundle")
 # The hooks that each layer cannot be sound without.
 LAYERS = {

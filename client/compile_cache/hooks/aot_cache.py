@@ -128,13 +128,14 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
     graph.lookup.session.at_exit.pop(graph, None)
     with graph.lookup.storing():
         graphs = [ticket.graph for ticket in inner if isinstance(ticket, Ticket)]
-        if {key for key in inner if not isinstance(key, Ticket)} - _WITHOUT_ENTRIES:
-            raise Bypass("a graph that it needs was bypassed", "See that graph's own reason.")
         if graph.expected:
             verification.compare_traces(graph, graphs)
             return
         if graph.unstorable:
             raise graph.unstorable
+        held = {needed.lookup.key for needed in graphs if needed.lookup.is_held}
+        if set(inner) - held - _WITHOUT_ENTRIES:
+            raise Bypass("a graph that it needs is not stored", "See that graph's own reason.")
         content = content or entry_pickle.dumps(entry, graph.borrowed)
         if _guards_added() > graph.notes["guards"]:
             raise Bypass(
@@ -142,8 +143,6 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
                 f"Pass inputs that do not share storage. {remedies.STEPS_DOWN}",
             )
         for needed in graphs:
-            if needed.unstorable:
-                raise needed.unstorable
             # A graph on a GPU may turn out to have host code.
             if HOST in needed.keyed | needed.dependencies.keys():
                 _depend_on(graph, HOST)

@@ -1,11 +1,11 @@
 """Key parts for what users have done to the compiler itself: its tables, patterns and functions."""
 
 import functools
-import operator
 import re
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from compile_cache.hooks import compiler_tables, operator_rules, operators
 from compile_cache.hooks.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import holds_user_code, is_user_code
+from compile_cache.keys.scan import Scans
 from compile_cache.protocol.parts import Parts
 
 # Modules whose functions decide what is traced or generated.
@@ -43,11 +44,16 @@ _MACHINERY = tuple(
 _NOT_TRACED = re.compile(
     r"load|save|compile|.*seed|set_.+|backward|__(repr|str|format|reduce_ex|deepcopy|getstate)__"
 )
-_NAMED_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
+_NAMED_FUNCTIONS = (FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
+_NEVER_PATCHES = frozenset(
+    {str, int, bool, dict, tuple, type(None), types.ModuleType, *_NAMED_FUNCTIONS[1:]}
+)
 _PASS_OPTIONS = ("_pass", "_passes", "_partitioner_fn", "choices_class", "_estimator", "_solver")
 
-# For each namespace, its values when it was last read, and the patches and classes among them.
-_scanned: dict[int, tuple[tuple[Any, ...], list[tuple[str, Any]], list[type]]] = {}
+_patch_scans: Scans[list[tuple[str, Any]]] = Scans()
+_class_scans: Scans[list[type]] = Scans()
+_matcher_scans: Scans[list[tuple[str, Any]]] = Scans()
+_entry_scans: Scans[list[Any]] = Scans()
 
 
 def parts(describer: Describer) -> Parts:
@@ -72,7 +78,7 @@ def parts(describer: Describer) -> Parts:
 
 
 def _as_list(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if type(value) in (list, tuple) else [value]
 
 
 def _aliases(owner: Any) -> str:
@@ -85,57 +91,58 @@ def _aliases(owner: Any) -> str:
 def _patches(prefixes: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     for name, module in list(sys.modules.items()):
         if name in _TRACING or (name.startswith(prefixes) and not name.startswith(_MACHINERY)):
-            patched, classes = _scan(module, name)
-            yield from patched
-            for kind in classes:
-                yield from _scan(kind, name)[0]
+            home = vars(module)
+            yield from _patch_scans.of(name, home.values(), _patches_in, name, home, home)
+            for kind in _class_scans.of(name, home.values(), _classes_of, name, home):
+                label, methods = f"{name}.{kind.__name__}", vars(kind)
+                yield from _patch_scans.of(
+                    label, methods.values(), _patches_in, label, methods, home
+                )
 
 
-def _scan(owner: Any, module: str) -> tuple[list[tuple[str, Any]], list[type]]:
-    namespace = vars(owner)
-    values = tuple(namespace.values())
-    known = _scanned.get(id(owner))
-    if known and len(known[0]) == len(values) and all(map(operator.is_, known[0], values)):
-        return known[1:]
-    prefix = f"{module}.{owner.__name__}" if isinstance(owner, type) else module
-    patched, classes = [], []
-    home = vars(sys.modules[module])
-    for name, value in list(namespace.items()):
-        if (
-            type(value) is types.FunctionType
-            and value.__globals__ is home
-            and not value.__closure__
-        ):
-            continue  # nearly all of them, so first
-        if isinstance(value, type):
-            if namespace is home and value.__module__ in (module, "torch"):
-                classes.append(value)
-        elif holds_user_code(value) and not _NOT_TRACED.fullmatch(name):
-            patched.append((f"the patch on {prefix}.{name}", value))
-    _scanned[id(owner)] = values, patched, classes
-    return patched, classes
+def _classes_of(module: str, home: Mapping[str, Any]) -> list[type]:
+    if module == "torch":
+        return [torch.Tensor]
+    values = list(home.values())
+    return [value for value in values if isinstance(value, type) and value.__module__ == module]
+
+
+def _patches_in(label: str, namespace: Mapping[str, Any], home: object) -> list[tuple[str, Any]]:
+    return [
+        (f"the patch on {label}.{name}", value)
+        for name, value in list(namespace.items())
+        if type(value) not in _NEVER_PATCHES
+        and not (
+            type(value) is FunctionType and value.__globals__ is home and not value.__closure__
+        )
+        and not isinstance(value, type)
+        and holds_user_code(value)
+        and not _NOT_TRACED.fullmatch(name)
+    ]
 
 
 def _patterns() -> Iterator[tuple[str, Any]]:
     """The user's entries in Inductor's own pattern passes."""
-    pass_type = torch._inductor.pattern_matcher.PatternMatcherPass
     for name, module in list(sys.modules.items()):
-        if not name.startswith("torch._inductor.fx_passes."):
-            continue
-        for attribute, value in list(vars(module).items()):
-            held = (
-                value.values() if type(value) is dict else value if type(value) is list else [value]
-            )
-            for index, matcher in enumerate(held):
-                if type(matcher) is not pass_type:
-                    break
+        if name.startswith("torch._inductor.fx_passes."):
+            home = vars(module)
+            for label, matcher in _matcher_scans.of(name, home.values(), _matchers_in, home):
                 entries = [entry for listed in matcher.patterns.values() for entry in listed]
-                if own := [entry for entry in entries if _is_users(entry)]:
-                    yield f"the patterns added to {name}.{attribute}[{index}]", own
+                if own := _entry_scans.of((name, label), entries, _users_entries, entries):
+                    yield f"the patterns added to {name}.{label}", own
 
 
-def _is_users(entry: Any) -> bool:
-    return any(map(is_user_code, vars(entry).values()))
+def _matchers_in(home: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [
+        (f"{name}[{index}]", matcher)
+        for name, value in list(home.items())
+        for index, matcher in enumerate(value.values() if type(value) is dict else _as_list(value))
+        if type(matcher) is torch._inductor.pattern_matcher.PatternMatcherPass
+    ]
+
+
+def _users_entries(entries: list[Any]) -> list[Any]:
+    return [entry for entry in entries if any(map(is_user_code, vars(entry).values()))]
 
 
 def _passes() -> Iterator[tuple[str, Any]]:

@@ -10,6 +10,7 @@ from typing import Any
 from compile_cache import hooks
 from compile_cache.hooks import seams
 from compile_cache.keys.ownership import is_user_code
+from compile_cache.keys.scan import Scans
 
 _DECOMPOSITION = "torch._inductor.decomposition"
 _LOWERING = "torch._inductor.lowering"
@@ -47,6 +48,7 @@ _REMOVED = "removed"
 # such as make_fallback(aten.sin).
 _pristine: dict[str, dict[Any, Any]] = {}
 _added: dict[tuple[str, Any], Any] = {}
+_scans: Scans[list[tuple[Any, Any]]] = Scans()
 
 
 def install(module: ModuleType) -> None:
@@ -73,15 +75,14 @@ def tables(
 @contextmanager
 def ignoring_inductors_additions() -> Iterator[None]:
     """As it compiles, Inductor adds a fallback for each operator that has no lowering."""
-    watched = [
-        (noun, table, dict(table)) for noun, table in tables() if noun in _WATCHED[_LOWERING]
-    ]
+    watched = [(noun, table, len(table)) for noun, table in tables() if noun in _WATCHED[_LOWERING]]
     try:
         yield
     finally:
         for noun, table, before in watched:
-            for operator, rule in list(table.items()):
-                if operator not in before and not is_user_code(rule):
+            # Dictionaries keep their order, so what was added is at the end.
+            for operator, rule in list(table.items())[before:]:
+                if not is_user_code(rule):
                     _added[noun, operator] = rule
 
 
@@ -94,9 +95,15 @@ def entries_for(
             yield noun, rule
 
 
-def changed_entries(noun: str, table: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+def changed_entries(noun: str, table: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
     """Each operator, with its rule, for which `table` does not hold what PyTorch put there."""
-    pristine = _pristine.get(noun, {})
+    return _scans.of(noun, [*table, *table.values()], lambda: list(_changes(noun, table)))
+
+
+def _changes(noun: str, table: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    if (pristine := _pristine.get(noun)) is None:
+        yield from (entry for entry in list(table.items()) if is_user_code(entry[1]))
+        return
     # PyTorch adds to the other tables as its modules are imported.
     additions_count = noun in (_DECOMPOSITIONS, "the layout constraint")
     for operator, rule in list(table.items()):

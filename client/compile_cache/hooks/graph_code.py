@@ -19,7 +19,6 @@ _MEANINGFUL_NOTES = (
     "has_backward_hook",
     "memory_budget",
     "original_output_strides",
-    "partitioner_tag",
     "user_cache_hash",
     "user_visible_output_idxs",
 )

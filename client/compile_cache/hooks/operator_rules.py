@@ -13,6 +13,7 @@ from compile_cache.hooks import compiler_tables, operator_registry, operators, r
 from compile_cache.hooks.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_user_code
+from compile_cache.keys.scan import Scans
 from compile_cache.protocol.parts import Parts
 
 # Kernels that compiled code calls, and tracing does not.
@@ -21,6 +22,8 @@ _RUNTIME_KEY = re.compile(
 )
 _EVERY_BACKEND = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _NOUNS = {"Autograd": "the backward", "Meta": "the fake function"}
+
+_rule_scans: Scans[dict[str, list[tuple[Any, Any]]]] = Scans()
 
 
 def reached_parts(describer: Describer) -> Parts:
@@ -138,18 +141,34 @@ def builtin_override_parts(describer: Describer) -> Parts:
             name.partition(".")[0]
         ):
             parts |= describer.part(f"the __torch_dispatch__ rule of {name}", rules)
-    for namespace in (torch.ops.aten, torch.ops.prims):
-        for packet in list(vars(namespace).values()):
-            for overload in getattr(packet, "__dict__", {}).values():
-                if type(overload) is torch._ops.OpOverload:
-                    for table in (overload.py_kernels, overload.python_key_table):
-                        if any(map(is_user_code, table.values())):
-                            subject = f"the Python rules of {overload.name()}"
-                            own = [rule for rule in table.items() if is_user_code(rule[1])]
-                            parts |= describer.part(subject, own)
+    overloads = [
+        overload
+        for namespace in (torch.ops.aten, torch.ops.prims)
+        for packet in list(vars(namespace).values())
+        for overload in getattr(packet, "__dict__", {}).values()
+        if type(overload) is torch._ops.OpOverload
+    ]
+    in_force = [
+        rule
+        for o in overloads
+        for t in (o.py_kernels, o.python_key_table)
+        if t
+        for rule in t.values()
+    ]
+    for name, own in _rule_scans.of("", in_force, _users_python_rules, overloads).items():
+        parts |= describer.part(f"the Python rules of {name}", own)
     if "torch.library" in hooks.imported_early and describer.before_tracing:
         _check_no_unseen_overrides()
     return parts
+
+
+def _users_python_rules(overloads: list[Any]) -> dict[str, list[tuple[Any, Any]]]:
+    found: dict[str, list[tuple[Any, Any]]] = {}
+    for overload in overloads:
+        for key, rule in (*overload.py_kernels.items(), *overload.python_key_table.items()):
+            if is_user_code(rule):
+                found.setdefault(overload.name(), []).append((key, rule))
+    return found
 
 
 def _check_no_unseen_overrides() -> None:

@@ -136,7 +136,7 @@ class Describer:
         matcher = sys.modules.get("torch._inductor.pattern_matcher")
         if matcher and isinstance(value, matcher.PatternEntry):
             # Without the example inputs in its closures, which are often uninitialised.
-            return value.pattern, [list(user_code_within(field)) for field in vars(value).values()]
+            return value.pattern, [user_code_within(field) for field in vars(value).values()]
         if (described := process_groups.describe(value)) is not None:
             self.met_groups = True
             return described

@@ -45,10 +45,10 @@ def _instructions(code: types.CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
 
 
-def read_code(function: types.FunctionType) -> Reading:
+def read_code(code: types.CodeType, *, has_defaults: bool = True) -> Reading:
     """Covers the functions, lambdas and comprehensions nested in it too."""
     reader = _Reader()
-    meaning = reader.read(function.__code__, has_defaults=bool(function.__defaults__))
+    meaning = reader.read(code, has_defaults=has_defaults)
     return Reading(meaning, tuple(reader.reads), tuple(reader.imports), tuple(reader.names))
 
 

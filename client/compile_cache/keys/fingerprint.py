@@ -198,7 +198,7 @@ class _Encoder:
         code = function.__code__
         defaults = function.__defaults__, function.__kwdefaults__
         if not is_fixed_function(function):
-            reading = read_code(function)
+            reading = read_code(code, has_defaults=bool(function.__defaults__))
             read = values_read(function, reading)
             return "function", reading.meaning, defaults, _attributes(function), *read
         if is_found_by_name(function):

@@ -4,7 +4,7 @@ import functools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,36 +70,38 @@ def cell_values(function: types.FunctionType) -> dict[str, Any]:
     return values
 
 
-def user_code_within(value: Any, depth: int = 0) -> Iterator[Any]:
+def user_code_within(value: Any, depth: int = 0) -> Sequence[Any]:
     """The user's callables that `value` is or wraps."""
-    inner: list[Any] = []
+    inner: Iterable[Any]
     kind = type(value)
     if kind is types.FunctionType:
-        if not is_fixed_function(value):
-            # Named tuples and Inductor make methods by exec, in no real module.
-            if not value.__globals__.get("__name__", "namedtuple_").startswith("namedtuple_"):
-                yield value
-        elif "<locals>" in value.__qualname__ or not is_fixed_module(value.__module__):
-            inner += cell_values(value).values()
-    elif kind is CACHED_FUNCTION:
-        inner.append(value.__wrapped__)
-    elif kind in (functools.partial, functools.partialmethod):
-        inner += (value.func, *value.args, *value.keywords.values())
+        # Named tuples and Inductor make methods by exec, in no real module.
+        module = value.__globals__.get("__name__", "namedtuple_")
+        if not is_fixed_module(module):
+            return () if module.startswith("namedtuple_") else (value,)
+        if not value.__closure__:
+            return ()
+        if "<locals>" not in value.__qualname__ and is_fixed_module(value.__module__):
+            return ()  # it wraps a function of the toolchain's, and took its name
+        inner = cell_values(value).values()
     elif kind in (types.MethodType, staticmethod, classmethod):
-        inner.append(value.__func__)
+        inner = (value.__func__,)
     elif kind is property:
-        inner.append(value.fget)
-    elif callable(value) and not is_fixed_module(
-        value.__module__ if isinstance(value, type) else kind.__module__
-    ):
-        yield value
-    if depth < _MAX_WRAPPER_DEPTH:
-        for item in inner:
-            yield from user_code_within(item, depth + 1)
+        inner = (value.fget,)
+    elif kind is CACHED_FUNCTION:
+        inner = (value.__wrapped__,)
+    elif kind in (functools.partial, functools.partialmethod):
+        inner = (value.func, *value.args, *value.keywords.values())
+    else:
+        owner = value if isinstance(value, type) else kind
+        return (value,) if callable(value) and not is_fixed_module(owner.__module__) else ()
+    if depth == _MAX_WRAPPER_DEPTH:
+        return ()
+    return [found for item in inner for found in user_code_within(item, depth + 1)]
 
 
 def holds_user_code(value: Any) -> bool:
-    return any(True for _ in user_code_within(value))
+    return bool(user_code_within(value))
 
 
 _verdicts: dict[int, tuple[Any, bool]] = {}
