@@ -40,7 +40,8 @@ AFTER_A_COMPILE = """
 
 SWITCHES = """
     import torch._inductor.config_comms
-    from compile_cache.hooks import compiler_tables, switches
+    from compile_cache.hooks import compiler_tables
+    from compile_cache.hooks.keying import switches
 
     import torch.distributed.tensor, torch.utils.flop_counter
 
@@ -49,7 +50,8 @@ SWITCHES = """
 """
 
 KERNELS = """
-    from compile_cache.hooks import operator_registry, operators
+    from compile_cache.hooks import operator_registry
+    from compile_cache.hooks.keying import operators
 
     library = torch.library.Library("aten", "IMPL")
     kernel = lambda x: x

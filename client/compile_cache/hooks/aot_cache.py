@@ -70,7 +70,8 @@ def _try_load(
 
 
 def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
-    from compile_cache.hooks import fx_compile, graph_key
+    from compile_cache.hooks import fx_compile
+    from compile_cache.hooks.keying import graph_key
 
     if (graph := awaiting_key()) is None:
         return original(*args, **kwargs)
@@ -122,7 +123,8 @@ def _save(original: seams.Original, key: str, entry: Any, remote: bool) -> None:
 
 
 def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
-    from compile_cache.hooks import process_groups, verification
+    from compile_cache.hooks import verification
+    from compile_cache.hooks.keying import process_groups
 
     content, graph.content = graph.content, None
     graph.lookup.session.at_exit.pop(graph, None)
@@ -161,7 +163,7 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
 
 
 def _depend_on(graph: Graph, name: str) -> None:
-    from compile_cache.hooks import dependencies
+    from compile_cache.hooks.keying import dependencies
 
     if name not in graph.keyed:
         graph.dependencies.setdefault(name, dependencies.resolve(graph, name))

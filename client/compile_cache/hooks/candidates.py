@@ -50,7 +50,7 @@ def _iterate_over_candidates(
 
 
 def _unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
-    from compile_cache.hooks import dependencies, process_groups
+    from compile_cache.hooks.keying import dependencies, process_groups
 
     for candidate in graph.lookup.candidates(lambda name: dependencies.resolve(graph, name)):
         entry = None

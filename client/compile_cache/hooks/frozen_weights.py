@@ -16,7 +16,7 @@ def install(module: ModuleType) -> None:
 
 
 def _check_tensor(original: seams.Original, t: Any) -> None:
-    from compile_cache.hooks import constants
+    from compile_cache.hooks.keying import constants
 
     if not (compiling.innermost("fx") and constants.is_loaded_from_graph(t)):
         original(t)

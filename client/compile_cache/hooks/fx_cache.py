@@ -55,7 +55,7 @@ def _prepare_key(original: seams.Original, gm: Any, *args: Any, **kwargs: Any) -
 def _compiled_fx_graph_hash(
     original: seams.Original, gm: Any, example_inputs: Any, fx_kwargs: Any, inputs_to_check: Any
 ) -> Any:
-    from compile_cache.hooks import graph_key
+    from compile_cache.hooks.keying import graph_key
 
     if (graph := _awaiting_key()) is None:
         return original(gm, example_inputs, fx_kwargs, inputs_to_check)
@@ -117,7 +117,7 @@ def _load_with_key(
 
 def _needed_by(outer: Graph, key: str, *, backward: bool) -> Graph:
     """The lookup of a graph that an AOTAutograd entry names by its key."""
-    from compile_cache.hooks import process_groups
+    from compile_cache.hooks.keying import process_groups
 
     assert outer.offered
     function = outer.lookup.function + (" (backward)" if backward else "")
@@ -137,7 +137,8 @@ def _save_graph(
     local: bool,
     remote_cache: Any,
 ) -> None:
-    from compile_cache.hooks import constants, process_groups, triton_bundle, verification
+    from compile_cache.hooks import triton_bundle, verification
+    from compile_cache.hooks.keying import constants, process_groups
 
     if not isinstance(key, Ticket):
         original(key, compiled_graph, example_inputs, local, remote_cache)

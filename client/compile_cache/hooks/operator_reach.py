@@ -46,7 +46,8 @@ def recording() -> Iterator[None]:
 def _intercept() -> None:
     import torch
 
-    from compile_cache.hooks import compiling, dependencies, operators
+    from compile_cache.hooks import compiling
+    from compile_cache.hooks.keying import dependencies, operators
 
     def intercepting(call: Any) -> Any:
         def intercepted(operator: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import graph_code, operators
+from compile_cache.hooks.keying import graph_code, operators
 
 _RESTORED_NOTE = "eager_input_vals"
 _LOST_NOTES = {*graph_code.NOTES_FOR_LOWERING, "unbacked_bindings"} - {_RESTORED_NOTE}

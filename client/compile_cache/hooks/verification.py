@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compile_cache.hooks.compiling import Graph
-from compile_cache.hooks.graph_walk import GRAPH
+from compile_cache.hooks.keying.graph_walk import GRAPH
 
 # Under these, timings choose between forms of the code that are equally right.
 _TUNING_OPTIONS = (

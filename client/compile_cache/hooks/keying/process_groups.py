@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import operators
 from compile_cache.hooks.compiling import Graph
+from compile_cache.hooks.keying import operators
 from compile_cache.protocol.parts import Parts
 
 # The dependency of an entry whose code cannot be rebound.

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_fixed_module
 from compile_cache.protocol.parts import Parts

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import compiler_tables, operator_rules, operators
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks import compiler_tables
+from compile_cache.hooks.keying import operator_rules, operators
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import holds_user_code, is_user_code
 from compile_cache.keys.scan import Scans

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks.values import MAX_CONSTANT_BYTES, constants_too_large
+from compile_cache.hooks.keying.values import MAX_CONSTANT_BYTES, constants_too_large
 
 
 def is_loaded_from_graph(tensor: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.protocol.parts import Parts
 
 # Inductor specialises GPU kernels on this alignment.

@@ -9,8 +9,9 @@ import torch
 
 from compile_cache import hooks
 from compile_cache.errors import Bypass
-from compile_cache.hooks import compiler_tables, operator_registry, operators, remedies
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks import compiler_tables, operator_registry, remedies
+from compile_cache.hooks.keying import operators
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_user_code
 from compile_cache.keys.scan import Scans

@@ -13,22 +13,19 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import (
-    artifact_users,
+from compile_cache.hooks import artifact_users, ddp_buckets, remedies, toolchain
+from compile_cache.hooks.compiling import HOST, Graph
+from compile_cache.hooks.keying import (
     collectives,
     compiler_changes,
-    ddp_buckets,
     dependencies,
     operator_rules,
     process_groups,
-    remedies,
-    toolchain,
 )
-from compile_cache.hooks.compiling import HOST, Graph
-from compile_cache.hooks.graph_inputs import input_parts, shared_storage_parts
-from compile_cache.hooks.graph_walk import Walk
-from compile_cache.hooks.switches import option_parts, switch_parts, value_part
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks.keying.graph_inputs import input_parts, shared_storage_parts
+from compile_cache.hooks.keying.graph_walk import Walk
+from compile_cache.hooks.keying.switches import option_parts, switch_parts, value_part
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.ownership import holds_user_code
 from compile_cache.protocol.parts import Parts
 

@@ -1,8 +1,9 @@
 """What a compile was found to depend on, and each dependency's value in this process."""
 
-from compile_cache.hooks import operator_rules, process_groups, toolchain
+from compile_cache.hooks import toolchain
 from compile_cache.hooks.compiling import HOST, SHARED_STORAGE, Graph
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks.keying import operator_rules, process_groups
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.protocol.parts import Parts
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import process_groups
+from compile_cache.hooks.keying import process_groups
 from compile_cache.protocol.parts import Parts
 
 # A rank that hits skips these collectives, so a rank that misses would wait in them for ever.

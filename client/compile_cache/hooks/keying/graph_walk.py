@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import constants, graph_code, process_groups
 from compile_cache.hooks.compiling import Graph
-from compile_cache.hooks.values import Describer
+from compile_cache.hooks.keying import constants, graph_code, process_groups
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.ownership import holds_user_code
 from compile_cache.protocol.parts import Parts
 

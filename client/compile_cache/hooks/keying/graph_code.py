@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import operators
+from compile_cache.hooks.keying import operators
 
 # The notes on nodes that change what is compiled. The rest are for debugging.
 NOTES_FOR_LOWERING = (

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import compiled_autograd, compiler_tables, operators, process_groups
+from compile_cache.hooks import compiler_tables
+from compile_cache.hooks.keying import compiled_autograd, operators, process_groups
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.outside_world import Unfingerprintable
@@ -128,7 +129,7 @@ class Describer:
         if isinstance(value, torch._library.fake_class_registry.FakeScriptObject):
             return "opaque", value.script_class_name, value.real_obj
         if isinstance(value, torch.fx.GraphModule):
-            from compile_cache.hooks import graph_code
+            from compile_cache.hooks.keying import graph_code
 
             return graph_code.outline(value)
         if (described := compiled_autograd.describe(value)) is not None:
