@@ -71,7 +71,7 @@ PLAN = """
 
     with cpp_header.postponed() as headers:
         plan = cpp_command.plan_of(Cache.load_async.__wrapped__(Cache, "int unbuilt;"))
-    words = [cpp_command._portable(word, plan) for word in plan.commands[0][1:]]
+    [words] = cpp_command.portable_commands(plan)
     report(not plan.binary.exists(), headers=list(headers), words=words, binary=plan.binary.name)
 """
 
@@ -115,3 +115,30 @@ def test_a_kernel_can_be_planned_without_building_and_without_this_machines_path
     assert run.report["headers"] == ["torch/csrc/inductor/cpp_prefix.h"]
     assert run.report["binary"].endswith(".so")
     assert not [word for word in run.report["words"] if word.lstrip("-IL").startswith("/")]
+
+
+def test_dynamo_reads_function_names_only_to_log_them(machine):
+    run = machine().run("""
+        from torch._dynamo import funcname_cache
+
+        def named(x):
+            return x + 1
+
+        torch.compile(named, backend="eager")(torch.ones(2))
+        read_unasked = list(funcname_cache.cache)
+        torch._logging.set_logs(trace_call=True)
+        torch.compiler.reset()
+        torch.compile(named, backend="eager")(torch.ones(2))
+        report(read_unasked == [])
+    """)
+    assert run.correct
+    assert "in named (named)" in run.stderr
+
+
+def test_dynamo_does_not_trace_the_client(machine):
+    run = machine().run("""
+        import compile_cache.lookup
+
+        report(torch._dynamo.trace_rules.check_file(compile_cache.lookup.__file__).skipped)
+    """)
+    assert run.correct

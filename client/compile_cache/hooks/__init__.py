@@ -20,6 +20,8 @@ HOOKS = {
     "operator_registry": ("torch.library",),
     "operator_reach": ("torch._ops",),
     "dynamo_skip": ("torch._dynamo.trace_rules",),
+    # No layer needs it: it only saves time.
+    "dynamo_names": ("torch._dynamo.symbolic_convert",),
     "triton_kernels": ("triton.compiler.compiler",),
     "triton_helpers": ("triton.runtime.build",),
     "triton_bundle": ("torch._inductor.triton_bundler",),

@@ -4,7 +4,6 @@ The weights are assembled and linked on each machine, and never uploaded.
 """
 
 import re
-import shlex
 import threading
 import time
 from pathlib import Path
@@ -68,6 +67,6 @@ def _build(original: seams.Original, self: Any) -> Any:
 
 def _parts(builder: Any, target: Path) -> Parts:
     toolchain.check_builds_are_cached()
-    plan = BuildPlan(target.name, target, [shlex.split(builder.get_command_line())])
+    plan = BuildPlan(target.name, target, [builder.get_command_line()])
     source = _COMMENTS.sub("", Path(builder._sources_args).read_text())
     return toolchain.compiler_parts() | kernel_parts(plan, [source])

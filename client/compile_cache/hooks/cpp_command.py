@@ -1,22 +1,21 @@
 """What PyTorch would run to build a C++ kernel, and that command as it reads on any machine."""
 
-import inspect
+import functools
 import re
-import shlex
 import sys
 import sysconfig
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import FunctionType
 
 import torch
 
 from compile_cache.errors import Bypass
 from compile_cache.keys.key import opaque
+from compile_cache.keys.ownership import cell_values
 from compile_cache.protocol.parts import Parts
 
-_OWN_INCLUDE = re.compile(r'^\s*#\s*include\s*["<](/[^">]*)', re.M)
+_OWN_INCLUDE = re.compile(r'#\s*include\s*["<](/[^">]*)')
 
 
 @dataclass(frozen=True)
@@ -24,17 +23,17 @@ class BuildPlan:
     # PyTorch's name for the kernel, which holds this machine's paths.
     name: str
     binary: Path
-    commands: list[list[str]]
+    commands: list[str]
 
 
-def plan_of(loader: Callable[[], Any]) -> BuildPlan:
+def plan_of(loader: FunctionType) -> BuildPlan:
     """Reads the plan out of the function that CppCodeCache.load_async returns."""
-    closure = inspect.getclosurevars(loader).nonlocals
+    closure = cell_values(loader)
     _, builders = closure["worker_fn"].args
     return BuildPlan(
         name=closure["key"],
         binary=Path(closure["binary_path"]),
-        commands=[shlex.split(builder.get_command_line()) for builder in builders],
+        commands=[builder.get_command_line() for builder in builders],
     )
 
 
@@ -42,29 +41,48 @@ def kernel_parts(plan: BuildPlan, sources: list[str]) -> Parts:
     for source in sources:
         if header := _OWN_INCLUDE.search(source):
             raise _outside_file(header[1])
-    # The compiler itself is keyed by its version.
-    commands = [[_portable(word, plan) for word in command[1:]] for command in plan.commands]
     return {
         "the kernel's source": opaque("\0".join(sources)),
-        "the compiler's command line": opaque(repr(commands)),
+        "the compiler's command line": opaque(repr(portable_commands(plan))),
     }
 
 
-def _portable(word: str, plan: BuildPlan) -> str:
-    if word.startswith(f"{plan.binary.parent.parent}/"):
-        return "<generated>" + "".join(Path(word).suffixes)
+def portable_commands(plan: BuildPlan) -> list[list[str]]:
+    """Without the compiler itself, which is keyed by its version."""
+    generated = f"{plan.binary.parent.parent}/"
+    return [
+        [
+            "<generated>" + "".join(Path(word).suffixes)
+            if word.startswith(generated)
+            else _portable(word)
+            for word in command.split()[1:]
+        ]
+        for command in plan.commands
+    ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _portable(word: str) -> str:
     if word.startswith("/") and Path(word).is_file():
         raise _outside_file(word)
-    for name, root in (
-        ("<torch>", str(Path(torch.__file__).parent)),
-        ("<python>", sysconfig.get_path("include")),
-        ("<python>", sysconfig.get_config_var("LIBDIR")),
-        ("<python>", sys.prefix),
-        ("<python>", sys.base_prefix),
-    ):
-        if root:
-            word = re.sub(re.escape(root) + r"(?=/|$)", name, word)
+    for name, root in _install_roots():
+        word = root.sub(name, word)
     return word
+
+
+@functools.cache
+def _install_roots() -> list[tuple[str, re.Pattern[str]]]:
+    python = (
+        sysconfig.get_path("include"),
+        sysconfig.get_config_var("LIBDIR"),
+        sys.prefix,
+        sys.base_prefix,
+    )
+    roots = [
+        ("<torch>", str(Path(torch.__file__).parent)),
+        *(("<python>", root) for root in python),
+    ]
+    return [(name, re.compile(re.escape(root) + r"(?=/|$)")) for name, root in roots if root]
 
 
 def _outside_file(path: str) -> Bypass:
