@@ -25,7 +25,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
         description="Times a job's first step with this cache and with PyTorch's own.",
     )
     names = {"workload": list(WORKLOADS), "peer": [peer.value for peer in Peer]}
-    defaults = {"workload": "those on the CPU", "peer": "all"}
+    defaults = {"workload": "those on the CPU", "peer": "all but verify"}
     for noun, known in names.items():
         parser.add_argument(
             f"--{noun}s",
@@ -41,7 +41,8 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     try:
         on_cpu = [name for name, workload in WORKLOADS.items() if not workload.on_gpu]
         workloads = _choose("workload", given.workloads or on_cpu, names["workload"])
-        peers = [Peer(name) for name in _choose("peer", given.peers, names["peer"])]
+        rivals = [peer.value for peer in Peer if peer is not Peer.VERIFY]
+        peers = [Peer(name) for name in _choose("peer", given.peers or rivals, names["peer"])]
     except ValueError as error:
         parser.error(str(error))
     if given.repeats < 1:
@@ -53,10 +54,8 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     return Options([WORKLOADS[name] for name in workloads], peers, given.repeats, given.json)
 
 
-def _choose(noun: str, typed: list[str] | None, known: list[str]) -> list[str]:
+def _choose(noun: str, typed: list[str], known: list[str]) -> list[str]:
     """The known names that were typed, in their own order, however they were spelt."""
-    if typed is None:
-        return known
     words = " ".join(typed).replace(",", " ").split()
     for word in words or [""]:
         if _plain(word) not in map(_plain, known):

@@ -1,10 +1,11 @@
-"""The six ways to start a job, and the seeding that each needs."""
+"""The ways to start a job, and the seeding that each needs."""
 
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import Enum
+from functools import partial
 from pathlib import Path
 
 from benchmarks.compiler import CountingCompiler
@@ -24,6 +25,7 @@ class Peer(str, Enum):
     WARM_DISK = "warm-disk"
     REDIS = "redis"
     MEGA_CACHE = "mega-cache"
+    VERIFY = "verify"  # last, as a mismatch would quarantine what the others need
 
 
 class Contest:
@@ -55,6 +57,7 @@ class Contest:
             Peer.WARM_DISK: self._warm_disk,
             Peer.REDIS: self._redis,
             Peer.MEGA_CACHE: self._mega_cache,
+            Peer.VERIFY: lambda: self._fresh(mode="verify"),
         }[peer]()
 
     def _no_cache(self) -> Run:
@@ -93,12 +96,12 @@ class Contest:
         self._server_port = self._server_lifetime.enter_context(embedded_server())
         return self._through_proxy(self._server_port, _client_variables)
 
-    def _fresh(self) -> Run:
+    def _fresh(self, mode: str = "read-write") -> Run:
         if self._server_port is None:
             self._log("seeding the server with a cold run")
             self._cold()
         assert self._server_port is not None
-        return self._through_proxy(self._server_port, _client_variables)
+        return self._through_proxy(self._server_port, partial(_client_variables, mode=mode))
 
     def _warm_machine(self) -> Machine:
         if self._stock_machine is None:
@@ -114,8 +117,8 @@ class Contest:
         return run
 
 
-def _client_variables(port: int) -> dict[str, str]:
-    return {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}"}
+def _client_variables(port: int, mode: str = "read-write") -> dict[str, str]:
+    return {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}", "COMPILE_CACHE_MODE": mode}
 
 
 def _redis_variables(port: int) -> dict[str, str]:

@@ -15,6 +15,7 @@ _PEER_TITLES = {
     Peer.WARM_DISK: "Warm local disk",
     Peer.COLD: "This cache, cold",
     Peer.FRESH: "This cache, fresh machine",
+    Peer.VERIFY: "This cache, verify mode",
 }
 _MEDIANS: dict[str, tuple[Callable[[Run], float], str]] = {
     "Process (s)": (lambda run: run.process_seconds, ".1f"),

@@ -48,11 +48,25 @@ def _added_megabytes(results: Results, peer: Peer, stock: Peer) -> float:
     return (ours - theirs) / MEGABYTE
 
 
+def _worst_count(results: Results, peer: Peer, *counters: str) -> float:
+    return max(sum((run.client or {})[name] for name in counters) for run in results.runs[peer])
+
+
 def _downloaded(results: Results, peer: Peer) -> float:
     return results.median(peer, lambda run: run.traffic.bytes_down)
 
 
+_NOT_HITS = ("misses", "bypasses", "errors", "timeouts")
+
 TARGETS = (
+    Target(
+        "Fresh machine: lookups that did not hit, worst run",
+        needs=(Peer.FRESH,),
+        figure=lambda results: _worst_count(results, Peer.FRESH, *_NOT_HITS),
+        compare=le,
+        bound=0,
+        template="{:.0f}",
+    ),
     Target(
         "Fresh machine: compiler builds, worst run",
         needs=(Peer.FRESH,),
@@ -127,5 +141,13 @@ TARGETS = (
         compare=lt,
         bound=50,
         template="{:.1f} MB",
+    ),
+    Target(
+        "Verify mode: false alarms and misses, worst run",
+        needs=(Peer.VERIFY,),
+        figure=lambda results: _worst_count(results, Peer.VERIFY, "mismatches", "misses"),
+        compare=le,
+        bound=0,
+        template="{:.0f}",
     ),
 )

@@ -1,3 +1,5 @@
+import collections
+
 from benchmarks.compiler import CountingCompiler
 from benchmarks.measure import Run
 from benchmarks.options import parse_options
@@ -24,7 +26,7 @@ def test_ptxas_counts_as_a_build(triton_machine, with_triton, tmp_path, monkeypa
 
 def test_on_a_gpu_a_fresh_machine_is_held_to_the_cold_run():
     def runs(loss, kernels_timed=0):
-        client = {"key_seconds": 0, "client_seconds": 0}
+        client = collections.Counter(key_seconds=0)
         return [Run(1, 1, 1, [loss], 0, 0, 0, client, kernels_timed=kernels_timed)]
 
     results = Results("llama-gpu", {Peer.COLD: runs(2.0), Peer.FRESH: runs(2.0, 3)}, [1.0], True)

@@ -14,7 +14,7 @@ def make_run(seconds, *, builds=0, megabytes=400, down=0, loss=0.0, **client):
         graphs_compiled=0,
         builds=builds,
         peak_memory_bytes=megabytes * 10**6,
-        client=client or None,
+        client=dict.fromkeys(("misses", "bypasses", "errors", "timeouts"), 0) | client,
         traffic=Traffic(bytes_down=down),
     )
 
@@ -27,7 +27,7 @@ def rows(results):
 
 def test_targets_are_judged_on_medians():
     fresh = [
-        make_run(seconds, builds=builds, megabytes=410, down=300, key_seconds=0.1)
+        make_run(seconds, builds=builds, megabytes=410, down=300, key_seconds=0.1, errors=builds)
         for seconds, builds in [(4, 0), (50, 1), (5, 0)]
     ]
     runs = {
@@ -35,6 +35,7 @@ def test_targets_are_judged_on_medians():
         Peer.COLD: [make_run(40, megabytes=450, client_seconds=2)],
         Peer.FRESH: fresh,
         Peer.WARM_DISK: [make_run(6)],
+        Peer.VERIFY: [make_run(40, mismatches=2)],
         Peer.REDIS: [make_run(30)],
         Peer.MEGA_CACHE: [make_run(17, down=900)],
     }
@@ -42,7 +43,9 @@ def test_targets_are_judged_on_medians():
 
     assert table["This cache, fresh machine"][:2] == ["5.00 (4.0 to 50.0)", "8.0"]
     assert {title: (row[0], row[2]) for title, row in table.items() if ": " in title} == {
+        "Fresh machine: lookups that did not hit, worst run": ("1", "**not met**"),
         "Fresh machine: compiler builds, worst run": ("1", "**not met**"),
+        "Verify mode: false alarms and misses, worst run": ("2", "**not met**"),
         "Fresh machine: speed-up over a warm disk": ("1.20x", "met"),
         "Fresh machine: speed-up over the better remote peer": ("3.40x", "**not met**"),
         "Fresh machine: time spent on keys": ("2.0%", "met"),

@@ -91,8 +91,8 @@ class Uploader:
                     self._send_outbox()
                 self._send_events()
                 backoff.reset()
-                outbox_changed = last_round or self._wake.wait(_REPORT_DELAY)
-                self._wake.clear()
+                if outbox_changed := last_round or self._wake.wait(_REPORT_DELAY):
+                    self._wake.clear()
             except Exception as error:
                 self._on_failure(error, None)
                 self._closing.wait(backoff.next())

@@ -160,3 +160,6 @@ def _code_generators() -> Iterator[tuple[str, Any]]:
     for device, backend in torch._inductor.codegen.common.device_codegens.items():
         if own := [part for part in vars(backend).values() if is_user_code(part)]:
             yield f"the code generator for {device}", own
+    choices = torch._inductor.virtualized.V.choices
+    if is_user_code(type(choices)) and not torch._inductor.config.inductor_choices_class:
+        yield "the handler of Inductor's choices", choices

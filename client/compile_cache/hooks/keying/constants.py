@@ -13,7 +13,9 @@ def is_loaded_from_graph(tensor: Any) -> bool:
     from torch._inductor.freezing_utils import is_frozen_param
     from torch._inductor.graph import GraphLowering
 
-    return bool(is_frozen_param(tensor) and not GraphLowering.can_inline_constant(tensor))
+    # PyTorch's own key forgets that Inductor writes a scalar into the code too.
+    inlined = tensor.dim() == 0 or GraphLowering.can_inline_constant(tensor)
+    return bool(is_frozen_param(tensor) and not inlined)
 
 
 def check_storable(compiled: Any, gm: Any) -> None:

@@ -58,6 +58,8 @@ def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
     parts = option_parts("the AOTAutograd setting", settings, describer)
     parts["being a DDP bucket"] = str(ddp_buckets.is_in_bucket())
     parts |= describer.part("the CUDA graph annotation", gm.meta.get("cudagraph_annotation"))
+    if dtensor_settings := process_groups.dtensor_settings():
+        parts |= describer.part("DTensor's current mesh or mode", dtensor_settings)
     parts["the backend"] = "cudagraphs" if "traced by" in graph.notes else "inductor"
     for name in ("fw_compiler", "partition_fn"):
         compiler = graph.notes["backend"].get(name)

@@ -24,6 +24,7 @@ class Walk:
         self._graph = graph
         self._describer = describer
         self._parts: Parts = {}
+        self._frozen: dict[int, str] = {}
         self._subjects: dict[int, tuple[str, Any]] = {}
 
     def parts(self, gm: Any) -> Parts:
@@ -44,8 +45,10 @@ class Walk:
             if id(target) in self._describer.lifted:
                 return target, args, kwargs
             if constants.is_loaded_from_graph(target):
-                # With its name, by which a hit fetches it.
-                return (node.target, self._describer.metadata(target)), args, kwargs
+                # A hit fetches it by name, and fetches tied weights only once.
+                address = id(target) if target.is_mkldnn else target.data_ptr()
+                first_name = self._frozen.setdefault(address, node.target)
+                return (node.target, first_name, self._describer.metadata(target)), args, kwargs
             return self._apart("constant", target, numbered=True), args, kwargs
         if node.op in ("call_function", "call_method"):
             name = target if isinstance(target, str) else getattr(target, "__name__", "")

@@ -66,6 +66,17 @@ def describe(value: Any) -> Any:
     return None
 
 
+def dtensor_settings() -> Any:
+    """What DTensor reads of the `with` blocks around it. None outside any."""
+    if "torch.distributed.tensor" not in sys.modules:
+        return None
+    dispatcher = torch.distributed.tensor.DTensor._op_dispatcher
+    meshes = list(torch.distributed.device_mesh._mesh_resources.mesh_stack)
+    parallel_loss = torch.ops.aten.nll_loss_forward.default in dispatcher._custom_op_handlers
+    settings = meshes, parallel_loss, dispatcher._allow_implicit_replication
+    return settings if any(settings) else None
+
+
 @functools.cache
 def _position(operator: Any) -> int | None:
     """Where the operator takes a group's name."""
