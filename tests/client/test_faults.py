@@ -156,6 +156,25 @@ def test_a_binary_that_does_not_load_is_built_again(machine, own_server):
     assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"cpp hit": 1}
 
 
+def test_an_entry_that_pytorch_cannot_load_is_replaced(machine, own_server):
+    machine().run(f"""
+    from torch._functorch._aot_autograd.aot_autograd_result import AOTAutogradResult as Entry
+
+    Entry.__getstate__ = lambda self: vars(self) | {{"dispatch_wrappers": 0}}{PRODUCT}""")
+    run = machine().run(PRODUCT)
+    assert (run.correct, run.graphs) == (True, {"aot error": 1, "fx hit": 1, "fx local hit": 1})
+    assert machine().run(PRODUCT).graphs == FRESH
+
+
+def test_purging_a_needed_graph_makes_its_entry_miss_once(machine, own_server):
+    machine().run(PRODUCT)
+    own_server.cachectl("purge", "--kind", "fx", "--yes")
+    run = machine().run(PRODUCT)
+    assert (run.correct, run.graphs) == (True, {"aot miss": 1, "fx miss": 2})
+    assert run.reasons("aot") == ["it is stored, but a compiled graph that it needs is not"]
+    assert machine().run(PRODUCT).graphs == FRESH
+
+
 def test_a_result_that_cannot_be_pickled_is_a_counted_failure(machine, own_server):
     run = machine().run(f"""
     from torch._inductor.output_code import CompiledFxGraph

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.errors import Bypass
+from compile_cache.errors import Bypass, DamagedEntry
 from compile_cache.hooks import (
     artifact_users,
     candidates,
@@ -41,7 +41,7 @@ def _write_to_local_cache(original: seams.Original, key: str, content: bytes) ->
 
 def awaiting_key() -> Graph | None:
     graph = compiling.innermost("aot")
-    return graph if graph and graph.notes.get("keying") else None
+    return graph if graph and graph.keying else None
 
 
 def _try_load(
@@ -52,19 +52,24 @@ def _try_load(
     graph = compiling.innermost("aot")
     if graph is None or graph.lookup.finished:
         return original(mod, args, aot_config, *more, **kwargs)
-    graph.notes["keying"] = True
-    graph.notes["guards"] = _guards_added()
-    # PyTorch's strict mode would turn a fault of ours into the job's.
-    with torch._functorch.config.patch(strict_autograd_cache=False):
-        result = original(mod, args, aot_config, *more, **kwargs)
+    graph.guards_before = _guards_added()
+
+    def attempt() -> Any:
+        graph.keying = True
+        # PyTorch's strict mode would turn a fault of ours into the job's.
+        with torch._functorch.config.patch(strict_autograd_cache=False):
+            return original(mod, args, aot_config, *more, **kwargs)
+
+    result = attempt()
     compiled = result[0] if isinstance(result, tuple) else result
-    graph.notes["keying"] = False
-    if compiled is None and graph.offered and not graph.lookup.miss_reason:
-        graph.lookup.fail(RuntimeError("PyTorch could not load the entry"))
     entry = graph.offered and graph.offered[1]
+    is_damaged = compiled is None and entry and not graph.lacks_needed
+    if is_damaged:
+        graph.lookup.fail(DamagedEntry("PyTorch could not load the entry"))
     candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:
-        return result
+        # PyTorch saves nothing after such a failure. Asked again, it gets no candidates, and will.
+        return attempt() if is_damaged else result
     compiled = ddp_buckets.adapt_hit(compiled, entry, mod)
     return (compiled, *result[1:]) if isinstance(result, tuple) else compiled
 
@@ -83,12 +88,12 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
             original(*args, **kwargs)  # gathers PyTorch's own ingredients; see _get_hash
         except bypass_type as bypass:
             raise remedies.from_pytorch(str(bypass)) from None
-        details = graph.notes.pop("details")
+        details, graph.ingredients = graph.ingredients, None
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
-            graph.notes["keying"] = False
+            graph.keying = False
             return Ticket(graph), []
-    graph.notes["keying"] = False
+    graph.keying = False
     if spare := artifact_users.spare_key():
         return spare, []
     raise bypass_type(graph.lookup.failure_reason)
@@ -97,7 +102,7 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
 def _get_hash(original: seams.Original, self: Any, obj: Any) -> Any:
     if (graph := awaiting_key()) is None:
         return original(self, obj)
-    graph.notes["details"] = obj
+    graph.ingredients = obj
     return ""
 
 
@@ -139,7 +144,7 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
         if set(inner) - held - _WITHOUT_ENTRIES:
             raise Bypass("a graph that it needs is not stored", "See that graph's own reason.")
         content = content or entry_pickle.dumps(entry, graph.borrowed)
-        if _guards_added() > graph.notes["guards"]:
+        if _guards_added() > graph.guards_before:
             raise Bypass(
                 "tracing added guards on how inputs alias, which a hit would leave out",
                 f"Pass inputs that do not share storage. {remedies.STEPS_DOWN}",

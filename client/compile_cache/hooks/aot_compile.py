@@ -23,12 +23,11 @@ def _call(
         return original(self, gm, example_inputs, *args, **kwargs)
     trace.listen()
     lookup = Lookup(session, "aot", compiling.function_name())
-    graph = compiling.Graph(lookup, notes={"backend": self.kwargs})
+    graph = compiling.Graph(lookup, backend=self.kwargs)
     with lookup.absorbing():
         traced_graphs.adapt_backend(graph, self.kwargs)
     with compiling.working_on(graph), operator_reach.recording():
         try:
             return original(self, gm, example_inputs, *args, **kwargs)
         finally:
-            del graph.notes["backend"]
-            graph.notes.pop("traced by", None)
+            graph.backend, graph.unwrapped_backend = {}, None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from compile_cache.errors import DamagedEntry
 from compile_cache.hooks import compiling, entry_pickle, seams
 from compile_cache.hooks.compiling import Graph, Ticket
 from compile_cache.lookup import Candidate
@@ -32,6 +33,8 @@ def _iterate_over_candidates(
         yield from original(cls, local, remote_cache, key)
         return
     graph = key.graph
+    if graph.lookup.finished:  # see aot_cache._try_load
+        return
     for candidate, entry in _unpickled(graph):
         if graph.lookup.session.settings.mode == "verify":
             with graph.lookup.absorbing():
@@ -56,7 +59,8 @@ def _unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
         entry = None
         with graph.lookup.absorbing():
             loaded = entry_pickle.loads(candidate.files[ENTRY], graph.borrowed)
-            seams.expect(type(loaded), "__dataclass_fields__")["guards_expr"]
+            if not hasattr(loaded, "guards_expr"):
+                raise DamagedEntry("the entry is not a graph")
             graph.content = candidate.files[ENTRY]
             if (written := candidate.manifest.details.get("groups", [])) != graph.groups:
                 process_groups.rebind(loaded, dict(zip(written, graph.groups, strict=True)))
@@ -77,5 +81,5 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
     else:
         graph.lookup.no_hit()
     graph.offered = graph.content = None
-    if loaded and (outer := compiling.open_graphs()[:-1]) and not graph.notes.get("backward"):
+    if loaded and (outer := compiling.open_graphs()[:-1]) and not graph.is_backward:
         outer[-1].reused_seconds += graph.lookup.compile_seconds

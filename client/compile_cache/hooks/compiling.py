@@ -54,8 +54,21 @@ class Graph:
     files: Files = field(default_factory=dict)
     # Objects of this process that the entry refers to by position; see entry_pickle.
     borrowed: list[Any] = field(default_factory=list)
-    # For the hooks of one layer.
-    notes: dict[str, Any] = field(default_factory=dict)
+
+    # Inductor's layer alone.
+    is_backward: bool = False
+    module: Any = None
+
+    # AOTAutograd's layer alone: the backend's arguments, and if traced_graphs has wrapped its
+    # compilers, the originals.
+    backend: dict[str, Any] = field(default_factory=dict)
+    unwrapped_backend: dict[str, Any] | None = None
+    # True while PyTorch gathers its ingredients for the key.
+    keying: bool = False
+    ingredients: Any = None
+    guards_before: int = 0
+    # An Inductor graph that the offered entry names could not be loaded.
+    lacks_needed: bool = False
 
 
 class Ticket(str):

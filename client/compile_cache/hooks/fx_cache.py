@@ -65,7 +65,7 @@ def _compiled_fx_graph_hash(
             details = codecache.FxGraphHashDetails(gm, example_inputs, fx_kwargs, inputs_to_check)
         except codecache.BypassFxGraphCache as bypass:
             raise remedies.from_pytorch(str(bypass)) from None
-        graph.notes["gm"] = gm
+        graph.module = gm
         if graph.lookup.set_key(lambda: graph_key.fx_parts(graph, details, gm, example_inputs)):
             return Ticket(graph), []
     if spare := artifact_users.spare_key():
@@ -89,9 +89,10 @@ def _load_with_key(
         return lazy_backward.Placeholder(), {}
     if key == traced_graphs.TRACED:
         return traced_graphs.Forward(), {}
+    outer = compiling.innermost("aot")
     if isinstance(key, Ticket) and not key.graph.lookup.finished:
         graph = key.graph
-    elif (outer := compiling.innermost("aot")) and outer.offered:
+    elif outer and outer.offered:
         graph = _needed_by(outer, key, backward=is_backward)
     else:
         return original(
@@ -112,6 +113,9 @@ def _load_with_key(
                     str(key), graph.content
                 )
         candidates.conclude(graph, loaded=result[0] is not None)
+    if outer and result[0] is None:
+        outer.lacks_needed = True
+        outer.lookup.miss_reason = "it is stored, but a compiled graph that it needs is not"
     return result
 
 
@@ -124,7 +128,6 @@ def _needed_by(outer: Graph, key: str, *, backward: bool) -> Graph:
     lookup = Lookup(outer.lookup.session, "fx", function, nested=True)
     lookup.key = key
     lookup.miss_reason = "the entry that needs it is stored, but it is not"
-    outer.lookup.miss_reason = "it is stored, but a compiled graph that it needs is not"
     details = outer.offered[0].manifest.details
     return Graph(lookup, groups=process_groups.of_needed_graph(details, key, outer.groups))
 
@@ -144,7 +147,7 @@ def _save_graph(
         original(key, compiled_graph, example_inputs, local, remote_cache)
         return
     graph = key.graph
-    gm = graph.notes["gm"]
+    gm = graph.module
     try:
         constants.check_storable(compiled_graph, gm)
         triton_bundle.check_storable(compiled_graph)

@@ -38,7 +38,7 @@ def _compile_fx_inner(
         check_graph_cache_enabled()
     if lookup.has_failed:
         lookup.no_hit()
-    graph = compiling.Graph(lookup, notes={"backward": backward})
+    graph = compiling.Graph(lookup, is_backward=backward)
     with (
         compiling.working_on(graph),
         operator_reach.recording(),
@@ -47,4 +47,4 @@ def _compile_fx_inner(
         try:
             return original(gm, example_inputs, *args, **kwargs)
         finally:
-            graph.notes.pop("gm", None)
+            graph.module = None

@@ -59,7 +59,7 @@ def _init(original: seams.Original, self: Any, *args: Any, **kwargs: Any) -> Non
             self.make_lazy = functools.partial(
                 _make_lazy,
                 inputs=inputs,
-                bw_compiler=graph.notes["backend"]["bw_compiler"],
+                bw_compiler=graph.backend["bw_compiler"],
                 traced_code=torch._guards.TracingContext.get().traced_code[:],
                 compile_context=torch._guards.CompileContext.try_get(),
             )

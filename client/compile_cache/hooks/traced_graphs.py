@@ -32,7 +32,7 @@ def adapt_backend(graph: Graph, backend: dict[str, Any]) -> None:
     )
     if not ours or "lazy_backward" in hooks.broken:
         return
-    graph.notes["traced by"] = dict(backend)
+    graph.unwrapped_backend = dict(backend)
     for name in ("fw_compiler", "inference_compiler"):
         compiler = functools.partial(_compile_forward, graph, name, backend[name])
         backend[name] = SerializableAOTDispatchCompiler(object, compiler)
@@ -80,11 +80,12 @@ class Forward:
         graph = compiling.innermost("aot")
         assert graph
         assert graph.offered
+        assert graph.unwrapped_backend
         name, module, outlines = pickle.loads(graph.offered[0].files[_FORWARD])
         inputs = plain_graphs.propagate(
             module, outlines, torch._guards.TracingContext.get().fake_mode
         )
-        self._run = graph.notes["traced by"][name](module, inputs)
+        self._run = graph.unwrapped_backend[name](module, inputs)
 
     def __call__(self, inputs: list[Any]) -> Any:
         return self._run(inputs)

@@ -8,7 +8,7 @@ from compile_cache.protocol.parts import Parts
 
 
 def describer_for(graph: Graph) -> Describer:
-    decompositions = graph.notes.get("backend", {}).get("decompositions")
+    decompositions = graph.backend.get("decompositions")
     return Describer(before_tracing=graph.lookup.kind == "aot", decompositions=decompositions)
 
 

@@ -60,9 +60,9 @@ def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
     parts |= describer.part("the CUDA graph annotation", gm.meta.get("cudagraph_annotation"))
     if dtensor_settings := process_groups.dtensor_settings():
         parts |= describer.part("DTensor's current mesh or mode", dtensor_settings)
-    parts["the backend"] = "cudagraphs" if "traced by" in graph.notes else "inductor"
+    parts["the backend"] = "cudagraphs" if graph.unwrapped_backend else "inductor"
     for name in ("fw_compiler", "partition_fn"):
-        compiler = graph.notes["backend"].get(name)
+        compiler = graph.backend.get(name)
         if holds_user_code(getattr(compiler, "compiler_fn", compiler)):
             raise Bypass(
                 f"the backend's {name} is the program's own, and a hit would not call it",
@@ -74,7 +74,7 @@ def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
 def fx_parts(graph: Graph, details: Any, gm: Any, inputs: Sequence[Any]) -> Parts:
     describer = dependencies.describer_for(graph)
     parts: Parts = {}
-    if graph.notes["backward"]:
+    if graph.is_backward:
         # The backward may overwrite these, which a caller who keeps the graph must not get.
         donated = torch._inductor.utils.get_donated_idxs()
         parts |= describer.part("the set of donated buffers", donated or [])
