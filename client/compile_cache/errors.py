@@ -24,3 +24,7 @@ class ServerRefusal(ServerError):
 
 class DamagedEntry(Exception):
     """An entry's bytes are not those that were stored."""
+
+
+class Unfingerprintable(Exception):
+    """A value whose effect on a compile no digest can capture. The message describes it."""

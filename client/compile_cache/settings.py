@@ -1,7 +1,6 @@
 """A job's settings, read from COMPILE_CACHE_* variables as people really type them."""
 
 import getpass
-import math
 import re
 import sys
 import tempfile
@@ -13,22 +12,12 @@ from urllib.parse import urlsplit
 
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
+from compile_cache.quantities import parse_seconds, parse_size
 
 T = TypeVar("T")
 Mode = Literal["read-write", "read-only", "verify", "off"]
 
 PREFIX = "COMPILE_CACHE_"
-_QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)")
-_BYTES = {"": 1, "b": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgt", start=1)
-    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
-}
-_SECONDS = {
-    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    "ms": 0.001,
-}
 
 
 @dataclass(frozen=True)
@@ -60,21 +49,6 @@ def parse_url(text: str) -> str:
     if not parts.hostname or port == 0 or re.search(r"\s", text) or parts.query or parts.fragment:
         raise ValueError("the URL must look like http://host:port")
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
-
-
-def parse_size(text: str) -> int:
-    return round(_parse_quantity(text, _BYTES, "a size such as 500MB or 10 GiB"))
-
-
-def parse_seconds(text: str) -> float:
-    return _parse_quantity(text, _SECONDS, "a time such as 500ms, 2s or 1min")
-
-
-def _parse_quantity(text: str, units: Mapping[str, float], expected: str) -> float:
-    match = _QUANTITY.fullmatch(text.strip().lower())
-    if not match or match[2] not in units or not 0 < float(match[1]) < math.inf:
-        raise ValueError(f"{text.strip()!r} is not {expected}")
-    return float(match[1]) * units[match[2]]
 
 
 def parse_mode(text: str) -> Mode:

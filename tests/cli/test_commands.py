@@ -37,6 +37,12 @@ def test_purge_asks_first(server, client):
     )
 
 
+def test_a_purge_of_nothing_does_not_ask(server, client):
+    done = run(server, client, "purge", "--older-than", "30d")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout == "Purged 0 entries (0 variants, 0 bytes).\n"
+
+
 def test_purge_passes_every_filter_on(server, client):
     doomed = client.namespace * 2
     client.store(doomed)

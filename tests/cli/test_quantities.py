@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compile_cache.cli.quantities import MAX_AGE_SECONDS, parse_age, parse_size
 from compile_cache.cli.text import printable
+from compile_cache.quantities import MAX_AGE_SECONDS, parse_age, parse_size
 
 seeded = settings(derandomize=True, deadline=None)
 UNITS = {"s": 1, "min": 60, "minutes": 60, "h": 3600, "hour": 3600, "d": 86400, "days": 86400}
@@ -58,3 +58,8 @@ def test_sizes(text, count):
 def test_any_text_becomes_printable(text):
     assert printable(text).isprintable()
     assert printable(printable(text)) == printable(text)
+
+
+def test_a_lone_m_could_be_months():
+    with pytest.raises(ValueError, match="minutes or months"):
+        parse_age("1m")

@@ -65,7 +65,7 @@ def test_a_bypass_says_what_to_change(machine, own_server):
         machine().run(CASES / case, "a")
     text = " ".join(explain(own_server, machine.job).split())
     assert "CustomGraphPass with a uuid()" in text
-    assert "the code of scale depends on pathlib.Path, whose result can change" in text
+    assert "the code or state of scale depends on pathlib.Path, whose result can change" in text
 
 
 def test_parts_hold_no_secrets_and_no_tensor_values(machine, own_server):

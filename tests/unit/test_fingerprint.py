@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compile_cache.errors import Unfingerprintable
 from compile_cache.keys.fingerprint import fingerprint
-from compile_cache.keys.outside_world import Unfingerprintable
 from compile_cache.keys.platform import cpu_features
 
 
@@ -54,6 +54,11 @@ CHANGES = [
     "import os\nos.environ['K'] = 'N'\nf = lambda: os.environ['K']",
     "import os\nos.environ['K'] = 'N'\nD = '0'\nf = lambda: os.environ.get('K', D)",
     "f = [lambda a, b: a - b, lambda b, a: b - a][N - 1]",
+    "import functools\nK = N\nf = functools.cache(lambda: K)\nf()\nK = 0",
+    "import functools\nK = N\nf = functools.lru_cache(8)(lambda x: K)\nf(1)\nK = 0",
+    "import logging\nlog = logging.getLogger('case')\nlog.setLevel(N)\n"
+    "f = lambda: log.isEnabledFor(10)",
+    "import numpy\nnumpy.setbufsize(N * 4096)\nf = lambda: numpy.getbufsize()",
     "f = [N]; f.append(f)",
 ]
 
@@ -70,6 +75,10 @@ def test_a_change_of_meaning_changes_the_fingerprint(source, monkeypatch):
     ("before", "after"),
     [
         ("def f(x):\n  a = x\n  return a", "\n\ndef f(x):\n  'Doc.'\n  b = x  # note\n  return b"),
+        (
+            "import logging\nL = logging.getLogger('case')\nL.setLevel(1)\nf = lambda: L.info",
+            "import logging\nL = logging.getLogger('case')\nL.setLevel(2)\nf = lambda: L.info",
+        ),
         ("K = 1\nf = lambda: 0", "K = 2\nf = lambda: 0"),
         ("log = []\nf = lambda: log.append(1)", "log = [1]\nf = lambda: log.append(1)"),
         ("K = 1\nf = lambda a, b: K * a", "SCALE = 1\nf = lambda x, y: SCALE * x"),

@@ -8,9 +8,9 @@ from msgspec import structs
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.failure import Failure
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
-from compile_cache.cli.quantities import parse_age
 from compile_cache.cli.text import counted, size
 from compile_cache.protocol.admin import Purge, Purged
+from compile_cache.quantities import parse_age
 
 
 @click.command()
@@ -66,9 +66,12 @@ def purge(
     request.all = everything
     request.dry_run = dry_run
     connection = Connection(url)
-    if not (dry_run or yes):
-        _confirm(connection.post("/v1/purge", structs.replace(request, dry_run=True), Purged))
-    result = connection.post("/v1/purge", request, Purged)
+    result = connection.post(
+        "/v1/purge", structs.replace(request, dry_run=dry_run or not yes), Purged
+    )
+    if not (dry_run or yes) and (result.variants or result.quarantines_lifted):
+        _confirm(result)
+        result = connection.post("/v1/purge", request, Purged)
     if as_json:
         print_json(result)
     else:

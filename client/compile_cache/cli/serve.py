@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from compile_cache.cli.failure import Failure
-from compile_cache.cli.quantities import parse_size
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
+from compile_cache.quantities import parse_size
 
 if TYPE_CHECKING:
     from compile_cache_service.settings import Settings

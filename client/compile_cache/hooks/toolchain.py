@@ -47,7 +47,7 @@ def host_parts() -> Parts:
 
 
 def check_caches_enabled() -> None:
-    if torch._inductor.config.force_disable_caches:
+    if torch.compiler.config.force_disable_caches:
         raise Bypass(
             "PyTorch's caches are switched off",
             "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, or the option force_disable_caches.",

@@ -7,10 +7,9 @@ from typing import Any
 import triton
 from triton.runtime.cache import triton_key
 
-from compile_cache.errors import Bypass
+from compile_cache.errors import Bypass, Unfingerprintable
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
-from compile_cache.keys.outside_world import Unfingerprintable
 from compile_cache.keys.ownership import is_fixed_function
 from compile_cache.protocol.parts import Parts
 

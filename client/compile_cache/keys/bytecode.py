@@ -20,6 +20,7 @@ class Read:
     attributes: tuple[str, ...]
     # The string constant that follows, which for the environment is the variable's name.
     argument: str | None
+    is_called_without_arguments: bool
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,9 @@ def _read_at(steps: list[dis.Instruction], index: int, *, is_global: bool) -> Re
     while steps[end].opname in _ATTRIBUTE_LOADS:
         end += 1
     attributes = tuple(step.argval for step in steps[index + 1 : end])
-    return Read(steps[index].argval, is_global, attributes, _first_argument(steps[end : end + 3]))
+    is_bare_call = steps[end].opname.startswith(("CALL", "PRECALL")) and steps[end].arg == 0
+    argument = _first_argument(steps[end : end + 3])
+    return Read(steps[index].argval, is_global, attributes, argument, is_bare_call)
 
 
 def _first_argument(steps: list[dis.Instruction]) -> str | None:

@@ -8,6 +8,7 @@ import contextvars
 import copyreg
 import enum
 import functools
+import gc
 import hashlib
 import logging
 import os
@@ -20,9 +21,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from compile_cache.errors import Unfingerprintable
 from compile_cache.keys.bytecode import read_code
 from compile_cache.keys.key import opaque
-from compile_cache.keys.outside_world import Unfingerprintable, Unknown, values_read
+from compile_cache.keys.outside_world import Unknown, values_read
 from compile_cache.keys.ownership import (
     CACHED_FUNCTION,
     cell_values,
@@ -30,7 +32,7 @@ from compile_cache.keys.ownership import (
     is_fixed_module,
     is_found_by_name,
 )
-from compile_cache.keys.purity import check_pure
+from compile_cache.keys.purity import is_pure
 
 # Gives a simpler value to encode in place of one that this file does not know, or NotImplemented.
 StandIn = Callable[[Any], Any]
@@ -71,6 +73,20 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
     return sorted((item for item in items if item[0] not in _BOOKKEEPING), key=lambda i: str(i[0]))
 
 
+def _remembered(cached: Any) -> list[Any]:
+    """A cached function's arguments and results: what it read then may have changed since."""
+    # A bounded cache shows its entries one by one, beside a dictionary of opaque links to them.
+    return [
+        held
+        for held in gc.get_referents(cached)
+        if held is not vars(cached) and "_lru_list_elem" not in _kind_held(held)
+    ]
+
+
+def _kind_held(value: Any) -> str:
+    return type(next(iter(value.values()), None)).__name__ if type(value) is dict else ""
+
+
 def _is_written_in_python(kind: type) -> bool:
     """A class written in C keeps state that no attribute shows."""
     has_native_constructor = isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
@@ -98,7 +114,8 @@ def _native_origin(module: Any) -> Any:
 
 
 def _fixed_name(module: str, name: str) -> tuple[str, str, str]:
-    check_pure(module, name)
+    if not is_pure(module, name):
+        raise Unfingerprintable(f"{module}.{name}".rstrip(".") + ", whose result can change")
     package = sys.modules.get(module.partition(".")[0])
     return module, name, str(getattr(package, "__dict__", {}).get("__version__", ""))
 
@@ -199,7 +216,7 @@ class _Encoder:
         defaults = function.__defaults__, function.__kwdefaults__
         if not is_fixed_function(function):
             reading = read_code(code, has_defaults=bool(function.__defaults__))
-            read = values_read(function, reading)
+            read = values_read(function, reading, asks_getters=not self._lenient)
             return "function", reading.meaning, defaults, _attributes(function), *read
         if is_found_by_name(function):
             return "fixed", _fixed_name(function.__module__, function.__qualname__)
@@ -251,7 +268,7 @@ class _Encoder:
         if kind is property:
             return "property", value.fget, value.fset, value.fdel
         if kind is CACHED_FUNCTION:
-            return "cached", value.__wrapped__
+            return "cached", value.__wrapped__, () if self._lenient else _remembered(value)
         if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
             return "weak", *value.items()
         if isinstance(value, weakref.ref):

@@ -1,14 +1,18 @@
 """What a function reads beyond its arguments: globals, closure, imports and the environment."""
 
 import importlib.util
+import logging
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from compile_cache.keys.bytecode import Read, Reading
-from compile_cache.keys.ownership import cell_values, is_found_by_name
+from compile_cache.keys.ownership import cell_values, is_fixed_module, is_found_by_name
+from compile_cache.keys.purity import is_pure
 
 _UNBOUND = "<unbound>"
 # Logging to a list does not make the list's contents an input.
@@ -16,10 +20,11 @@ _WRITE_ONLY: dict[type, tuple[str, ...]] = {
     list: ("append", "extend", "clear"),
     set: ("add", "clear"),
 }
-
-
-class Unfingerprintable(Exception):
-    """A value whose effect on a compile no digest can capture. The message describes it."""
+# Otherwise a logger counts for nothing, so that a job may change what it logs.
+_ASKS_LOG_LEVEL = frozenset({"isEnabledFor", "getEffectiveLevel"})
+_GETTER = re.compile(r"_?(get|is_|are_|current_)\w+|\w+_enabled")
+# Asking these may start a GPU's driver, and the key has the GPU already.
+_DEVICE_MODULES = ("torch.cuda", "torch.xpu", "torch.mps", "torch.mtia", "torch.accelerator")
 
 
 class Unknown:
@@ -29,7 +34,9 @@ class Unknown:
         self.description = description
 
 
-def values_read(function: types.FunctionType, reading: Reading) -> Iterator[Any]:
+def values_read(
+    function: types.FunctionType, reading: Reading, *, asks_getters: bool
+) -> Iterator[Any]:
     closure = cell_values(function)
     builtins = function.__builtins__  # type: ignore[attr-defined]
     for read in reading.reads:
@@ -37,14 +44,16 @@ def values_read(function: types.FunctionType, reading: Reading) -> Iterator[Any]
             value = function.__globals__.get(read.name, builtins.get(read.name, _UNBOUND))
         else:
             value = closure.get(read.name, _UNBOUND)  # or a variable of its own, in a nested scope
-        yield _follow(value, read)
+        yield _follow(value, read, asks_getters=asks_getters)
+    if not _ASKS_LOG_LEVEL.isdisjoint(reading.names):
+        yield _log_levels()
     for statement in reading.imports:
         package = function.__globals__.get("__package__")
         name = importlib.util.resolve_name("." * statement.level + statement.module, package)
         yield _imported(name, statement.taken, reading.names)
 
 
-def _follow(value: Any, read: Read) -> Any:
+def _follow(value: Any, read: Read, *, asks_getters: bool) -> Any:
     """Narrows `config.model.scale` to the scale, so that the rest of the config may differ."""
     attributes = list(read.attributes)
     while attributes and _gives_plainly(value, attributes[0]):
@@ -55,7 +64,28 @@ def _follow(value: Any, read: Read) -> Any:
         return "environment", read.argument, os.environ.get(read.argument)
     if attributes and attributes[0] in _WRITE_ONLY.get(type(value), ()):
         return "written to"
+    if asks_getters and read.is_called_without_arguments and not attributes and _is_getter(value):
+        with suppress(Exception):  # then the function does not call it either
+            return value, value()
     return value
+
+
+def _is_getter(value: Any) -> bool:
+    """Whether it reports a library's state, as torch.get_num_interop_threads does."""
+    module = str(getattr(value, "__module__", None))
+    return (
+        isinstance(value, types.FunctionType | types.BuiltinFunctionType)
+        and is_fixed_module(module)
+        and is_pure(module, value.__name__)
+        and bool(_GETTER.fullmatch(value.__name__))
+        and not module.startswith(_DEVICE_MODULES)
+    )
+
+
+def _log_levels() -> dict[str, int]:
+    loggers = {"": logging.root, **logging.root.manager.loggerDict}
+    levels = {name: getattr(loggers[name], "level", 0) for name in sorted(loggers)}
+    return {name: level for name, level in levels.items() if level and not name.startswith("torch")}
 
 
 def _gives_plainly(value: Any, attribute: str) -> bool:

@@ -2,8 +2,6 @@
 
 import sys
 
-from compile_cache.keys.outside_world import Unfingerprintable
-
 _PURE_STANDARD_MODULES = frozenset(
     "abc argparse array ast bisect builtins cmath collections contextlib contextvars copy copyreg"
     " dataclasses decimal enum fractions functools hashlib heapq inspect itertools json logging"
@@ -17,12 +15,9 @@ _IMPURE = {
 }
 
 
-def check_pure(module: str, name: str) -> None:
-    """Raises for what reads files, clocks, randomness or the like."""
+def is_pure(module: str, name: str) -> bool:
+    """False for what reads files, clocks, randomness or the like."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names and package.lstrip("_") not in _PURE_STANDARD_MODULES:
-        pure = False
-    else:
-        pure = name not in _IMPURE.get(package, ()) and not module.startswith("numpy.random")
-    if not pure:
-        raise Unfingerprintable(f"{module}.{name}".rstrip(".") + ", whose result can change")
+        return False
+    return name not in _IMPURE.get(package, ()) and not module.startswith("numpy.random")

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from compile_cache import session
-from compile_cache.errors import Bypass
 from compile_cache.lazy.graph import LazyGraph, check_inputs
 from compile_cache.lazy.program import Program, UnsupportedGraph
 from compile_cache.lookup import Lookup
@@ -39,9 +38,9 @@ def extract(function: Callable[..., Any], *example_inputs: torch.Tensor) -> Lazy
     return graph
 
 
-def load(graph_hash: str) -> LazyGraph | None:
+def load(graph_hash: str | None) -> LazyGraph | None:
     """The graph that this build of PyTorch stored under that hash; None if it cannot be had."""
-    if (lookup := _lookup(graph_hash.strip().lower())) is None:
+    if not graph_hash or (lookup := _lookup(graph_hash.strip().lower())) is None:
         return None
     for candidate in lookup.candidates() if lookup.key else ():
         with lookup.absorbing():
@@ -63,9 +62,5 @@ def _lookup(graph_hash: str) -> Lookup | None:
 def _key_parts(graph_hash: str) -> Parts:
     from compile_cache.hooks import toolchain
 
-    if torch.compiler.config.force_disable_caches:
-        raise Bypass(
-            "PyTorch's caches are switched off",
-            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, or the option force_disable_caches.",
-        )
+    toolchain.check_caches_enabled()
     return {"the graph hash": as_label(graph_hash)} | toolchain.build_parts()

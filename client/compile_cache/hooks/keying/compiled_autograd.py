@@ -3,7 +3,7 @@
 import types
 from typing import Any
 
-from compile_cache.keys.outside_world import Unfingerprintable
+from compile_cache.errors import Unfingerprintable
 
 # For error messages alone. They hold the writer's paths and the order in which it compiled.
 _FOR_MESSAGES = ("_stack_traces_", "_compile_id_", "tangent_source_stack_traces", "compile_id_str")

@@ -13,7 +13,14 @@ _ALIGNMENT = 16
 
 
 def input_parts(inputs: Sequence[Any], describer: Describer, *, offsets_matter: bool) -> Parts:
-    parts = {"the number of inputs": str(len(inputs))}
+    parts = {"the number of inputs": str(len(_without_sizes(inputs)))}
+    # Apart, so that a size becoming dynamic does not renumber the tensors.
+    sizes = [
+        f"{describer.symbolic(size)} in {_bounds(size)} at position {position}"
+        for position, size in enumerate(inputs)
+        if isinstance(size, torch.SymInt)
+    ]
+    parts["the list of dynamic sizes"] = ", ".join(sizes) or "empty"
     for name, item in _all_of(inputs):
         parts |= _parts_of(name, item, describer)
         # Otherwise compiled code follows the tensor, and any slice of a dataset can hit.
@@ -49,8 +56,12 @@ def _sharing_storage(inputs: Sequence[Any]) -> list[list[tuple[str, Any]]]:
     return [tensors for tensors in by_storage.values() if len(tensors) > 1]
 
 
+def _without_sizes(inputs: Sequence[Any]) -> list[Any]:
+    return [value for value in inputs if not isinstance(value, torch.SymInt)]
+
+
 def _all_of(inputs: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    for index, value in enumerate(inputs):
+    for index, value in enumerate(_without_sizes(inputs)):
         yield from _flattened(f"input {index}", value)
 
 
@@ -78,8 +89,6 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
     if isinstance(value, torch.Tensor):
         return _tensor_parts(name, value, describer)
-    if isinstance(value, torch.SymInt):
-        return {name: f"the size {describer.symbolic(value)}{_bounds(value)}"}
     if isinstance(value, torch.Generator):
         return {name: f"a generator on {value.device}"}
     return describer.part(name, value)
@@ -87,7 +96,8 @@ def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
 
 def _bounds(size: Any) -> str:
     """A hit replays its writer's guards, which must not narrow a range that this job declared."""
-    return f" in {size.node.shape_env.bound_sympy(size.node.expr)}"
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return f"{bounds.lower}..{bounds.upper}".replace("int_oo", "any")
 
 
 def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:

@@ -56,7 +56,11 @@ class Walk:
             if isinstance(target, types.FunctionType | type) and holds_user_code(target):
                 vouched = torch._inductor.config.unsafe_marked_cacheable_functions
                 lenient = f"{target.__module__}.{name}" in vouched or "user_cache_hash" in node.meta
-                return self._apart(f"the code of {name}", target, lenient=lenient), args, kwargs
+                return (
+                    self._apart(f"the code or state of {name}", target, lenient=lenient),
+                    args,
+                    kwargs,
+                )
             args, kwargs = process_groups.without_names(target, args, kwargs, self._graph.groups)
         return target, args, kwargs
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 
-from compile_cache.errors import Bypass
+from compile_cache.errors import Bypass, Unfingerprintable
 from compile_cache.hooks import compiler_tables
 from compile_cache.hooks.keying import compiled_autograd, operators, process_groups
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
-from compile_cache.keys.outside_world import Unfingerprintable
 from compile_cache.keys.ownership import is_fixed_function, user_code_within
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.parts import Parts
@@ -60,7 +59,7 @@ class Describer:
     def class_part(self, kind: type) -> Parts:
         if kind not in self._classes:
             self._classes[kind] = self.part(
-                f"the code of {kind.__module__}.{kind.__qualname__}", kind
+                f"the code or state of {kind.__module__}.{kind.__qualname__}", kind
             )
         return self._classes[kind]
 

@@ -10,6 +10,7 @@ _MAX_LENGTH = 100
 _SECONDS = {
     name: seconds
     for names, seconds in [
+        ("ms", 0.001),
         ("s sec secs second seconds", 1),
         ("m min mins minute minutes", 60),
         ("h hr hrs hour hours", 3600),
@@ -26,7 +27,7 @@ def parse_age(text: str) -> float:
     """Seconds, from `7d`, `7 days`, `1.5h` or `1h 30m`."""
     _refuse_long(text)
     rest = text.strip()
-    if re.search(r"[\d\s]M$", rest):
+    if re.search(r"[\d\s]M$", rest) or re.fullmatch(rf"{_NUMBER}\s*m", rest):
         raise ValueError(f"{text!r} could be minutes or months; write 'min' or 'mo'")
     if re.fullmatch(_NUMBER, rest):
         raise ValueError(f"{text!r} needs a unit, as in {rest}d or {rest}h")
@@ -40,6 +41,11 @@ def parse_age(text: str) -> float:
     if seconds > MAX_AGE_SECONDS:
         raise ValueError(f"{text!r} is too long an age")
     return seconds
+
+
+def parse_seconds(text: str) -> float:
+    """An age, where a bare number means seconds."""
+    return parse_age(f"{text}s" if re.fullmatch(_NUMBER, text.strip()) else text)
 
 
 def parse_size(text: str) -> int:
