@@ -19,6 +19,9 @@ class Wrapper(torch.Tensor):
     def __init__(self, inner):
         self.inner = inner
 
+    def __repr__(self):  # torch 2.11 prints it while tracing
+        return "Wrapper"
+
     def __tensor_flatten__(self):
         return ["inner"], None
 

@@ -47,6 +47,8 @@ def warm_up():
 
     joint_graph.lazy_init(torch.device("cpu"))
     post_grad.lazy_init()
+    # Or decompositions that a job registers would be left out.
+    torch._inductor.decomposition.fast_random_decomps.cache_clear()
 
 
 if __name__ == "__main__":

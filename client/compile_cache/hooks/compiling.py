@@ -138,5 +138,9 @@ def function_name() -> str:
     if graph := innermost():
         return graph.lookup.function
     traced = getattr(torch._guards.TracingContext.try_get(), "traced_code", None) or []
-    named = [code for code in traced if ~code.co_flags & _PASSES_ARGUMENTS_ON] or traced
+    named = [
+        code
+        for code in traced
+        if ~code.co_flags & _PASSES_ARGUMENTS_ON and not code.co_name.startswith("__")
+    ] or traced
     return str(getattr(named[0], "co_qualname", named[0].co_name)) if named else "<graph>"

@@ -123,6 +123,8 @@ class Describer:
             if operators.is_custom(name := operators.name_of(value)):
                 self.operators.add(name)
             return str(value)
+        if isinstance(value, torch._guards.Source):  # in a closure that Dynamo made
+            return "a variable's name"
         if isinstance(value, torch._ops.HigherOrderOperator):
             return value.name()
         if isinstance(value, torch._library.fake_class_registry.FakeScriptObject):
