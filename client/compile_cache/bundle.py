@@ -9,12 +9,15 @@ from compile_cache.protocol.limits import MAX_BLOB_BYTES
 Files = dict[str, bytes]
 
 MAX_UNPACKED_BYTES = 2 * MAX_BLOB_BYTES
-# Higher levels save little more on pickles and binaries, and the job waits for this one.
-_LEVEL = 9
+# The job waits while a result is compressed. A kernel is small enough for the slow level, which
+# matters, as kernels are most of what a fresh machine downloads.
+_SMALL_BYTES = 256 << 10
+_SMALL_LEVEL, _LARGE_LEVEL = 19, 9
 
 
 def pack(files: Files) -> bytes:
-    packed = zstandard.compress(plain := msgspec.msgpack.encode(files), _LEVEL)
+    plain = msgspec.msgpack.encode(files)
+    packed = zstandard.compress(plain, _SMALL_LEVEL if len(plain) <= _SMALL_BYTES else _LARGE_LEVEL)
     if len(plain) > MAX_UNPACKED_BYTES or len(packed) > MAX_BLOB_BYTES:
         raise ValueError(f"the result is too large to store ({len(plain):,} bytes)")
     return packed

@@ -92,13 +92,17 @@ class Ledger:
             self.add(name, time.perf_counter() - start)
 
     @contextmanager
-    def untimed(self) -> Iterator[None]:
-        """For work that PyTorch would have done anyway, but that falls inside a timed block."""
+    def untimed(self, *names: str) -> Iterator[None]:
+        """Pauses the named timers, or all, for work that only happens to fall inside them."""
+        running = self._running_timers()
+        paused = running & set(names or running)
+        running -= paused
         start = time.perf_counter()
         try:
             yield
         finally:
-            for name in self._running_timers():
+            running |= paused
+            for name in paused:
                 self.add(name, start - time.perf_counter())
 
     def _running_timers(self) -> set[str]:

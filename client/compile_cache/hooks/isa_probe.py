@@ -32,6 +32,12 @@ def _listed(session: Session) -> dict[str | None, list[Manifest]]:
 def _check_build(original: seams.Original, self: Any, code: str) -> Any:
     if (session := seams.session_for("isa")) is None:
         return original(self, code)
+    # A graph's key is what first asks for the ISA, but this round trip is a lookup of its own.
+    with session.ledger.untimed("key_seconds"):
+        return _probe(session, original, self, code)
+
+
+def _probe(session: Session, original: seams.Original, self: Any, code: str) -> Any:
     lookup = Lookup(session, "isa", f"{self} probe")
     probe = ""
 
