@@ -20,7 +20,7 @@ T = TypeVar("T")
 QUICK_SECONDS = 0.1
 USEFUL_BYTES_PER_SECOND = MIB
 # The rest of the timeout is left for the client's own work.
-_SHARE_FOR_WAITING = 0.65
+_SHARE_FOR_WAITING = 0.55
 
 
 class Backoff:
