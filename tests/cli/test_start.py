@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from compile_cache.cli.serve import serve
+from compile_cache.cli.commands.serve import serve
 from tests.service.protocol_client import Client, event
 from tests.support.servers import Server, cachectl, clean_environment
 

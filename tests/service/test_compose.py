@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from compile_cache.cli.serve import serve
+from compile_cache.cli.commands.serve import serve
 from tests.support.servers import clean_environment
 
 ROOT = Path(__file__).parents[2]

@@ -1,21 +1,23 @@
 """The entry point of `cachectl`."""
 
+import importlib
+import pkgutil
 import sys
 from typing import NoReturn
 
 import click
 
-from compile_cache.cli.explain import explain
+from compile_cache.cli import commands
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.profile import profile
-from compile_cache.cli.purge import purge
-from compile_cache.cli.serve import serve
-from compile_cache.cli.stats import stats
 from compile_cache.cli.text import printable
 
 
 @click.group(
-    commands=[serve, stats, explain, purge, profile],
+    commands=[
+        command
+        for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
+        for command in importlib.import_module(module.name).COMMANDS
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
 )

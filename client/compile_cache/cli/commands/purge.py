@@ -95,3 +95,6 @@ def _describe(result: Purged) -> str:
     if result.quarantines_lifted:
         words += f", lifting {counted(result.quarantines_lifted, 'quarantine')}"
     return words
+
+
+COMMANDS = [purge]

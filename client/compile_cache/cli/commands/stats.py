@@ -55,3 +55,6 @@ def _cells(counts: Counts) -> dict[str, str]:
         "Variants": f"{counts.variants:,}",
         "Stored": size(counts.stored_bytes),
     }
+
+
+COMMANDS = [stats]

@@ -121,3 +121,6 @@ def _ranges(numbers: list[int]) -> list[str]:
         for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     )
     return [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+
+
+COMMANDS = [explain]

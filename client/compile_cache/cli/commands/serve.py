@@ -161,3 +161,6 @@ def _data_folder(given: str | None) -> Path:
         return Path(given or f"{shared}/compile-cache-server").expanduser().absolute()
     except RuntimeError:
         raise Failure("cannot find the home folder; give a full path as --data-dir") from None
+
+
+COMMANDS = [serve]

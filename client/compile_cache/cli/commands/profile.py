@@ -173,3 +173,6 @@ def _describe(shape: Shape) -> tuple[bool, str]:
     if shape.scalar == VARIES:
         return True, "any number, or a tensor of any shape"
     return False, f"the number {shape.scalar}"
+
+
+COMMANDS = [profile]
