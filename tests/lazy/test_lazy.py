@@ -45,7 +45,8 @@ def test_replays_match_eager(machine):
             a.add_(1)
             return b
 
-        model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LayerNorm(2))
+        # Over two features, a layer norm divides by next to nothing and magnifies rounding.
+        model = torch.nn.Sequential(torch.nn.Linear(2, 16), torch.nn.LayerNorm(16))
         names = list(model.state_dict())
 
         def module(x, *weights):

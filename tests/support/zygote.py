@@ -52,6 +52,7 @@ def warm_up():
 
 
 if __name__ == "__main__":
+    torch.manual_seed(0)  # PyTorch seeds itself at random, and no test may pass by luck
     torch_key()
     if "--warm" in sys.argv:
         warm_up()
