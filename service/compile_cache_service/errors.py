@@ -9,6 +9,10 @@ class Invalid(ServiceError):
     pass
 
 
+class Unauthenticated(ServiceError):
+    pass
+
+
 class Forbidden(ServiceError):
     pass
 
@@ -29,5 +33,15 @@ class WrongContentType(ServiceError):
     pass
 
 
+class TooManyRequests(ServiceError):
+    def __init__(self, message: str, retry_after_seconds: float = 1.0) -> None:
+        super().__init__(message)
+        self.retry_after_seconds = retry_after_seconds
+
+
 class Unavailable(ServiceError):
     """Storage failed or is busy; the same request may succeed later."""
+
+
+class StorageFull(Unavailable):
+    """A disk, Redis or a quota has no room for this write."""

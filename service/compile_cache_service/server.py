@@ -39,7 +39,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
     ):
         host, port = listener.getsockname()[:2]
-        context = Context(backend, upkeep, publishers)
+        context = Context(settings, backend, upkeep, publishers)
         config = uvicorn.Config(
             create_app(context, settings.allowed_hosts, _is_loopback(host)),
             log_config=None,

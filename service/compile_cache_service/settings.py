@@ -1,7 +1,9 @@
 """How a server is configured. `cachectl serve` fills this in from flags and variables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +27,24 @@ class RedisAndS3:
     hot_tier_bytes: int
 
 
+@dataclass(frozen=True)
+class Retention:
+    """How much is kept and for how long. None is no limit."""
+
+    max_bytes: int | None = None
+    ttl_seconds: float | None = None
+    namespace_max_bytes: Mapping[str, int] = field(default_factory=dict)
+    namespace_ttl_seconds: Mapping[str, float] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     host: str
     port: int
     storage: Embedded | RedisAndS3
     max_events: int
+    event_ttl_seconds: float = 7 * 86400.0
+    retention: Retention = Retention()
+    log_format: Literal["text", "json"] = "text"
     allowed_hosts: tuple[str, ...] = ()
     allow_unauthenticated: bool = False

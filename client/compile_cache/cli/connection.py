@@ -1,71 +1,119 @@
 """Calls the server's operator routes."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
+from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
 import click
 import msgspec
 
+from compile_cache.cli import credentials
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE
-from compile_cache.protocol.entries import Problem
+from compile_cache.protocol.entries import CONTENT_TYPE, Problem
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 CONNECT_SECONDS = 5.0
 READ_SECONDS = 60.0
 
 Answer = TypeVar("Answer", bound=msgspec.Struct)
 
-_EXIT_CODES = {400: ExitCode.USAGE, 404: ExitCode.NOT_FOUND, 409: ExitCode.USAGE}
+_EXIT_CODES = {
+    **dict.fromkeys([400, 409], ExitCode.USAGE),
+    **dict.fromkeys([401, 403], ExitCode.DENIED),
+    404: ExitCode.NOT_FOUND,
+    **dict.fromkeys([429, 502, 503, 504, 507], ExitCode.UNAVAILABLE),
+}
 
 
 class Connection:
+    """Takes its token and CA from the running command's `url_option`, or else from variables."""
+
     def __init__(self, url: str) -> None:
+        import urllib3
+
         from compile_cache.settings import parse_url
 
         try:
-            self._url = parse_url(url)
+            self.url = parse_url(url)
         except ValueError as error:
             raise Failure(str(error), ExitCode.USAGE) from None
+        self.token = credentials.token()
+        self.ca_file = credentials.ca_file()
+        self._pool = urllib3.PoolManager(maxsize=16, ca_certs=self.ca_file)
 
     def get(self, path: str, query: Mapping[str, str | None], answer: type[Answer]) -> Answer:
         given = urlencode({name: value for name, value in query.items() if value is not None})
-        return self._call("GET", f"{path}?{given}", None, answer, READ_SECONDS)
+        return self._decode(self.request("GET", f"{path}?{given}"), answer)
 
     def post(self, path: str, message: msgspec.Struct, answer: type[Answer]) -> Answer:
+        body, headers = msgspec.json.encode(message), {"Content-Type": JSON_CONTENT_TYPE}
         # No time limit: a purge takes as long as the cache is large.
-        return self._call("POST", path, msgspec.json.encode(message), answer, None)
+        return self._decode(self.request("POST", path, body, headers, wait=None), answer)
 
-    def _call(
-        self, method: str, path: str, body: bytes | None, answer: type[Answer], wait: float | None
-    ) -> Answer:
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | IO[bytes] | Iterable[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        wait: float | None = READ_SECONDS,
+        stream: bool = False,
+    ) -> "BaseHTTPResponse":
+        """Any route. An answer other than 2xx is a `Failure`."""
         import urllib3
 
+        authorization = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        # Only a blob's GET is redirected. urllib3 keeps the token from another host.
+        redirects = urllib3.Retry(None, connect=False, read=False, other=0, status=0, redirect=1)
         try:
-            response = urllib3.request(
+            response = self._pool.request(
                 method,
-                self._url + path,
+                self.url + path,
                 body=body,
-                headers={"Content-Type": JSON_CONTENT_TYPE} if body else {},
+                headers={**authorization, **(headers or {})},
                 timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=wait),
-                retries=False,
+                retries=redirects if method == "GET" and "/blobs/" in path else False,
+                preload_content=not stream,
             )
+            if not 200 <= response.status < 300:
+                raise self._refusal(response)
         except urllib3.exceptions.HTTPError as error:
-            raise Failure(
-                f"no answer from {self._url} ({error.__cause__ or error}); start a server with "
-                "`cachectl serve`, or name one with --url or COMPILE_CACHE_URL",
-                ExitCode.UNAVAILABLE,
-            ) from None
-        status = response.status
-        otherwise = ExitCode.UNAVAILABLE if status in (502, 503, 504) else ExitCode.FAILED
+            raise Failure(self._why_silent(error), ExitCode.UNAVAILABLE) from None
+        return response
+
+    def _why_silent(self, error: Exception) -> str:
+        cause = error.__cause__ or error
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+            return (
+                f"the certificate of {self.url} is not trusted ({cause}); name a private CA with "
+                "--ca-file or COMPILE_CACHE_CA_FILE"
+            )
+        return (
+            f"no answer from {self.url} ({cause}); start a server with `cachectl serve`, or name "
+            "one with --url or COMPILE_CACHE_URL"
+        )
+
+    def _refusal(self, response: "BaseHTTPResponse") -> Failure:
+        message = self._decode(response, Problem).error
+        if response.status == 401 and not self.token:
+            message += "; give one with COMPILE_CACHE_TOKEN or --token-file"
+        return Failure(message, _EXIT_CODES.get(response.status, ExitCode.FAILED))
+
+    def _decode(self, response: "BaseHTTPResponse", answer: type[Answer]) -> Answer:
         try:
-            if status == 200:
-                return msgspec.json.decode(response.data, type=answer)
-            problem = msgspec.json.decode(response.data, type=Problem)
+            if response.headers.get("Content-Type") == CONTENT_TYPE:
+                return msgspec.msgpack.decode(response.data, type=answer)
+            return msgspec.json.decode(response.data, type=answer)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            message = f"{self._url} does not answer like a compile cache (HTTP {status})"
-            raise Failure(message, otherwise) from None
-        raise Failure(problem.error, _EXIT_CODES.get(status, otherwise))
+            status = response.status
+            raise Failure(
+                f"{self.url} does not answer like a compile cache (HTTP {status})",
+                ExitCode.UNAVAILABLE if status in (502, 503, 504) else ExitCode.FAILED,
+            ) from None
 
 
 def print_json(message: msgspec.Struct) -> None:

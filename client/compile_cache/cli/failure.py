@@ -8,6 +8,7 @@ class ExitCode(IntEnum):
     USAGE = 2
     UNAVAILABLE = 3
     NOT_FOUND = 4
+    DENIED = 5
     INTERRUPTED = 130
 
 

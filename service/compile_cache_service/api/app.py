@@ -5,17 +5,32 @@ from collections.abc import Collection
 from fastapi import FastAPI
 
 from compile_cache_service.api import problems
+from compile_cache_service.api.access_routes import access_routes
 from compile_cache_service.api.browser_guard import BrowserGuard
 from compile_cache_service.api.client_routes import client_routes
 from compile_cache_service.api.context import Context
-from compile_cache_service.api.operator_routes import operator_routes
+from compile_cache_service.api.dashboard_routes import dashboard_routes
+from compile_cache_service.api.entry_routes import entry_routes
+from compile_cache_service.api.health_routes import health_routes
+from compile_cache_service.api.lease_routes import lease_routes
+from compile_cache_service.api.report_routes import report_routes
+from compile_cache_service.api.transfer_routes import transfer_routes
 
 
 def create_app(context: Context, allowed_hosts: Collection[str], loopback_only: bool) -> FastAPI:
     # No generated pages: they load scripts from a CDN, and cannot describe msgpack.
     app = FastAPI(openapi_url=None)
-    app.include_router(client_routes(context))
-    app.include_router(operator_routes(context))
+    for routes in (
+        client_routes,
+        lease_routes,
+        report_routes,
+        entry_routes,
+        transfer_routes,
+        access_routes,
+        health_routes,
+        dashboard_routes,
+    ):
+        app.include_router(routes(context))
     app.add_middleware(BrowserGuard, allowed_hosts=allowed_hosts, loopback_only=loopback_only)
     problems.install(app)
     return app

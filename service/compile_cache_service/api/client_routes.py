@@ -9,13 +9,12 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from compile_cache.protocol.entries import Blob, Lookup, Publish, Published, Quarantine
-from compile_cache.protocol.events import Report
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MAX_BLOB_BYTES
 from compile_cache.protocol.names import DIGEST_PATTERN, parse_namespace
 from compile_cache_service.api.bodies import msgpack_response, read_message, refuse_declared_excess
 from compile_cache_service.api.context import Context
-from compile_cache_service.cache import blobs, statistics
+from compile_cache_service.cache import blobs
 from compile_cache_service.cache.lookup import attach, choose_attachments, find
 from compile_cache_service.cache.publish import publish, quarantine
 from compile_cache_service.cache.selection import parsed
@@ -67,14 +66,6 @@ def client_routes(context: Context) -> APIRouter:
     async def post_quarantine(namespace: str, request: Request) -> Response:
         namespace = parsed(parse_namespace, namespace)
         await context.run(quarantine, namespace, await read_message(request, Quarantine))
-        return Response(status_code=204)
-
-    @router.post("/events")
-    async def post_events(namespace: str, request: Request) -> Response:
-        namespace = parsed(parse_namespace, namespace)
-        report = await read_message(request, Report)
-        # Needs no index, so the errors that jobs meet during a rebuild are still counted.
-        await run_in_threadpool(statistics.record, context.backend, namespace, report)
         return Response(status_code=204)
 
     return router

@@ -1,6 +1,7 @@
 """The one place where failures become HTTP statuses."""
 
 import logging
+import math
 
 import msgspec
 from fastapi import FastAPI
@@ -16,12 +17,15 @@ from compile_cache_service import errors
 _STATUSES: dict[type[Exception], int] = {
     errors.Invalid: 400,
     ClientDisconnect: 400,
+    errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Ambiguous: 409,
     errors.TooLarge: 413,
     errors.WrongContentType: 415,
+    errors.TooManyRequests: 429,
     errors.Unavailable: 503,
+    errors.StorageFull: 507,
 }
 
 log = logging.getLogger(__name__)
@@ -38,11 +42,15 @@ async def answer(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, headers = error.status_code, error.headers
         message = f"{error.detail}: {request.method} {path}"
-    elif type(error) in _STATUSES:
-        status, message = _STATUSES[type(error)], str(error)
+    elif kind := next((each for each in type(error).__mro__ if each in _STATUSES), None):
+        status, message = _STATUSES[kind], str(error)
     else:
         status, message = 500, "the server failed; its log has the details"
-    if status == 503:
+    if isinstance(error, errors.Unauthenticated):
+        headers = {"WWW-Authenticate": "Bearer"}
+    elif isinstance(error, errors.TooManyRequests):
+        headers = {"Retry-After": str(math.ceil(error.retry_after_seconds))}
+    elif isinstance(error, errors.Unavailable):
         log.warning("%s %r: %s", request.method, path, message)
     problem = Problem(message[:MAX_TEXT_LENGTH])
     if path.startswith("/v1/namespaces/"):

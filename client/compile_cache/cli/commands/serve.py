@@ -1,20 +1,23 @@
 """`cachectl serve`"""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
 from compile_cache.cli.failure import Failure
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
-from compile_cache.quantities import parse_size
+from compile_cache.protocol.names import parse_namespace
+from compile_cache.quantities import parse_age, parse_size
 
 if TYPE_CHECKING:
     from compile_cache_service.settings import Settings
 
 Command = Callable[..., None]
+T = TypeVar("T")
 
 
 def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
@@ -26,6 +29,43 @@ def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
 def _trimmed(value: str) -> str:
     # Values read from secret files often end with a newline.
     return value.strip()
+
+
+def _per_namespace(
+    flag: str, parse: Callable[[str], T], **details: Any
+) -> Callable[[Command], Command]:
+    """NAMESPACE=VALUE, repeated or separated by commas."""
+
+    def to_mapping(
+        _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+    ) -> dict[str, T]:
+        values: dict[str, T] = {}
+        # click splits a variable at white space, which a value such as '10 GB' may hold.
+        for pair in re.split(r"[,\s]+(?=[^,\s=]+\s*=)", " ".join(given).strip(", ")):
+            if not pair:
+                continue
+            name, equals, value = pair.partition("=")
+            try:
+                if not equals:
+                    raise ValueError(f"{pair!r} is not of the form {details['metavar']}")
+                if (namespace := parse_namespace(name)) in values:
+                    raise ValueError(f"the namespace {namespace} is given twice")
+                values[namespace] = parse(value)
+            except ValueError as error:
+                raise click.BadParameter(str(error)) from None
+        return values
+
+    return _setting(flag, multiple=True, callback=to_mapping, **details)
+
+
+def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
+    # Some tools read 0 as "no limit" and others as "keep nothing".
+    def checked(text: str) -> float:
+        if (value := parse(text)) <= 0:
+            raise ValueError(f"{text!r} must be more than zero; leave it out for no limit")
+        return value
+
+    return checked
 
 
 @click.command()
@@ -68,6 +108,40 @@ def _trimmed(value: str) -> str:
     help="How many recent events to keep for `explain`.",
 )
 @_setting(
+    "--event-ttl",
+    type=_positive(parse_age),
+    default="7d",
+    metavar="AGE",
+    help="How long to keep events.",
+)
+@_setting(
+    "--max-size",
+    type=_positive(parse_size),
+    metavar="SIZE",
+    help="Evict entries to stay below this.",
+)
+@_setting(
+    "--ttl", type=_positive(parse_age), metavar="AGE", help="Evict entries unused for this long."
+)
+@_per_namespace(
+    "--namespace-max-size",
+    _positive(parse_size),
+    metavar="NAMESPACE=SIZE",
+    help="A size limit for one namespace. May be repeated.",
+)
+@_per_namespace(
+    "--namespace-ttl",
+    _positive(parse_age),
+    metavar="NAMESPACE=AGE",
+    help="Replaces --ttl in one namespace. May be repeated.",
+)
+@_setting(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    help="json writes one object a line.",
+)
+@_setting(
     "--allowed-host",
     multiple=True,
     metavar="NAME",
@@ -90,6 +164,12 @@ def serve(
     s3_sse_kms_key_id: str | None,
     hot_tier_size: int,
     max_events: int,
+    event_ttl: float,
+    max_size: int | None,
+    ttl: float | None,
+    namespace_max_size: dict[str, int],
+    namespace_ttl: dict[str, float],
+    log_format: Literal["text", "json"],
     allowed_host: tuple[str, ...],
     allow_unauthenticated: bool,
 ) -> None:
@@ -123,6 +203,9 @@ def serve(
         port=port,
         storage=storage,
         max_events=max_events,
+        event_ttl_seconds=event_ttl,
+        retention=settings.Retention(max_size, ttl, namespace_max_size, namespace_ttl),
+        log_format=log_format,
         allowed_hosts=tuple(name for names in allowed_host for name in names.split(",") if name),
         allow_unauthenticated=allow_unauthenticated,
     )

@@ -1,0 +1,90 @@
+"""Messages about tokens, read-through and the admin log. They travel as JSON."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from compile_cache.protocol.limits import MAX_BATCH
+from compile_cache.protocol.names import Label, Seconds
+
+# Each includes those before it.
+Right = Literal["read", "write", "admin"]
+ALL_NAMESPACES = "*"
+# The right in each namespace, or in ALL_NAMESPACES.
+Grants = Annotated[dict[Label, Right], Meta(max_length=MAX_BATCH)]
+
+
+class Identity(Struct, kw_only=True):
+    """`GET /v1/whoami`"""
+
+    # False on a server that asks for no token.
+    authenticated: bool
+    name: str
+    grants: Grants
+    expires_at: float | None = None
+
+
+# Unknown fields are refused, because ignoring a restriction would widen the token.
+class NewToken(Struct, kw_only=True, forbid_unknown_fields=True):
+    """`POST /v1/tokens`, answered by `IssuedToken`."""
+
+    name: Label
+    grants: Grants
+    lifetime_seconds: Seconds | None = None
+
+
+class TokenInfo(Struct, kw_only=True):
+    name: str
+    grants: Grants
+    status: Literal["active", "expired", "revoked"]
+    created_at: float
+    created_by: str
+    expires_at: float | None = None
+    revoked_at: float | None = None
+
+
+class IssuedToken(TokenInfo, kw_only=True):
+    # Shown this once: the server keeps only its hash.
+    token: str
+
+
+class Tokens(Struct):
+    """`GET /v1/tokens`, and the answer to `RevokeToken`."""
+
+    tokens: list[TokenInfo]
+
+
+class RevokeToken(Struct, forbid_unknown_fields=True):
+    """`POST /v1/tokens/revoke`"""
+
+    name: Label
+
+
+class ReadThrough(Struct, forbid_unknown_fields=True):
+    """`POST /v1/read-through`: jobs in `namespace` also read `trusted`. None ends that."""
+
+    namespace: Label
+    trusted: Label | None
+
+
+class ReadThroughs(Struct):
+    """`GET /v1/read-through`"""
+
+    links: list[ReadThrough]
+
+
+class Action(Struct, frozen=True, kw_only=True):
+    """One line of the admin log."""
+
+    time: float
+    # The token's name; empty on a server that asks for none.
+    actor: str
+    address: str = ""
+    action: str
+    details: dict[str, object] = {}
+
+
+class Actions(Struct):
+    """`GET /v1/audit`, newest first."""
+
+    actions: list[Action]

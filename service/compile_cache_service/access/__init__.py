@@ -1,0 +1,1 @@
+"""Who may do what: tokens, rights, read-through and the log of admin actions."""

@@ -1,0 +1,40 @@
+"""Whoever made a request, and what they may do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from compile_cache.protocol.access import ALL_NAMESPACES, Right
+from compile_cache_service.errors import Forbidden
+
+EVERY_RIGHT: Mapping[str, Right] = {ALL_NAMESPACES: "admin"}
+_STRENGTH = {None: 0, "read": 1, "write": 2, "admin": 3}
+
+
+@dataclass(frozen=True)
+class Caller:
+    # The token's name; empty on a server that asks for no token.
+    name: str
+    grants: Mapping[str, Right]
+    address: str = ""
+    expires_at: float | None = None
+
+    def may(self, right: Right, namespace: str | None) -> bool:
+        """A namespace of None stands for all of them."""
+        held = (self.grants.get(ALL_NAMESPACES), self.grants.get(namespace or ALL_NAMESPACES))
+        return max(_STRENGTH[each] for each in held) >= _STRENGTH[right]
+
+    def require(self, right: Right, namespace: str | None) -> None:
+        if not self.may(right, namespace):
+            everywhere = namespace in (None, ALL_NAMESPACES)
+            place = "all namespaces" if everywhere else f"the namespace {namespace}"
+            raise Forbidden(f"the token {self.name} lacks the {right} right in {place}")
+
+    def namespaces(self, right: Right) -> frozenset[str] | None:
+        """Where the caller has this right; None is everywhere."""
+        if self.may(right, None):
+            return None
+        return frozenset(name for name in self.grants if self.may(right, name))
+
+    @property
+    def readable(self) -> frozenset[str] | None:
+        return self.namespaces("read")

@@ -1,0 +1,22 @@
+"""The routes that load balancers and supervisors ask."""
+
+from fastapi import APIRouter, Response
+
+from compile_cache_service.api.bodies import json_response
+from compile_cache_service.api.context import Context
+from compile_cache_service.storage.layout import FORMAT_MARKER
+
+
+def health_routes(context: Context) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/healthz")
+    async def get_health() -> Response:
+        return json_response({"status": "ok"})
+
+    @router.get("/readyz")
+    async def get_readiness() -> Response:
+        await context.run(lambda backend: backend.store.size(FORMAT_MARKER))
+        return json_response({"status": "ok"})
+
+    return router
