@@ -8,7 +8,8 @@ BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler demo test test-matrix test-contracts lint format bench bench-gpu
+.PHONY: help setup compiler storage demo test test-matrix test-contracts lint format bench bench-gpu \
+	bench-scale bench-views bench-herd bench-differential
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
@@ -17,6 +18,10 @@ help:
 	@echo "make lint    check style and types; make format mends the style"
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
+	@echo "make bench-scale  the service's request rate, downloads, latency and memory"
+	@echo "make bench-views  the dashboard's views on a million events"
+	@echo "make bench-herd   machines that start cold together"
+	@echo "make bench-differential  compare cached results with fresh compiles"
 	@echo "make setup   only install into .venv (PYTHON=$(PYTHON), TORCH=$(TORCH))"
 
 setup:
@@ -35,6 +40,11 @@ test: compiler setup
 	@scripts/get-server redis-server || echo "The tests that need Redis will be skipped (in CI they fail)."
 	@scripts/get-server weed || echo "The tests that need S3 will be skipped (in CI they fail)."
 	@scripts/get-triton $(BIN)/python || echo "The tests that need Triton will be skipped (in CI they fail)."
+	@scripts/get-server docker-compose || echo "The Compose tests will be skipped (in CI they fail)."
+	@scripts/get-server helm || echo "The Helm tests will be skipped (in CI they fail)."
+	@scripts/get-promtool || echo "The tests of alerts will be skipped (in CI they fail)."
+	@for program in chromium fish systemd-analyze zsh; do command -v $$program >/dev/null || \
+		echo "The tests that need $$program will be skipped (in CI they fail)."; done
 	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 MATRIX_TESTS := tests/contract tests/unit tests/client/test_cases.py tests/client/test_fresh_machine.py
@@ -59,6 +69,24 @@ format: setup
 bench: compiler setup
 	@scripts/get-server redis-server || echo "The redis peer cannot run; choose others with --peers." >&2
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks $(ARGS)
+
+storage:
+	@scripts/get-server redis-server
+	@scripts/get-server weed
+
+bench-scale: setup storage
+	@scripts/get-server nginx
+	@scripts/get-server wrk
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-views: setup storage
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.views $(ARGS)
+
+bench-herd: compiler setup
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.herd $(ARGS)
+
+bench-differential: compiler setup
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.differential $(ARGS)
 
 # Redis sits out max-autotune, for which seeding it would take a third cold compile.
 bench-gpu: compiler setup
