@@ -33,7 +33,7 @@ def record(backend: Backend, namespace: str, report: Report) -> None:
     now = time.time()
     totals: dict[Tally, float] = defaultdict(float)
     parts = {}
-    for event in report.events:
+    for event in (e for e in report.events if e.compile_seconds is None):
         counter = counter_of(event)
         totals[Tally(namespace, event.kind, counter)] += 1
         if counter == "hits":
@@ -46,6 +46,7 @@ def record(backend: Backend, namespace: str, report: Report) -> None:
     logged = [
         LoggedEvent(namespace, report.source, structs.replace(event, parts={}), now)
         for event in report.events
+        if event.compile_seconds is None
     ]
     backend.events.append(logged, totals)
 
