@@ -1,0 +1,38 @@
+// What the service's outcomes, kinds and causes are called on the page.
+
+/** The counters that add up to all lookups. `tone` names a colour in theme.css. */
+export const OUTCOMES = [
+  { field: "hits", label: "Hits", tone: "hit" },
+  { field: "local_hits", label: "Local hits", tone: "local" },
+  { field: "misses", label: "Misses", tone: "miss" },
+  { field: "bypasses", label: "Bypasses", tone: "bypass" },
+  { field: "errors", label: "Errors", tone: "error" },
+  { field: "timeouts", label: "Timeouts", tone: "timeout" },
+];
+
+export const lookups = (counts) => OUTCOMES.reduce((sum, { field }) => sum + counts[field], 0);
+
+export function hitRate(counts) {
+  return lookups(counts) ? (counts.hits + counts.local_hits) / lookups(counts) : null;
+}
+
+/** The label and tone of one event. */
+export function describeOutcome({ outcome, local }) {
+  if (outcome === "hit" && local) return { label: "local hit", tone: "local" };
+  const tone = ["hit", "miss", "bypass", "timeout"].includes(outcome) ? outcome : "error";
+  return { label: outcome.replaceAll("_", " "), tone };
+}
+
+export const LAYERS = new Map([
+  ["aot", "AOTAutograd graph"],
+  ["fx", "Inductor graph"],
+  ["cpp", "C++ kernel"],
+  ["triton", "Triton kernel"],
+  ["triton_helper", "Triton helper"],
+  ["autotune", "Autotuning winner"],
+  ["isa", "CPU probe"],
+  ["lazy", "Lazy tensor graph"],
+]);
+
+// A newer client may bring a layer that has no name here.
+export const layerName = (kind) => LAYERS.get(kind) ?? kind;
