@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from compile_cache.protocol.entries import Source
+from compile_cache.protocol.inventory import EntryRow
 from compile_cache.protocol.names import Label, Seconds
 
 JSON_CONTENT_TYPE = "application/json"
@@ -29,6 +30,13 @@ class Counts(Struct, kw_only=True):
     entries: int = 0
     variants: int = 0
     stored_bytes: int = 0
+    # Removed to get under a size limit, past their time-to-live, and with a blob gone or damaged.
+    evicted_entries: int = 0
+    evicted_bytes: int = 0
+    expired_entries: int = 0
+    expired_bytes: int = 0
+    lost_entries: int = 0
+    lost_bytes: int = 0
 
 
 class Stats(Counts, kw_only=True):
@@ -44,10 +52,15 @@ class Purge(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
     namespace: Label | None = None
     kind: Label | None = None
     job: Label | None = None
+    # The name of a token. The quarantines that it asked for are lifted too.
+    writer: Label | None = None
     torch_version: Label | None = None
     older_than_seconds: Seconds | None = None
     all: bool = False
     dry_run: bool = False
+    # Asks for an answer within seconds. Send its `next` as `after`, until that is None.
+    stepwise: bool = False
+    after: Label | None = None
 
 
 class Purged(Struct, kw_only=True):
@@ -56,6 +69,13 @@ class Purged(Struct, kw_only=True):
     variants: int = 0
     stored_bytes: int = 0
     quarantines_lifted: int = 0
+    # How many of the entries were pinned.
+    pinned: int = 0
+    # The first few of the entries, for a preview.
+    sample: list[EntryRow] = []
+    # A stepwise purge counts each step apart. `progress` runs from 0 to 1 over all of them.
+    next: str | None = None
+    progress: float = 1.0
 
 
 Cause = Literal[

@@ -26,9 +26,12 @@ class _Candidate(NamedTuple):
     blob: BlobId
     # By the server's clock.
     compiled_at: float
+    writer: str
 
 
-def publish(backend: Backend, pool: Executor, namespace: str, offers: list[Offer]) -> list[Verdict]:
+def publish(
+    backend: Backend, pool: Executor, namespace: str, offers: list[Offer], writer: str = ""
+) -> list[Verdict]:
     now = time.time()
     rules = backend.index.purges()
     candidates = [
@@ -37,6 +40,7 @@ def publish(backend: Backend, pool: Executor, namespace: str, offers: list[Offer
             EntryId(offer.manifest.key, namespace, offer.manifest.kind),
             BlobId(namespace, offer.manifest.blob.digest),
             now - offer.age_seconds,
+            writer,
         )
         for offer in offers
     ]
@@ -70,7 +74,9 @@ def _settle(backend: Backend, candidate: _Candidate, rules: list[PurgeRule]) -> 
         [record] = backend.index.get([candidate.entry])
         if refusal := _refusal(backend, record, candidate, rules):
             return refusal
-        variant = Variant(candidate.entry.namespace, candidate.offer.manifest, time.time())
+        variant = Variant(
+            candidate.entry.namespace, candidate.offer.manifest, time.time(), candidate.writer
+        )
         add_variant(backend, record, variant, lease)
     return "stored"
 
@@ -98,7 +104,7 @@ def _refusal(
 
 
 def _is_purged(candidate: _Candidate, rules: list[PurgeRule]) -> bool:
-    offer, entry, _, compiled_at = candidate
+    offer, entry, _, compiled_at, _ = candidate
     return any(
         rule.at > compiled_at and covers(rule, entry, offer.manifest, compiled_at) for rule in rules
     )
@@ -120,11 +126,11 @@ def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Ve
     backend.index.set_loose([blob for blob, due in times if due], 0.0)
 
 
-def quarantine(backend: Backend, namespace: str, request: Quarantine) -> None:
+def quarantine(backend: Backend, namespace: str, request: Quarantine, writer: str = "") -> None:
     entry = EntryId(request.ref.key, namespace, request.ref.kind)
     with exclusive(backend, [entry]) as lease:
         [record] = backend.index.get([entry])
         # Every rank of a job may report the same mismatch; the first report stands.
         if record.variants or not record.quarantined:
-            removal = Removal("quarantined", time.time(), request.reason, request.source)
+            removal = Removal("quarantined", time.time(), request.reason, request.source, writer)
             withdraw(backend, [(record, list(record.variants))], removal, lease)

@@ -3,7 +3,7 @@
 import fcntl
 import io
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from compile_cache_service.storage.event_log import EventLog
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.folder import FolderStore
 from compile_cache_service.storage.index import Index
+from compile_cache_service.storage.recency import Recency
 from compile_cache_service.storage.sqlite_events import SqliteEventLog
 from compile_cache_service.storage.sqlite_index import SqliteIndex
 
@@ -29,7 +30,10 @@ class Backend:
     # The same store, behind the hot tier if there is one.
     blobs: BlobStore
     index: Index
+    recency: Recency
     events: EventLog
+    # Makes a URL that reads an object for some seconds without credentials; None without S3.
+    presign: Callable[[str, int], str] | None = None
     # Where uploads wait while their digest is checked; None is the system's temporary folder.
     scratch: str | None = None
 
@@ -61,10 +65,12 @@ def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
         scratch.mkdir(exist_ok=True)
     store = FolderStore(folder / "objects", scratch)
     _check_format(store)
+    index = stack.enter_context(closing(SqliteIndex(folder / "index-v1.sqlite")))
     return Backend(
         store=store,
         blobs=store,
-        index=stack.enter_context(closing(SqliteIndex(folder / "index-v1.sqlite"))),
+        index=index,
+        recency=Recency(index),
         events=stack.enter_context(
             closing(SqliteEventLog(folder / "events-v1.sqlite", max_events))
         ),
@@ -87,10 +93,13 @@ def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) 
     store = stack.enter_context(closing(S3Store(bucket)))
     _check_format(store)
     hot = RedisLru(redis, "hot", settings.hot_tier_bytes)
+    index = RedisIndex(redis)
     return Backend(
         store=store,
         blobs=HotTier(store, hot) if settings.hot_tier_bytes else store,
-        index=RedisIndex(redis),
+        index=index,
+        recency=Recency(index),
+        presign=store.presign,
         events=RedisEventLog(redis, max_events),
     )
 

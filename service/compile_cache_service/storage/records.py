@@ -41,6 +41,8 @@ class Variant(Struct, frozen=True):
     # In the index its `parts` are left out; the blob store has them.
     manifest: Manifest
     stored_at: float
+    # The name of the token that published it; empty on an open server.
+    writer: str = ""
 
     @property
     def entry_id(self) -> EntryId:
@@ -56,6 +58,8 @@ class Removal(Struct, frozen=True):
     at: float
     reason: str = ""
     source: Source | None = None
+    # The name of the token that asked for it.
+    by: str = ""
 
 
 class Withdrawals(Struct, frozen=True):

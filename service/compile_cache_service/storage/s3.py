@@ -19,6 +19,8 @@ READ_THREADS = 32
 DELETE_BATCH = 1000
 
 _CONFIG = Config(
+    # Presigned URLs would otherwise use version 2, which newer regions and KMS refuse.
+    signature_version="s3v4",
     connect_timeout=3,
     read_timeout=10,
     retries={"mode": "standard", "total_max_attempts": 2},
@@ -92,6 +94,11 @@ class S3Store:
                 for item in page.get("Contents", []):
                     if not item["Key"].endswith("/"):  # Consoles make these to stand for folders.
                         yield item["Key"].removeprefix(self._prefix)
+
+    def presign(self, name: str, seconds: int) -> str:
+        where = {"Bucket": self._bucket, "Key": self._prefix + name}
+        with _s3_errors():
+            return str(self._s3.generate_presigned_url("get_object", where, seconds))
 
     def _read(self, name: str) -> bytes | None:
         found = self.open(name)

@@ -1,0 +1,146 @@
+"""Messages that list, show, pin and collect entries. They travel as JSON; see docs/storage.md.
+
+Times are seconds since the epoch. A `writer` is the name of the token that published, which the
+server vouches for; a `source` is what the process said of itself.
+"""
+
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from compile_cache.protocol.entries import Source
+from compile_cache.protocol.names import Label
+from compile_cache.protocol.parts import Parts
+
+DEFAULT_PAGE_ENTRIES = 50
+MAX_PAGE_ENTRIES = 1000
+
+
+class EntryRow(Struct, kw_only=True):
+    namespace: str
+    kind: str
+    key: str
+    # These four are of the newest variant.
+    function: str = ""
+    job: str = ""
+    writer: str = ""
+    stored_at: float | None = None
+    variants: int = 0
+    stored_bytes: int = 0
+    compile_seconds: float = 0.0
+    # Hits that the server served, as jobs reported them.
+    hits: int = 0
+    # The latest lookup or publish, from which a time-to-live counts.
+    used_at: float | None = None
+    pinned: bool = False
+    status: Literal["stored", "purged", "quarantined", "evicted", "absent"] = "stored"
+
+
+class EntryPage(Struct, kw_only=True):
+    """The answer to `GET /v1/entries`: stored entries, newest first, or in order under a `key`.
+
+    The query takes `key` (its start), `function` (any part), `job`, `kind`, `namespace`, `writer`,
+    `pinned` (true or false), `limit` and `after`. Letter case does not matter.
+    """
+
+    entries: list[EntryRow] = []
+    # The `after` of the next page; None on the last. A page is short, or even empty, when the
+    # search ran out of time before it ran out of entries.
+    next: str | None = None
+
+
+class VariantDetails(Struct, kw_only=True):
+    variant: str
+    digest: str
+    stored_bytes: int
+    stored_at: float
+    compile_seconds: float
+    function: str
+    writer: str
+    source: Source
+    # How many entries it needs.
+    needs: int
+    dependencies: dict[str, Parts] = {}
+
+
+class RemovalDetails(Struct, kw_only=True):
+    cause: Literal["purged", "quarantined", "evicted"]
+    at: float
+    reason: str = ""
+    by: str = ""
+
+
+class EntryDetails(EntryRow, kw_only=True):
+    """The answer to `GET /v1/entries/{key}?namespace=&kind=`, where `key` may be a key's start.
+
+    It is a 409 if several entries match, and a 404 if none does.
+    """
+
+    parts: Parts = {}
+    # Both newest first.
+    variant_details: list[VariantDetails] = []
+    removals: list[RemovalDetails] = []
+    # What it needs, directly or not: a graph's kernels. At most MAX_PAGE_ENTRIES are listed.
+    needs: list[EntryRow] = []
+    needs_count: int = 0
+    needs_bytes: int = 0
+    pinned_at: float | None = None
+    pinned_by: str = ""
+
+
+# Unknown fields are refused, because ignoring a filter would widen the request.
+class Pin(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`POST /v1/pins` pins or unpins the entries that match every filter, of which one is needed.
+
+    A pin keeps an entry, and all that it needs, from eviction. It does not stop a purge.
+    """
+
+    key: Label | None = None
+    namespace: Label | None = None
+    kind: Label | None = None
+    job: Label | None = None
+    pinned: bool = True
+    dry_run: bool = False
+
+
+class Pinned(Struct, kw_only=True):
+    dry_run: bool = False
+    # The entries that match, and those of them that were not yet as asked.
+    entries: int = 0
+    changed: int = 0
+    stored_bytes: int = 0
+    # What they need besides themselves.
+    needs_count: int = 0
+    needs_bytes: int = 0
+
+
+Chore = Literal["evict", "reconcile", "sweep", "compact"]
+CHORES: tuple[Chore, ...] = get_args(Chore)
+
+
+class Collect(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`POST /v1/gc` does now what the server does by itself from time to time."""
+
+    namespace: Label | None = None
+    # A client that shows progress asks for one at a time.
+    chores: Annotated[tuple[Chore, ...], Meta(max_length=len(CHORES))] = CHORES
+    dry_run: bool = False
+
+
+class Collected(Struct, kw_only=True):
+    dry_run: bool = False
+    # Past their time-to-live.
+    expired_entries: int = 0
+    expired_bytes: int = 0
+    # To get under a size limit.
+    evicted_entries: int = 0
+    evicted_bytes: int = 0
+    # What pins keep above the limits.
+    excess_bytes: int = 0
+    # Manifests that the index lacked: indexed now, or deleted as purged or without a blob.
+    recovered_manifests: int = 0
+    deleted_manifests: int = 0
+    # Blobs that nothing names.
+    deleted_blobs: int = 0
+    # Objects that held records of removals and pins, and were folded into fewer.
+    compacted_records: int = 0
