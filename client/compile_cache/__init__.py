@@ -22,6 +22,9 @@ def enable(
     timeout: float | str | None = None,
     local_dir: str | os.PathLike[str] | None = None,
     local_size: int | str | None = None,
+    frames: bool | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
+    max_wait: float | str | None = None,
 ) -> None:
     """Turns the cache on, as COMPILE_CACHE_URL does.
 
@@ -41,6 +44,9 @@ def enable(
         "TIMEOUT": timeout,
         "LOCAL_DIR": local_dir,
         "LOCAL_SIZE": local_size,
+        "FRAMES": frames,
+        "CA_FILE": ca_file,
+        "MAX_WAIT": max_wait,
     }
     for name, value in values.items():
         if value is not None:

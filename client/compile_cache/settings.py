@@ -31,6 +31,12 @@ class Settings:
     timeout: float
     local_dir: Path
     local_size: int
+    # Whether Dynamo's frames are cached, so that a hit skips tracing.
+    frames: bool
+    # Certificates to trust besides the system's.
+    ca_file: Path | None
+    # The most that a process may lose by waiting for others' compiles.
+    max_wait: float
 
 
 def parse_url(text: str) -> str:
@@ -57,6 +63,18 @@ def parse_mode(text: str) -> Mode:
         if re.sub(r"[-_\s]", "", text.lower()) == mode.replace("-", ""):
             return mode
     raise ValueError(f"{text!r} is not one of {', '.join(modes)}")
+
+
+def parse_switch(text: str) -> bool:
+    if (word := text.lower()) not in ("1", "on", "true", "yes", "0", "off", "false", "no"):
+        raise ValueError(f"{text!r} is neither on nor off")
+    return word in ("1", "on", "true", "yes")
+
+
+def _existing_file(text: str) -> Path:
+    if not (path := Path(text).expanduser().absolute()).is_file():
+        raise ValueError(f"{path} is not a file")
+    return path
 
 
 def _parse_token(text: str) -> str:
@@ -93,6 +111,9 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         timeout=read("TIMEOUT", parse_seconds, 2.0),
         local_dir=Path(local_dir).expanduser().absolute(),
         local_size=read("LOCAL_SIZE", parse_size, 5 << 30),
+        frames=read("FRAMES", parse_switch, True),
+        ca_file=read("CA_FILE", _existing_file, None),
+        max_wait=read("MAX_WAIT", parse_seconds, 300.0),
     )
 
 

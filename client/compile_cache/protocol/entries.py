@@ -38,6 +38,16 @@ class Source(Struct, frozen=True):
     torch_version: Label = ""
 
 
+class Signature(Struct, frozen=True):
+    """A writer's word for a manifest. The service stores it as it is; readers check it."""
+
+    algorithm: Label
+    public_key: Annotated[bytes, Meta(max_length=4096)]
+    # What was signed: a digest of each field, so that a field can be dropped or added alone.
+    statement: Annotated[bytes, Meta(max_length=4096)]
+    value: Annotated[bytes, Meta(max_length=8192)]
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """One variant of an entry."""
 
@@ -57,6 +67,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     function: Label = ""
     compile_seconds: Seconds = 0.0
     writer: Source = Source()
+    signature: Signature | None = None
 
     @property
     def ref(self) -> Ref:
