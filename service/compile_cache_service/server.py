@@ -1,76 +1,132 @@
 """Runs the service until it is told to stop."""
 
-import ipaddress
 import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
+from types import FrameType
 
 import uvicorn
 
+from compile_cache_service import listener, logs, workers
+from compile_cache_service.access.authority import Authority
 from compile_cache_service.api.app import create_app
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache.upkeep import Upkeep
-from compile_cache_service.errors import Invalid
+from compile_cache_service.errors import Invalid, ServiceError
 from compile_cache_service.settings import Settings
-from compile_cache_service.storage.backend import open_backend
+from compile_cache_service.storage.backend import Backend, open_backend
 
 PUBLISH_THREADS = 16
 DRAIN_SECONDS = 20
+# What a worker has, after draining, to close its storage.
+CLOSE_SECONDS = 8
 # Longer than a compile between two lookups, and than load balancers keep a connection idle.
 KEEP_ALIVE_SECONDS = 620
-BACKLOG = 4096
+
+log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """Calls `announce` with the server's URL once it accepts connections."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger(__package__).setLevel(logging.INFO)
+    _prepare_process(settings)
+    listener.check_certificate(settings)
+    with listener.bind(settings) as port:
+        with _storage(settings) as (backend, authority):
+            _check_exposure(settings, port, authority)
+            listener.listen(settings, port)
+            announce(listener.url(settings, port))
+            if settings.workers == 1:
+                _answer_requests(settings, port, backend, authority)
+                return
+        patience = settings.drain_delay_seconds + DRAIN_SECONDS + CLOSE_SECONDS
+        workers.supervise(settings.workers, partial(_work, settings, port), patience, port.close)
+
+
+def _prepare_process(settings: Settings) -> None:
+    logs.configure(settings.log_format)
+    listener.allow_many_connections()
     # After draining, uvicorn raises the signal again. Exiting lets storage close in order.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, lambda *_: sys.exit(0))
+
+
+@contextmanager
+def _storage(settings: Settings) -> Iterator[tuple[Backend, Authority]]:
     with (
-        _listen(settings) as listener,
         open_backend(settings.storage, settings.max_events) as backend,
+        closing(Authority(backend, settings.admin_token)) as authority,
+    ):
+        yield backend, authority
+
+
+def _check_exposure(settings: Settings, port: socket.socket, authority: Authority) -> None:
+    if not (
+        listener.is_loopback(port) or authority.asks_for_tokens or settings.allow_unauthenticated
+    ):
+        raise Invalid(
+            f"{settings.host} is not a loopback address, and whoever can reach this server can "
+            "run code in every job that uses it; add --admin-token-file to ask for tokens or, on "
+            "a trusted network, --allow-unauthenticated"
+        )
+
+
+def _work(settings: Settings, port: socket.socket) -> None:
+    _prepare_process(settings)
+    try:
+        with _storage(settings) as (backend, authority):
+            _check_exposure(settings, port, authority)
+            _answer_requests(settings, port, backend, authority)
+    except ServiceError as error:
+        log.error("a worker cannot start: %s", error)
+        sys.exit(1)
+
+
+def _answer_requests(
+    settings: Settings, port: socket.socket, backend: Backend, authority: Authority
+) -> None:
+    with (
         closing(Upkeep(backend)) as upkeep,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
     ):
-        host, port = listener.getsockname()[:2]
-        context = Context(settings, backend, upkeep, publishers)
+        context = Context(settings, backend, upkeep, publishers, authority)
         config = uvicorn.Config(
-            create_app(context, settings.allowed_hosts, _is_loopback(host)),
+            create_app(context, listener.is_loopback(port)),
             log_config=None,
             access_log=False,
+            server_header=False,
             ws="none",
-            backlog=BACKLOG,
+            backlog=listener.BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
         )
-        announce(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
-        uvicorn.Server(config).run([listener])
+        _DrainingServer(config, context).run([port])
 
 
-def _listen(settings: Settings) -> socket.socket:
-    try:
-        choices = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
-        # IPv4 first, so that "localhost" is the address that clients use by default.
-        family, _, _, _, address = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
-        if not (_is_loopback(str(address[0])) or settings.allow_unauthenticated):
-            raise Invalid(
-                f"{settings.host} is not a loopback address, and whoever can reach this server can "
-                "run code in every job that uses it; on a trusted network, add "
-                "--allow-unauthenticated"
-            )
-        listener = socket.create_server(address, family=family, backlog=BACKLOG)
-        # Connections inherit this. Without it, a streamed answer can stall on a delayed ACK.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return listener
-    except (OSError, UnicodeError) as error:
-        raise Invalid(f"cannot listen on {settings.host} port {settings.port}: {error}") from None
+class _DrainingServer(uvicorn.Server):
+    """Fails /readyz, and goes on serving for the drain delay, before it closes the port."""
 
+    def __init__(self, config: uvicorn.Config, context: Context) -> None:
+        super().__init__(config)
+        self._context = context
+        self._close_at: float | None = None
 
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self._context.draining.set()
+
+    async def on_tick(self, counter: int) -> bool:
+        if not (await super().on_tick(counter) or workers.is_orphan()):
+            return False
+        if self._close_at is None:
+            self._context.draining.set()
+            log.info("draining")
+            self._close_at = time.monotonic() + self._context.settings.drain_delay_seconds
+        return self.force_exit or time.monotonic() >= self._close_at

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
+
 
 @dataclass(frozen=True, kw_only=True)
 class Bucket:
@@ -25,6 +27,7 @@ class RedisAndS3:
     redis_url: str = field(repr=False)  # May hold a password.
     bucket: Bucket
     hot_tier_bytes: int
+    disk_tier_bytes: int = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,13 @@ class Settings:
     log_format: Literal["text", "json"] = "text"
     allowed_hosts: tuple[str, ...] = ()
     allow_unauthenticated: bool = False
+    admin_token: str = field(default="", repr=False)
+    public_metrics: bool = False
+    # Requests a second for each token, in each worker; 0 is no limit.
+    rate_limit: int = DEFAULT_REQUESTS_PER_SECOND
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    workers: int = 1
+    drain_delay_seconds: float = 0.0
+    # Clients fetch larger blobs from S3 themselves.
+    presign_above_bytes: int | None = None

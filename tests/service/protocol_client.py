@@ -59,14 +59,16 @@ def problem(response):
 
 
 class Client:
-    def __init__(self, url, namespace="default"):
+    def __init__(self, url, namespace="default", token="", ca_file=None):
         self.url = url
         self.namespace = namespace
         self.prefix = f"/v1/namespaces/{namespace}"
-        self._pool = urllib3.PoolManager(maxsize=8, retries=False, timeout=120)
+        self._pool = urllib3.PoolManager(maxsize=8, retries=False, timeout=120, ca_certs=ca_file)
+        self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def request(self, method, path, body=None, **options):
-        return self._pool.request(method, self.url + path, body=body, **options)
+    def request(self, method, path, body=None, headers=(), **options):
+        headers = {**self._authorization, **dict(headers)}
+        return self._pool.request(method, self.url + path, body=body, headers=headers, **options)
 
     def post(self, route, message, status=200):
         body = message if isinstance(message, bytes) else msgpack.encode(message)

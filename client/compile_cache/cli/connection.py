@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 5.0
 READ_SECONDS = 60.0
+RATE_RETRIES = 5
 
 Answer = TypeVar("Answer", bound=msgspec.Struct)
 
@@ -68,7 +69,19 @@ class Connection:
 
         authorization = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         # Only a blob's GET is redirected. urllib3 keeps the token from another host.
-        redirects = urllib3.Retry(None, connect=False, read=False, other=0, status=0, redirect=1)
+        follows = method == "GET" and "/blobs/" in path
+        retries = urllib3.Retry(
+            total=None,
+            connect=False,
+            read=False,
+            other=0,
+            redirect=1,
+            # A request refused for its rate was not begun, so it is safe to send again.
+            status=RATE_RETRIES if body is None or isinstance(body, bytes) else 0,
+            status_forcelist=[429],
+            allowed_methods=None,
+            raise_on_status=False,
+        )
         try:
             response = self._pool.request(
                 method,
@@ -76,7 +89,8 @@ class Connection:
                 body=body,
                 headers={**authorization, **(headers or {})},
                 timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=wait),
-                retries=redirects if method == "GET" and "/blobs/" in path else False,
+                retries=retries,
+                redirect=follows,
                 preload_content=not stream,
             )
             if not 200 <= response.status < 300:

@@ -1,17 +1,26 @@
 """Messages about tokens, read-through and the admin log. They travel as JSON."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
 from compile_cache.protocol.limits import MAX_BATCH
-from compile_cache.protocol.names import Label, Seconds
+from compile_cache.protocol.names import Label, Seconds, parse_namespace
 
 # Each includes those before it.
 Right = Literal["read", "write", "admin"]
 ALL_NAMESPACES = "*"
 # The right in each namespace, or in ALL_NAMESPACES.
 Grants = Annotated[dict[Label, Right], Meta(max_length=MAX_BATCH)]
+
+
+def merge_grants(pairs: Iterable[tuple[str, Right]]) -> Grants:
+    """Cleans the spelling of namespaces, and keeps the strongest right in each."""
+    return {
+        ALL_NAMESPACES if text.strip() == ALL_NAMESPACES else parse_namespace(text): right
+        for text, right in sorted(pairs, key=lambda pair: get_args(Right).index(pair[1]))
+    }
 
 
 class Identity(Struct, kw_only=True):
@@ -57,6 +66,7 @@ class Tokens(Struct):
 class RevokeToken(Struct, forbid_unknown_fields=True):
     """`POST /v1/tokens/revoke`"""
 
+    # Or the token itself.
     name: Label
 
 
@@ -85,6 +95,8 @@ class Action(Struct, frozen=True, kw_only=True):
 
 
 class Actions(Struct):
-    """`GET /v1/audit`, newest first."""
+    """`GET /v1/audit?limit=&since_seconds=&cursor=`, newest first."""
 
     actions: list[Action]
+    # Where the next page begins, if there may be one.
+    cursor: str | None = None

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 import msgspec
 
-from compile_cache.protocol.access import Action
+from compile_cache.protocol.access import ALL_NAMESPACES, Action, Actions
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.cache.catalog import write_record
+from compile_cache_service.cache.catalog import batched, write_record
 from compile_cache_service.storage.backend import Backend
 
 AUDIT = "v1/records/audit/"
+READ_BATCH = 100
 
 log = logging.getLogger(__name__)
 
@@ -29,5 +30,39 @@ def record(
             details if isinstance(details, msgspec.Struct) else {**details}
         ),
     )
-    log.info("admin action: %s", msgspec.json.encode(line).decode())
+    summary = msgspec.json.encode(line.details).decode()
+    fields = {"audit": msgspec.to_builtins(line)}
+    log.info(
+        "%s by %s: %s", action, caller.name or caller.address, summary, extra={"fields": fields}
+    )
     write_record(backend, AUDIT, line.time, line)
+
+
+def read(backend: Backend, caller: Caller, limit: int, since: float, cursor: str | None) -> Actions:
+    """The actions that concern only namespaces of which the caller is an admin."""
+    caller.require_somewhere("admin")
+    # Names begin with the time.
+    listed = (
+        name for name in backend.store.names(AUDIT) if cursor is None or name < AUDIT + cursor
+    )
+    actions = []
+    for names in batched(sorted(listed, reverse=True), READ_BATCH):
+        for name, content in zip(names, backend.store.read_many(names), strict=True):
+            try:
+                action = msgspec.msgpack.decode(content or b"", type=Action)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                log.warning("the admin log's %s cannot be read: %s", name, error)
+                continue
+            if action.time < since:
+                return Actions(actions)
+            if caller.manages(_namespaces_of(action)):
+                actions.append(action)
+            if len(actions) == limit:
+                return Actions(actions, name.removeprefix(AUDIT))
+    return Actions(actions)
+
+
+def _namespaces_of(action: Action) -> list[str]:
+    if isinstance(grants := action.details.get("grants"), dict):
+        return list(grants)
+    return [str(action.details.get("namespace") or ALL_NAMESPACES).strip().lower()]

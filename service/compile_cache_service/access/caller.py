@@ -1,6 +1,6 @@
 """Whoever made a request, and what they may do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from compile_cache.protocol.access import ALL_NAMESPACES, Right
@@ -20,14 +20,21 @@ class Caller:
 
     def may(self, right: Right, namespace: str | None) -> bool:
         """A namespace of None stands for all of them."""
-        held = (self.grants.get(ALL_NAMESPACES), self.grants.get(namespace or ALL_NAMESPACES))
-        return max(_STRENGTH[each] for each in held) >= _STRENGTH[right]
+        here = _STRENGTH[self.grants.get(namespace or ALL_NAMESPACES)]
+        return max(here, _STRENGTH[self.grants.get(ALL_NAMESPACES)]) >= _STRENGTH[right]
 
     def require(self, right: Right, namespace: str | None) -> None:
         if not self.may(right, namespace):
             everywhere = namespace in (None, ALL_NAMESPACES)
             place = "all namespaces" if everywhere else f"the namespace {namespace}"
             raise Forbidden(f"the token {self.name} lacks the {right} right in {place}")
+
+    def require_somewhere(self, right: Right) -> None:
+        if self.namespaces(right) == frozenset():
+            raise Forbidden(f"the token {self.name} lacks the {right} right")
+
+    def manages(self, namespaces: Iterable[str]) -> bool:
+        return all(self.may("admin", namespace) for namespace in namespaces)
 
     def namespaces(self, right: Right) -> frozenset[str] | None:
         """Where the caller has this right; None is everywhere."""

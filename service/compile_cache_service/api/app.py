@@ -1,7 +1,5 @@
 """Puts the routes together."""
 
-from collections.abc import Collection
-
 from fastapi import FastAPI
 
 from compile_cache_service.api import problems
@@ -10,6 +8,7 @@ from compile_cache_service.api.browser_guard import BrowserGuard
 from compile_cache_service.api.client_routes import client_routes
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.dashboard_routes import dashboard_routes
+from compile_cache_service.api.entrance import Entrance
 from compile_cache_service.api.entry_routes import entry_routes
 from compile_cache_service.api.health_routes import health_routes
 from compile_cache_service.api.lease_routes import lease_routes
@@ -17,7 +16,7 @@ from compile_cache_service.api.report_routes import report_routes
 from compile_cache_service.api.transfer_routes import transfer_routes
 
 
-def create_app(context: Context, allowed_hosts: Collection[str], loopback_only: bool) -> FastAPI:
+def create_app(context: Context, loopback_only: bool) -> FastAPI:
     # No generated pages: they load scripts from a CDN, and cannot describe msgpack.
     app = FastAPI(openapi_url=None)
     for routes in (
@@ -31,6 +30,8 @@ def create_app(context: Context, allowed_hosts: Collection[str], loopback_only: 
         dashboard_routes,
     ):
         app.include_router(routes(context))
-    app.add_middleware(BrowserGuard, allowed_hosts=allowed_hosts, loopback_only=loopback_only)
+    # The last one added sees a request first.
+    app.add_middleware(Entrance, context=context)
+    app.add_middleware(BrowserGuard, context=context, loopback_only=loopback_only)
     problems.install(app)
     return app

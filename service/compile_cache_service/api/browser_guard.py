@@ -1,48 +1,65 @@
-"""Keeps web pages away from a server that has no authentication.
+"""Keeps other sites' web pages away, above all from a server that asks for no token.
 
-A page on another site can make the user's browser send requests to a loopback address. Two
-headers that the page cannot forge give it away: `Origin` names its site, and, if it has pointed
-its own DNS name at this address to pass as the same origin, `Host` holds that name.
+A page on another site can make the user's browser send requests to a loopback address. Headers
+that the page cannot forge give it away: `Origin` names its site, and, if it has pointed its own
+DNS name at this address to pass as the same origin, `Host` holds that name. No browser adds a
+bearer token by itself, so such a name gains nothing from a server that asks for one.
 """
 
 import ipaddress
-from collections.abc import Collection
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from compile_cache_service.api.context import Context
 from compile_cache_service.api.problems import answer
 from compile_cache_service.errors import Forbidden
 
 
 class BrowserGuard:
-    def __init__(self, app: ASGIApp, allowed_hosts: Collection[str], loopback_only: bool) -> None:
+    def __init__(self, app: ASGIApp, context: Context, loopback_only: bool) -> None:
         self._app = app
-        self._allowed_hosts = {"localhost", *map(_host_name, allowed_hosts)} - {""}
-        # On a network, jobs reach the server by names that it cannot know.
-        self._checks_every_host = loopback_only or bool(allowed_hosts)
+        self._authority = context.access
+        self._allowed_hosts = set(map(_host_name, context.settings.allowed_hosts)) - {""}
+        self._loopback_only = loopback_only
+        # Parsing a host costs a tenth of a lookup.
+        self._is_trusted = lru_cache(maxsize=64)(self._trusts)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http":
-            request = Request(scope)
-            if objection := self._objection(request):
-                app = await answer(request, Forbidden(objection))
+        if scope["type"] == "http" and (objection := self._objection(dict(scope["headers"]))):
+            app = await answer(Request(scope), Forbidden(objection))
         await app(scope, receive, send)
 
-    def _objection(self, request: Request) -> str | None:
-        host = request.headers.get("host", "")
-        origin = request.headers.get("origin")
-        if origin is not None and origin.partition("://")[2].lower() != host.lower():
-            return "requests from other sites' web pages are refused"
-        if (self._checks_every_host or origin is not None) and not self._is_trusted(host):
-            return f"this server does not answer to the name {host!r}; see --allowed-host"
+    def _objection(self, headers: dict[bytes, bytes]) -> str | None:
+        # On a network, jobs reach the server by names that it cannot know.
+        host = headers.get(b"host", b"").decode("latin-1")
+        is_open = not self._authority.asks_for_tokens
+        names = [host] if self._allowed_hosts or (is_open and self._loopback_only) else []
+        if b"origin" in headers:
+            origin = headers[b"origin"].decode("latin-1")
+            if not self._is_own(origin, host, headers.get(b"sec-fetch-site")):
+                return "other sites' web pages are refused; behind a proxy, see --allowed-host"
+            if is_open:
+                names = [host, origin]
+        for name in names:
+            if not self._is_trusted(name):
+                return f"this server does not answer to the name {name!r}; see --allowed-host"
         return None
 
-    def _is_trusted(self, host: str) -> bool:
+    def _is_own(self, origin: str, host: str, fetch_site: bytes | None) -> bool:
+        # A proxy may have rewritten `Host`. Browsers send their own verdict over TLS only.
+        if fetch_site is not None:
+            return fetch_site == b"same-origin"
+        return origin.partition("://")[2].lower() == host.lower() or (
+            _host_name(origin) in self._allowed_hosts and _host_name(origin) != _host_name(host)
+        )
+
+    def _trusts(self, host: str) -> bool:
         name = _host_name(host)
-        if name in self._allowed_hosts:
+        if name == "localhost" or name in self._allowed_hosts:
             return True
         try:
             # An address, unlike a name, cannot be pointed elsewhere.

@@ -1,20 +1,25 @@
 """What routes work with."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from compile_cache_service.access.caller import EVERY_RIGHT, Caller
+from compile_cache_service.access.authority import Authority
+from compile_cache_service.access.caller import Caller
 from compile_cache_service.cache.upkeep import Upkeep
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# Where `Entrance` leaves the caller in a request's scope.
+CALLER = "compile_cache.caller"
 
 
 @dataclass(frozen=True)
@@ -23,9 +28,14 @@ class Context:
     backend: Backend
     upkeep: Upkeep
     publishers: Executor
+    access: Authority
+    # Set once the server has been told to stop.
+    draining: threading.Event = field(default_factory=threading.Event)
 
     async def caller(self, request: Request) -> Caller:
-        return Caller("", EVERY_RIGHT, request.client.host if request.client else "")
+        """Their token is valid. It is for the route to check their rights."""
+        caller: Caller = request.scope[CALLER]
+        return caller
 
     async def run(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs

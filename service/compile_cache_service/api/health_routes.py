@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from compile_cache_service.api.bodies import json_response
 from compile_cache_service.api.context import Context
+from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.layout import FORMAT_MARKER
 
 
@@ -16,6 +17,8 @@ def health_routes(context: Context) -> APIRouter:
 
     @router.get("/readyz")
     async def get_readiness() -> Response:
+        if context.draining.is_set():
+            raise Unavailable("the server is shutting down")
         await context.run(lambda backend: backend.store.size(FORMAT_MARKER))
         return json_response({"status": "ok"})
 

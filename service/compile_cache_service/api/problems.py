@@ -5,6 +5,7 @@ import math
 
 import msgspec
 from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -13,6 +14,7 @@ from compile_cache.protocol.admin import JSON_CONTENT_TYPE
 from compile_cache.protocol.entries import CONTENT_TYPE, Problem
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache_service import errors
+from compile_cache_service.access.secret import redact
 
 _STATUSES: dict[type[Exception], int] = {
     errors.Invalid: 400,
@@ -32,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def install(app: FastAPI) -> None:
-    for kind in (*_STATUSES, HTTPException, Exception):
+    for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, answer)
 
 
@@ -42,6 +44,10 @@ async def answer(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, headers = error.status_code, error.headers
         message = f"{error.detail}: {request.method} {path}"
+    elif isinstance(error, RequestValidationError):
+        # Not FastAPI's own answer, which is no Problem and echoes the input.
+        first = error.errors()[0]
+        status, message = 400, f"the parameter {first['loc'][-1]}: {first['msg']}"
     elif kind := next((each for each in type(error).__mro__ if each in _STATUSES), None):
         status, message = _STATUSES[kind], str(error)
     else:
@@ -52,7 +58,7 @@ async def answer(request: Request, error: Exception) -> Response:
         headers = {"Retry-After": str(math.ceil(error.retry_after_seconds))}
     elif isinstance(error, errors.Unavailable):
         log.warning("%s %r: %s", request.method, path, message)
-    problem = Problem(message[:MAX_TEXT_LENGTH])
+    problem = Problem(redact(message)[:MAX_TEXT_LENGTH])
     if path.startswith("/v1/namespaces/"):
         return Response(msgspec.msgpack.encode(problem), status, headers, CONTENT_TYPE)
     return Response(msgspec.json.encode(problem), status, headers, JSON_CONTENT_TYPE)

@@ -4,7 +4,8 @@ import heapq
 import itertools
 import logging
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import msgpack
 
@@ -17,50 +18,97 @@ from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
 from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId, EntryId, Record
+from compile_cache_service.storage.records import BlobId, EntryId, Record, Removal
 
 MAX_ATTACHED_BYTES = 64 * MIB
 # Small blobs are fetched together, this many bytes at a time.
 WINDOW_BYTES = 4 * MIB
 # Room for the fields of `Found` itself, and for the length of each list as it grows.
 _FRAME_OVERHEAD = 4096
+_GRAVITY = {"evicted": 0, "purged": 1, "quarantined": 2}
 
 log = logging.getLogger(__name__)
 
 
-def find(backend: Backend, namespace: str, refs: Sequence[Ref]) -> Found:
-    asked = list(dict.fromkeys(refs))
-    entries = _read(backend, namespace, asked)
-    room = _trim(entries, MAX_MESSAGE_BYTES - _FRAME_OVERHEAD)
-    seen = set(asked)
-    level = list(entries)
-    while level:
-        needs = (ref for entry in level for variant in entry.variants for ref in variant.needs)
-        wanted = [ref for ref in dict.fromkeys(needs) if ref not in seen]
-        seen.update(wanted)
-        level = []
-        for batch in batched(wanted, BATCH):
-            for entry in _read(backend, namespace, batch):
-                room -= len(msgpack.encode(entry))
-                if room < 0:
-                    return Found(entries + level)
-                level.append(entry)
-        entries += level
-    return Found(entries)
+class Attachment(NamedTuple):
+    blob: Blob
+    # Where it is stored, which for an entry that was read through is the trusted namespace.
+    id: BlobId
 
 
-def _read(backend: Backend, namespace: str, refs: list[Ref]) -> list[Entry]:
-    records = backend.index.get([EntryId(ref.key, namespace, ref.kind) for ref in refs])
-    now = time.time()
-    return [_entry(ref, record, now) for ref, record in zip(refs, records, strict=True)]
+class Search:
+    """One lookup's reading of the index. `chain` is its namespace, then those that it trusts."""
+
+    def __init__(self, read: Callable[[list[EntryId]], list[Record]], chain: Sequence[str]) -> None:
+        self._read_records = read
+        self._chain = chain
+        self._now = time.time()
+        self._homes: dict[Blob, str] = {}
+        self.used: list[EntryId] = []
+
+    def find(self, refs: Sequence[Ref]) -> Found:
+        asked = list(dict.fromkeys(refs))
+        entries = self._read(asked)
+        room = _trim(entries, MAX_MESSAGE_BYTES - _FRAME_OVERHEAD)
+        seen = set(asked)
+        level = entries
+        while needs := [ref for e in level for variant in e.variants for ref in variant.needs]:
+            wanted = [ref for ref in dict.fromkeys(needs) if ref not in seen]
+            seen.update(wanted)
+            level = []
+            for batch in batched(wanted, BATCH):
+                for entry in self._read(batch):
+                    room -= len(msgpack.encode(entry))
+                    if room < 0:
+                        return Found(entries + level)
+                    level.append(entry)
+            entries += level
+        return Found(entries)
+
+    def attachments(self, found: Found, lookup: Lookup, max_blob_bytes: int) -> list[Attachment]:
+        return [
+            Attachment(blob, BlobId(self._homes[blob], blob.digest))
+            for blob in _choose_blobs(found, lookup, max_blob_bytes)
+        ]
+
+    def _read(self, refs: list[Ref]) -> list[Entry]:
+        records = self._read_records(entry_ids(self._chain, refs))
+        depth = len(self._chain)
+        return [
+            self._merge(ref, records[n * depth : (n + 1) * depth]) for n, ref in enumerate(refs)
+        ]
+
+    def _merge(self, ref: Ref, records: list[Record]) -> Entry:
+        entry = Entry(ref, [])
+        if removal := _latest_removal(records):
+            entry.withdrawal = Withdrawal(removal.cause, max(0.0, self._now - removal.at))
+            if removal.cause == "quarantined":
+                return entry
+        for record in records:
+            if record.variants:
+                self.used.append(record.id)
+            for variant in record.variants:
+                entry.variants.append(variant.manifest)
+                # Of two copies the trusted one is sent, which only its own writers can lose.
+                self._homes[variant.manifest.blob] = variant.namespace
+        return entry
 
 
-def _entry(ref: Ref, record: Record, now: float) -> Entry:
-    # A later eviction must not hide a purge from a machine that still holds what was purged.
-    removal = record.revocation or next(iter(record.removals), None)
-    withdrawal = Withdrawal(removal.cause, max(0.0, now - removal.at)) if removal else None
-    variants = [] if record.quarantined else [variant.manifest for variant in record.variants]
-    return Entry(ref, variants, withdrawal)
+def entry_ids(chain: Sequence[str], refs: Sequence[Ref]) -> list[EntryId]:
+    return [EntryId(ref.key, namespace, ref.kind) for ref in refs for namespace in chain]
+
+
+def _latest_removal(records: list[Record]) -> Removal | None:
+    """No later removal may hide a quarantine, nor an eviction a purge, from a machine's copy."""
+    removals = [record.revocation or record.removals[0] for record in records if record.removals]
+    return max(removals, key=lambda r: (_GRAVITY[r.cause], r.at)) if removals else None
+
+
+def home_of(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:
+    """Where to read a blob. A trusted namespace shows only those that one of its entries names."""
+    own, *trusted = (BlobId(namespace, digest) for namespace in chain)
+    named = zip(trusted, backend.index.referrers(trusted), strict=True) if trusted else ()
+    return next((blob for blob, entries in named if entries), own)
 
 
 def _trim(entries: list[Entry], room: int) -> int:
@@ -71,7 +119,7 @@ def _trim(entries: list[Entry], room: int) -> int:
     return room
 
 
-def choose_attachments(found: Found, lookup: Lookup) -> list[Blob]:
+def _choose_blobs(found: Found, lookup: Lookup, max_blob_bytes: int) -> list[Blob]:
     """The newest variants with all that they need, then the second newest, and so on."""
     unvisited = {entry.ref: entry for entry in found.entries}
     arrival = itertools.count()
@@ -91,51 +139,49 @@ def choose_attachments(found: Found, lookup: Lookup) -> list[Blob]:
     while queue:
         staleness, _, blob, needs = heapq.heappop(queue)
         visit(needs, staleness)
-        if blob.digest not in skipped and blob.size <= room:
+        if blob.digest not in skipped and blob.size <= min(room, max_blob_bytes):
             skipped.add(blob.digest)
             room -= blob.size
             chosen.append(blob)
     return chosen
 
 
-def attach(backend: Backend, namespace: str, blobs: list[Blob]) -> Generator[bytes, None, None]:
+def attach(backend: Backend, attachments: list[Attachment]) -> Generator[bytes, None, None]:
     """Each blob's frame and bytes. If storage fails between two blobs, the body ends there."""
-    for window in _windows(blobs):
+    for window in _windows(attachments):
         try:
-            if window[0].size > SMALL_BLOB_BYTES:
-                chunks = _open_large(backend, namespace, window[0])
+            if window[0].blob.size > SMALL_BLOB_BYTES:
+                chunks = _open_large(backend, window[0])
             else:
-                chunks = _read_small(backend, namespace, window)
+                chunks = _read_small(backend, window)
         except Unavailable as error:
             log.warning("a lookup's answer lacks blobs: %s", error)
             return
         yield from chunks
 
 
-def _windows(blobs: list[Blob]) -> Iterator[list[Blob]]:
+def _windows(attachments: list[Attachment]) -> Iterator[list[Attachment]]:
     """Runs of small blobs, and each large one alone."""
-    window: list[Blob] = []
+    window: list[Attachment] = []
     size = 0
-    for blob in blobs:
-        if window and (
-            size >= WINDOW_BYTES or len(window) == BATCH or blob.size > SMALL_BLOB_BYTES
-        ):
+    for attachment in attachments:
+        is_large = attachment.blob.size > SMALL_BLOB_BYTES
+        if window and (size >= WINDOW_BYTES or len(window) == BATCH or is_large):
             yield window
             window, size = [], 0
-        if blob.size > SMALL_BLOB_BYTES:
-            yield [blob]
+        if is_large:
+            yield [attachment]
         else:
-            window.append(blob)
-            size += blob.size
+            window.append(attachment)
+            size += attachment.blob.size
     if window:
         yield window
 
 
-def _read_small(backend: Backend, namespace: str, blobs: list[Blob]) -> Iterator[bytes]:
-    ids = [BlobId(namespace, blob.digest) for blob in blobs]
-    contents = backend.blobs.read_many([blob_name(blob_id) for blob_id in ids])
+def _read_small(backend: Backend, attachments: list[Attachment]) -> Iterator[bytes]:
+    contents = backend.blobs.read_many([blob_name(each.id) for each in attachments])
     pieces = []
-    for blob, blob_id, content in zip(blobs, ids, contents, strict=True):
+    for (blob, blob_id), content in zip(attachments, contents, strict=True):
         if content is not None and len(content) == blob.size:
             pieces += [frame(blob), content]
         else:
@@ -143,8 +189,8 @@ def _read_small(backend: Backend, namespace: str, blobs: list[Blob]) -> Iterator
     return iter([b"".join(pieces)])
 
 
-def _open_large(backend: Backend, namespace: str, blob: Blob) -> Iterator[bytes]:
-    blob_id = BlobId(namespace, blob.digest)
+def _open_large(backend: Backend, attachment: Attachment) -> Iterator[bytes]:
+    blob, blob_id = attachment
     found = backend.blobs.open(blob_name(blob_id))
     if found is None or found.size != blob.size:
         forget_lost(backend, blob_id)

@@ -1,5 +1,6 @@
 """`cachectl serve`"""
 
+import logging
 import os
 import re
 from collections.abc import Callable
@@ -8,16 +9,20 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
+from compile_cache.cli.credentials import read_secret
 from compile_cache.cli.failure import Failure
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
+from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
 from compile_cache.protocol.names import parse_namespace
-from compile_cache.quantities import parse_age, parse_size
+from compile_cache.quantities import parse_age, parse_seconds, parse_size
 
 if TYPE_CHECKING:
     from compile_cache_service.settings import Settings
 
 Command = Callable[..., None]
 T = TypeVar("T")
+
+MIN_ADMIN_TOKEN_LENGTH = 16
 
 
 def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
@@ -29,6 +34,10 @@ def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
 def _trimmed(value: str) -> str:
     # Values read from secret files often end with a newline.
     return value.strip()
+
+
+def _path(value: str) -> str:
+    return os.path.expanduser(value.strip())  # noqa: PTH111
 
 
 def _per_namespace(
@@ -101,6 +110,19 @@ def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
     help="Redis memory for small blobs.",
 )
 @_setting(
+    "--disk-tier-size",
+    type=parse_size,
+    default="2GiB",
+    metavar="SIZE",
+    help="Room in TMPDIR for large blobs from S3.",
+)
+@_setting(
+    "--presign-above",
+    type=parse_size,
+    metavar="SIZE",
+    help="Send clients to S3 itself for blobs larger than this.",
+)
+@_setting(
     "--max-events",
     type=click.IntRange(1, 10**9),
     default=200_000,
@@ -142,6 +164,44 @@ def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
     help="json writes one object a line.",
 )
 @_setting(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="COUNT",
+    help="Processes. More than one needs Redis and S3.",
+)
+@_setting(
+    "--drain-delay",
+    type=parse_seconds,
+    default="0s",
+    metavar="AGE",
+    help="After SIGTERM, how long to go on serving while /readyz fails.",
+)
+@_setting(
+    "--rate-limit",
+    type=click.IntRange(0, 10**9),
+    default=DEFAULT_REQUESTS_PER_SECOND,
+    metavar="COUNT",
+    help="Requests a second for each token, in each worker. 0 is no limit.",
+)
+@_setting(
+    "--admin-token-file",
+    type=_trimmed,
+    metavar="FILE",
+    help="Ask for tokens. The secret in this file has every right.",
+)
+@_setting(
+    "--admin-token",
+    type=_trimmed,
+    metavar="SECRET",
+    help="The same, best given as the variable, which `ps` does not show.",
+)
+@_setting("--public-metrics", is_flag=True, help="Serve /metrics without a token.")
+@_setting(
+    "--tls-cert", type=_path, metavar="FILE", help="Serve HTTPS with this PEM certificate chain."
+)
+@_setting("--tls-key", type=_path, metavar="FILE", help="Its private key, unless in the same file.")
+@_setting(
     "--allowed-host",
     multiple=True,
     metavar="NAME",
@@ -163,6 +223,8 @@ def serve(
     s3_sse: str | None,
     s3_sse_kms_key_id: str | None,
     hot_tier_size: int,
+    disk_tier_size: int,
+    presign_above: int | None,
     max_events: int,
     event_ttl: float,
     max_size: int | None,
@@ -170,6 +232,14 @@ def serve(
     namespace_max_size: dict[str, int],
     namespace_ttl: dict[str, float],
     log_format: Literal["text", "json"],
+    workers: int,
+    drain_delay: float,
+    rate_limit: int,
+    admin_token_file: str | None,
+    admin_token: str | None,
+    public_metrics: bool,
+    tls_cert: str | None,
+    tls_key: str | None,
     allowed_host: tuple[str, ...],
     allow_unauthenticated: bool,
 ) -> None:
@@ -179,6 +249,14 @@ def serve(
         raise click.UsageError("running on Redis and S3 needs both --redis-url and --s3-bucket")
     if s3_sse_kms_key_id and s3_sse == "AES256":
         raise click.UsageError("--s3-sse-kms-key-id cannot go with --s3-sse AES256")
+    if workers > 1 and not wants_s3:
+        raise click.UsageError(
+            "one process owns a data folder; --workers needs --redis-url and --s3-bucket"
+        )
+    if presign_above is not None and not wants_s3:
+        raise click.UsageError("--presign-above needs --redis-url and --s3-bucket")
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert")
     from compile_cache_service import settings
 
     storage: settings.Embedded | settings.RedisAndS3
@@ -192,7 +270,10 @@ def serve(
             sse_kms_key_id=s3_sse_kms_key_id or None,
         )
         storage = settings.RedisAndS3(
-            redis_url=redis_url, bucket=bucket, hot_tier_bytes=hot_tier_size
+            redis_url=redis_url,
+            bucket=bucket,
+            hot_tier_bytes=hot_tier_size,
+            disk_tier_bytes=disk_tier_size,
         )
         place = f"Redis and s3://{name}/{prefix}"
     else:
@@ -208,17 +289,47 @@ def serve(
         log_format=log_format,
         allowed_hosts=tuple(name for names in allowed_host for name in names.split(",") if name),
         allow_unauthenticated=allow_unauthenticated,
+        admin_token=_admin_token(admin_token, admin_token_file),
+        public_metrics=public_metrics,
+        rate_limit=rate_limit,
+        tls_cert=tls_cert or None,
+        tls_key=tls_key or None,
+        workers=workers,
+        drain_delay_seconds=drain_delay,
+        presign_above_bytes=presign_above,
     )
     _run(chosen, place)
+
+
+def _admin_token(given: str | None, file: str | None) -> str:
+    if given is None and file is None:
+        return ""
+    if given and file:
+        raise click.UsageError("give either --admin-token or --admin-token-file")
+    # An empty value is refused too: a mistake in a script must not leave the server open.
+    if len(secret := read_secret(given, file, "the admin token")) < MIN_ADMIN_TOKEN_LENGTH:
+        raise click.UsageError(
+            f"the admin token needs at least {MIN_ADMIN_TOKEN_LENGTH} characters; make one with "
+            "`openssl rand -hex 32`"
+        )
+    return secret
 
 
 def _run(chosen: "Settings", place: str) -> None:
     from compile_cache_service.errors import ServiceError
 
+    def announce(url: str) -> None:
+        say = (
+            logging.getLogger("compile_cache_service").info
+            if chosen.log_format == "json"
+            else click.echo
+        )
+        say(f"Listening on {url} with data in {place}")
+
     try:
         from compile_cache_service import server
 
-        server.serve(chosen, lambda url: click.echo(f"Listening on {url} with data in {place}"))
+        server.serve(chosen, announce)
     except ModuleNotFoundError as error:
         raise Failure(
             f"the server needs the module {error.name}; install it with: "

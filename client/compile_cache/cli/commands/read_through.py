@@ -1,0 +1,51 @@
+"""`cachectl read-through`"""
+
+import click
+
+from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.listing import print_rows
+from compile_cache.cli.options import json_option, text, url_option
+from compile_cache.cli.text import printable
+from compile_cache.protocol.access import ReadThrough, ReadThroughs
+
+ROUTE = "/v1/read-through"
+
+
+@click.group("read-through")
+def read_through() -> None:
+    """Let one namespace read another that it trusts."""
+
+
+@read_through.command("set")
+@click.argument("namespace", type=text)
+@click.argument("trusted", type=text)
+@url_option
+def set_link(namespace: str, trusted: str, url: str) -> None:
+    """Let jobs in NAMESPACE also read TRUSTED."""
+    link = Connection(url).post(ROUTE, ReadThrough(namespace, trusted), ReadThrough)
+    click.echo(printable(f"Jobs in {link.namespace} now also read {link.trusted}."))
+
+
+@read_through.command()
+@click.argument("namespace", type=text)
+@url_option
+def remove(namespace: str, url: str) -> None:
+    """Let jobs in NAMESPACE read that alone."""
+    link = Connection(url).post(ROUTE, ReadThrough(namespace, None), ReadThrough)
+    click.echo(printable(f"Jobs in {link.namespace} now read no other namespace."))
+
+
+@read_through.command("list")
+@json_option
+@url_option
+def list_links(as_json: bool, url: str) -> None:
+    """Show which namespace reads which."""
+    answer = Connection(url).get(ROUTE, {}, ReadThroughs)
+    if as_json:
+        print_json(answer)
+    else:
+        rows = [[link.namespace, link.trusted or ""] for link in answer.links]
+        print_rows(["Namespace", "Also reads"], rows, "No namespace reads through to another.")
+
+
+COMMANDS = [read_through]

@@ -1,0 +1,123 @@
+"""`cachectl token`"""
+
+from collections.abc import Callable
+
+import click
+
+from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.listing import moment, print_rows
+from compile_cache.cli.options import Command, json_option, text, url_option
+from compile_cache.cli.text import printable
+from compile_cache.protocol.access import (
+    Grants,
+    IssuedToken,
+    NewToken,
+    RevokeToken,
+    Right,
+    Tokens,
+    merge_grants,
+)
+from compile_cache.quantities import parse_age
+
+
+def _right_option(right: Right, purpose: str) -> Callable[[Command], Command]:
+    return click.option(f"--{right}", type=text, multiple=True, metavar="NAMESPACE", help=purpose)
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke tokens."""
+
+
+@token.command()
+@click.argument("name", type=text)
+@_right_option("read", "May look entries up, and report hits and misses.")
+@_right_option("write", "May also publish, which is running code in every reader.")
+@_right_option("admin", "May also purge, pin and manage tokens.")
+@click.option("--expires", type=parse_age, metavar="AGE", help="Its lifetime, such as 90d.")
+@json_option
+@url_option
+def create(
+    name: str,
+    read: tuple[str, ...],
+    write: tuple[str, ...],
+    admin: tuple[str, ...],
+    expires: float | None,
+    as_json: bool,
+    url: str,
+) -> None:
+    """Create a token and print it, this once.
+
+    Repeat a right, or separate namespaces with commas. '*' is every namespace.
+    """
+    given: dict[Right, tuple[str, ...]] = {"read": read, "write": write, "admin": admin}
+    try:
+        grants = merge_grants(
+            (namespace, right)
+            for right, lists in given.items()
+            for namespaces in lists
+            for namespace in namespaces.strip(", ").split(",")
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    if not grants:
+        raise click.UsageError("say what the token may do, as in --write default or --read '*'")
+    request = NewToken(name=name, grants=grants, lifetime_seconds=expires)
+    issued = Connection(url).post("/v1/tokens", request, IssuedToken)
+    if as_json:
+        print_json(issued)
+        return
+    expiry = f"until {moment(issued.expires_at)}" if issued.expires_at else "with no expiry"
+    note = f"Created {issued.name} ({_rights(issued.grants)}) {expiry}. It is not shown again."
+    click.echo(printable(note), err=True)
+    click.echo(printable(issued.token))
+
+
+@token.command("list")
+@json_option
+@url_option
+def list_tokens(as_json: bool, url: str) -> None:
+    """List the tokens that you manage."""
+    answer = Connection(url).get("/v1/tokens", {}, Tokens)
+    if as_json:
+        print_json(answer)
+        return
+    print_rows(
+        ["Name", "Rights", "Status", "Created", "By", "Expires"],
+        [
+            [
+                each.name,
+                _rights(each.grants),
+                each.status,
+                moment(each.created_at),
+                each.created_by,
+                moment(each.expires_at) if each.expires_at else "never",
+            ]
+            for each in answer.tokens
+        ],
+        "No tokens. Make one with `cachectl token create`.",
+    )
+
+
+@token.command()
+@click.argument("name", type=text)
+@json_option
+@url_option
+def revoke(name: str, as_json: bool, url: str) -> None:
+    """End a token on every server, within seconds.
+
+    NAME may also be the token itself.
+    """
+    answer = Connection(url).post("/v1/tokens/revoke", RevokeToken(name), Tokens)
+    if as_json:
+        print_json(answer)
+        return
+    name = printable(answer.tokens[0].name)
+    click.echo(f"Revoked {name}. To remove what it wrote: cachectl purge --writer {name}")
+
+
+def _rights(grants: Grants) -> str:
+    return ", ".join(f"{right} {namespace}" for namespace, right in sorted(grants.items()))
+
+
+COMMANDS = [token]

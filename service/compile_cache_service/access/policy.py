@@ -1,0 +1,91 @@
+"""The stored changes to access, and the policy that they add up to."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from compile_cache.protocol.access import Right, TokenInfo
+from compile_cache.protocol.limits import MAX_READ_THROUGH_DEPTH
+
+
+class Issued(Struct, frozen=True, kw_only=True, tag="issued"):
+    at: float
+    sha256: str
+    name: str
+    grants: dict[str, Right]
+    expires_at: float | None
+    by: str
+
+
+class Revoked(Struct, frozen=True, kw_only=True, tag="revoked"):
+    at: float
+    sha256: str
+
+
+class Linked(Struct, frozen=True, kw_only=True, tag="linked"):
+    at: float
+    namespace: str
+    trusted: str | None
+
+
+Change = Issued | Revoked | Linked
+
+
+class Policy:
+    """The same changes give the same policy, in whatever order a server comes upon them."""
+
+    def __init__(self, changes: Iterable[Change]) -> None:
+        # Both by a token's hash.
+        self.tokens: dict[str, Issued] = {}
+        self._revoked_at: dict[str, float] = {}
+        # From a namespace to the one that it trusts.
+        self.links: dict[str, str] = {}
+        self.changed_at = 0.0
+        for change in sorted(changes, key=lambda change: (change.at, repr(change))):
+            self.changed_at = change.at
+            if isinstance(change, Issued):
+                self.tokens[change.sha256] = change
+            elif isinstance(change, Revoked):
+                self._revoked_at.setdefault(change.sha256, change.at)
+            elif change.trusted is None:
+                self.links.pop(change.namespace, None)
+            # Two replicas may each have accepted half of a cycle; the earlier half stands.
+            elif not self.objection_to_link(change.namespace, change.trusted):
+                self.links[change.namespace] = change.trusted
+
+    def chain(self, namespace: str) -> tuple[str, ...]:
+        """The namespaces that a job in `namespace` reads, that one first."""
+        return _chain(self.links, namespace)
+
+    def objection_to_link(self, namespace: str, trusted: str) -> str | None:
+        if namespace in (beyond := self.chain(trusted)):
+            cycle = " -> ".join([namespace, *beyond[: beyond.index(namespace) + 1]])
+            return f"that would make a cycle: {cycle}"
+        links = {**self.links, namespace: trusted}
+        if any(len(_chain(links, start)) > MAX_READ_THROUGH_DEPTH + 1 for start in links):
+            return f"a namespace may read through at most {MAX_READ_THROUGH_DEPTH} others"
+        return None
+
+    def status(self, token: Issued, now: float) -> Literal["active", "expired", "revoked"]:
+        if token.sha256 in self._revoked_at:
+            return "revoked"
+        return "expired" if token.expires_at is not None and token.expires_at <= now else "active"
+
+    def describe(self, token: Issued, now: float) -> TokenInfo:
+        return TokenInfo(
+            name=token.name,
+            grants=token.grants,
+            status=self.status(token, now),
+            created_at=token.at,
+            created_by=token.by,
+            expires_at=token.expires_at,
+            revoked_at=self._revoked_at.get(token.sha256),
+        )
+
+
+def _chain(links: Mapping[str, str], namespace: str) -> tuple[str, ...]:
+    chain = [namespace]
+    while chain[-1] in links:
+        chain.append(links[chain[-1]])
+    return tuple(chain)

@@ -1,0 +1,53 @@
+"""Says which namespace reads through to which."""
+
+import time
+
+from compile_cache.protocol.access import ReadThrough, ReadThroughs
+from compile_cache.protocol.names import parse_namespace
+from compile_cache_service.access import audit
+from compile_cache_service.access.authority import Authority
+from compile_cache_service.access.caller import Caller
+from compile_cache_service.access.policy import Linked
+from compile_cache_service.cache.selection import parsed
+from compile_cache_service.errors import Ambiguous, Invalid, NotFound
+from compile_cache_service.storage.backend import Backend
+
+
+def link(
+    backend: Backend, authority: Authority, caller: Caller, request: ReadThrough
+) -> ReadThrough:
+    namespace = parsed(parse_namespace, request.namespace)
+    trusted = None if request.trusted is None else parsed(parse_namespace, request.trusted)
+    caller.require_somewhere("admin")
+    policy = authority.latest()
+    current = policy.links.get(namespace)
+    if trusted is not None:
+        # One namespace will run the other's code, and the other will show it its entries.
+        caller.require("admin", namespace)
+        caller.require("admin", trusted)
+        if objection := policy.objection_to_link(namespace, trusted):
+            raise Invalid(objection)
+    else:
+        # Either side may end it.
+        if current is None or not caller.may("admin", current):
+            caller.require("admin", namespace)
+        if current is None:
+            raise NotFound(f"the namespace {namespace} reads through to no other")
+    # Later than every change so far, even if that came from a clock that runs ahead.
+    at = max(time.time(), policy.changed_at + 0.001)
+    policy = authority.commit(Linked(at=at, namespace=namespace, trusted=trusted))
+    action = "read-through set" if trusted else "read-through remove"
+    audit.record(backend, caller, action, {"namespace": namespace, "trusted": trusted or current})
+    if policy.links.get(namespace) != trusted:
+        raise Ambiguous("another change came in between; see `cachectl read-through list`")
+    return ReadThrough(namespace, trusted)
+
+
+def listing(authority: Authority, caller: Caller) -> ReadThroughs:
+    return ReadThroughs(
+        [
+            ReadThrough(namespace, trusted)
+            for namespace, trusted in sorted(authority.latest().links.items())
+            if caller.may("read", namespace) or caller.may("admin", trusted)
+        ]
+    )

@@ -1,0 +1,28 @@
+"""The spelling of tokens."""
+
+import hashlib
+import re
+import secrets
+
+# The prefix lets secret scanners, and `redact`, recognise a token.
+_PREFIX = "cct_"
+_TOKEN = re.compile(rf"{_PREFIX}[0-9a-f]{{64}}")
+_PART_OF_TOKEN = re.compile(rf"{_PREFIX}[0-9a-f]{{8,}}", re.IGNORECASE)
+
+
+def new_token() -> str:
+    return _PREFIX + secrets.token_hex(32)
+
+
+def is_token(text: str) -> bool:
+    return _TOKEN.fullmatch(text) is not None
+
+
+def hash_of(secret: str) -> str:
+    # 256 random bits cannot be guessed, so a slow hash would add nothing but latency.
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def redact(text: str) -> str:
+    """For messages that quote input, where a token may have been pasted by mistake."""
+    return _PART_OF_TOKEN.sub(f"{_PREFIX}[hidden]", text)
