@@ -11,10 +11,10 @@ const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity
 
 /**
  * `times` are the starts of buckets of `step` seconds; each of `series` is `{label, tone, values}`.
- * `axis` is `{format, increments}`. Dragging over the bars, or Enter on one, calls `onZoom`.
+ * `axis` is `{format, increments}`.
  */
 export function Chart(props) {
-  const { label, times, step, series, format, onZoom } = props;
+  const { label, times, step, series, format } = props;
   const holder = useRef();
   const plot = useRef();
   const latest = useRef();
@@ -35,7 +35,6 @@ export function Chart(props) {
   useLayoutEffect(() => plot.current.setData(stacked(props)), [JSON.stringify([times, series])]);
 
   function onKeyDown(event) {
-    if (event.key === "Enter" && pointed !== null) onZoom(times[pointed], times[pointed] + step);
     if (!(event.key in KEY_STEPS)) return;
     event.preventDefault();
     const wanted = (pointed ?? times.length) + KEY_STEPS[event.key];
@@ -78,7 +77,7 @@ function options(element, latest, onPoint) {
     ...sizeIn(element),
     padding: [10, 14, 0, 0],
     legend: { show: false },
-    cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 6 } },
+    cursor: { y: false, points: { show: false }, drag: { x: false } },
     scales: {
       x: { range: () => [latest.current.times[0], latest.current.times.at(-1) + latest.current.step] },
       y: { range: (_, low, high) => [0, high ? high * 1.08 : 1] },
@@ -100,16 +99,7 @@ function options(element, latest, onPoint) {
         { fill: colour(tone), width: 0, paths: bars, points: { show: false } }
       )),
     ],
-    hooks: {
-      setCursor: [(plot) => onPoint(plot.cursor.idx ?? null)],
-      setSelect: [
-        (plot) => {
-          const { left, width } = plot.select;
-          plot.setSelect({ left: 0, width: 0 }, false);
-          if (width) latest.current.onZoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
-        },
-      ],
-    },
+    hooks: { setCursor: [(plot) => onPoint(plot.cursor.idx ?? null)] },
   };
 }
 

@@ -1,13 +1,12 @@
 // Inputs and buttons. Filters read and write the address, so that a view can be shared.
 
-import { saveCsv } from "../lib/csv.js";
 import { html, useEffect, useRef, useState } from "../lib/html.js";
 import { route, setParams } from "../lib/route.js";
 import { Icon } from "./icon.js";
 
 const TYPING_PAUSE_MS = 200;
 // A new filter starts again from the first page.
-export const FIRST_PAGE = { page: null };
+export const FIRST_PAGE = { page: null, after: null };
 
 /** `options` are pairs of a value and its label. */
 export function Select({ label, value, options, onChange }) {
@@ -65,13 +64,15 @@ export const Button = ({ icon, unavailable, onClick, children, ...rest }) => htm
     ${icon && html`<${Icon} name=${icon} />`}${children}
   </button>`;
 
-/** `rows` is a function, which may be asynchronous, that gives the rows of the file. */
-export function CsvButton({ name, rows, unavailable }) {
+/** `file` is a function that promises a Blob. A plain link would not carry the token. */
+export function CsvButton({ name, file, unavailable }) {
   const [state, setState] = useState({});
   async function save() {
     setState({ busy: true });
     try {
-      saveCsv(name, await rows());
+      const href = URL.createObjectURL(await file());
+      Object.assign(document.createElement("a"), { href, download: `${name}.csv` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
       setState({});
     } catch (error) {
       setState({ error });

@@ -10,6 +10,6 @@ export function Loaded({ answer: { data, error, stale }, children: show }) {
   return html`
     <div class="stack loaded" aria-busy=${stale}>
       ${refused && html`<${Notice} role="alert">${sentence(error.message)}.<//>`}
-      ${data ? show(data) : !error && html`<div class="skeleton" aria-label="Loading" />`}
+      ${data ? show(data) : !refused && html`<div class="skeleton" role="img" aria-label="Loading" />`}
     </div>`;
 }

@@ -2,7 +2,7 @@
 
 import { ago, count, exactMoment, iso, percent } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { OUTCOMES, describeOutcome, hitRate, layerName } from "../lib/outcomes.js";
+import { OUTCOMES, describeOutcome, layerName } from "../lib/outcomes.js";
 
 export const Badge = ({ tone = "plain", title, children }) =>
   html`<span class="badge ${tone}" title=${title}>${children}</span>`;
@@ -36,7 +36,7 @@ export function OutcomeBar({ counts }) {
 }
 
 export const HitRate = ({ counts }) => html`
-  <span class="measured"><${OutcomeBar} counts=${counts} /><span>${percent(hitRate(counts))}</span></span>`;
+  <span class="measured"><${OutcomeBar} counts=${counts} /><span>${percent(counts.hit_rate)}</span></span>`;
 
 export const Legend = ({ items }) => html`
   <ul class="legend">

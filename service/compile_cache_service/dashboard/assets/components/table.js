@@ -1,6 +1,7 @@
 import { useKeptFocus } from "../lib/focus.js";
-import { count } from "../lib/format.js";
+import { count, counted, duration } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { route, setParams } from "../lib/route.js";
 import { Button } from "./controls.js";
 import { Icon } from "./icon.js";
 
@@ -35,6 +36,8 @@ function followRowLink({ target, currentTarget }) {
 /** A count that recedes when it is zero, so that the eye finds the others. */
 export const Count = ({ value }) => html`<span class=${value ? "" : "faint"}>${count(value)}</span>`;
 
+export const Seconds = ({ value }) => html`<span class=${value ? "" : "faint"}>${duration(value)}</span>`;
+
 export const Pager = ({ summary, onPrevious, onNext }) => html`
   <nav class="pager" aria-label="Pages">
     <span class="muted">${summary}</span>
@@ -44,3 +47,20 @@ export const Pager = ({ summary, onPrevious, onNext }) => html`
         <${Button} unavailable=${!onNext} onClick=${onNext}>Next<${Icon} name="right" /><//>
       </div>`}
   </nav>`;
+
+/** The `limit` and `offset` of the page that the address names. */
+export function usePage(limit, param = "page") {
+  const number = Math.max(1, Number.parseInt(route.use().params[param], 10) || 1);
+  return { limit, offset: (number - 1) * limit };
+}
+
+export function NumberedPager({ page: { limit, offset }, total, noun, param = "page" }) {
+  const number = offset / limit + 1;
+  const last = Math.max(1, Math.ceil(total / limit));
+  const goTo = (wanted) => () => setParams({ [param]: wanted > 1 ? wanted : null });
+  const part = last > 1 && number <= last;
+  const shown = part ? `${count(offset + 1)}–${count(Math.min(offset + limit, total))} of ` : "";
+  return html`<${Pager} summary=${shown + counted(total, noun)}
+    onPrevious=${number > 1 && goTo(Math.min(number - 1, last))}
+    onNext=${number < last && goTo(number + 1)} />`;
+}

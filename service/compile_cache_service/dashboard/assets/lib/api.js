@@ -18,26 +18,33 @@ export class Unreachable extends Error {
   }
 }
 
+const unreachable = () => Promise.reject(new Unreachable());
+
 async function request(path, { secret = token.get(), headers = {}, ...options }) {
   if (secret) headers.Authorization = `Bearer ${secret}`;
-  const response = await fetch(`v1/${path}`, { cache: "no-store", headers, ...options }).catch(
-    () => Promise.reject(new Unreachable()),
-  );
-  if (response.status === 204) return null;
-  const body = await response.json().catch(() => null);
-  if (response.ok && body) return body;
-  if (typeof body?.error === "string") throw new Refusal(response.status, body.error);
+  const response = await fetch(`v1/${path}`, { cache: "no-store", headers, ...options })
+    .catch(unreachable);
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => null);
+  if (typeof problem?.error === "string") throw new Refusal(response.status, problem.error);
   // Not the service's own answer, but that of a proxy in front of it.
-  if (response.ok || response.status >= 500) throw new Unreachable();
+  if (response.status >= 500) throw new Unreachable();
   throw new Refusal(response.status, `the request was refused with status ${response.status}`);
 }
 
-export function get(path, query = {}, options = {}) {
+export async function get(path, query = {}, options = {}) {
   const signal = AbortSignal.timeout(READ_TIMEOUT_MS);
-  return request(path + queryString(query), { signal, ...options });
+  const response = await request(path + queryString(query), { signal, ...options });
+  return response.json().catch(unreachable);
 }
 
-export function post(path, message) {
+export async function getFile(path, query) {
+  const response = await request(path + queryString(query), {});
+  return response.blob().catch(unreachable);
+}
+
+export async function post(path, message) {
   const headers = { "Content-Type": "application/json" };
-  return request(path, { method: "POST", headers, body: JSON.stringify(message) });
+  const response = await request(path, { method: "POST", headers, body: JSON.stringify(message) });
+  return response.json().catch(unreachable);
 }

@@ -11,10 +11,8 @@ function cell(value) {
 }
 
 /** `rows` are objects with the same fields, whose names become the headings. */
-export function saveCsv(name, rows) {
+export function csvFile(rows) {
   const lines = [Object.keys(rows[0] ?? {}), ...rows.map(Object.values)];
   const text = lines.map((line) => `${line.map(cell).join(",")}\r\n`);
-  const href = URL.createObjectURL(new Blob([BYTE_ORDER_MARK, ...text], { type: "text/csv" }));
-  Object.assign(document.createElement("a"), { href, download: `${name}.csv` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return new Blob([BYTE_ORDER_MARK, ...text], { type: "text/csv" });
 }

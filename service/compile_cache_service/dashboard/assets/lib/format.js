@@ -54,14 +54,20 @@ export const shortKey = (key) => key.slice(0, 12);
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** [0, 1, 2, 5] gives "ranks 0–2, 5". */
-export function ranks(numbers, most = 6) {
-  const runs = [];
+/** Inclusive ranges, [[0, 2], [5, 5]], give "ranks 0–2, 5". */
+export function rankRanges(ranges, most = 4) {
+  const total = ranges.reduce((sum, [from, to]) => sum + to - from + 1, 0);
+  const shown = ranges.slice(0, most).map(([from, to]) => (from === to ? from : `${from}–${to}`));
+  const rest = ranges.length > most ? `, … ${count(total)} in all` : "";
+  return `${total === 1 ? "rank" : "ranks"} ${shown.join(", ")}${rest}`;
+}
+
+/** The same, from ranks in order. */
+export function ranks(numbers) {
+  const ranges = [];
   for (const number of numbers) {
-    if (runs.at(-1)?.[1] === number - 1) runs.at(-1)[1] = number;
-    else runs.push([number, number]);
+    if (ranges.at(-1)?.[1] === number - 1) ranges.at(-1)[1] = number;
+    else ranges.push([number, number]);
   }
-  const shown = runs.slice(0, most).map(([from, to]) => (from === to ? from : `${from}–${to}`));
-  const rest = runs.length > most ? `, … ${count(numbers.length)} in all` : "";
-  return `${numbers.length === 1 ? "rank" : "ranks"} ${shown.join(", ")}${rest}`;
+  return rankRanges(ranges);
 }

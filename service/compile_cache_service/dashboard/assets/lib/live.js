@@ -26,7 +26,7 @@ document.addEventListener("visibilitychange", () => {
  * While new filters load, `data` is the previous answer and `stale` is set, so that the page keeps
  * its shape and its focus. A failed refresh keeps `data` too, unless the user may no longer see it.
  */
-export function useLive(path, query = {}) {
+export function useLive(path, query = {}, everyMs = REFRESH_MS) {
   const asked = JSON.stringify([path, query, token.use()]);
   const [answer, setAnswer] = useState({});
 
@@ -47,7 +47,7 @@ export function useLive(path, query = {}) {
         ...next,
         asked,
       }));
-      timer = setTimeout(again, REFRESH_MS);
+      timer = setTimeout(again, next.error ? REFRESH_MS : everyMs);
     }
     function again() {
       if (!document.hidden && (!paused.get() || contact.get().lost)) load();

@@ -1,4 +1,4 @@
-// What the service's outcomes, kinds and causes are called on the page.
+// What the service's outcomes and kinds are called on the page.
 
 /** The counters that add up to all lookups. `tone` names a colour in theme.css. */
 export const OUTCOMES = [
@@ -12,18 +12,15 @@ export const OUTCOMES = [
 
 export const lookups = (counts) => OUTCOMES.reduce((sum, { field }) => sum + counts[field], 0);
 
-export function hitRate(counts) {
-  return lookups(counts) ? (counts.hits + counts.local_hits) / lookups(counts) : null;
-}
-
-/** The label and tone of one event. */
-export function describeOutcome({ outcome, local }) {
-  if (outcome === "hit" && local) return { label: "local hit", tone: "local" };
+/** The label and tone of a cause, or of a step in a job's timeline. */
+export function describeOutcome({ outcome, events, local_hits }) {
+  if (outcome === "hit" && local_hits === events) return { label: "local hit", tone: "local" };
   const tone = ["hit", "miss", "bypass", "timeout"].includes(outcome) ? outcome : "error";
   return { label: outcome.replaceAll("_", " "), tone };
 }
 
 export const LAYERS = new Map([
+  ["frame", "Dynamo frame"],
   ["aot", "AOTAutograd graph"],
   ["fx", "Inductor graph"],
   ["cpp", "C++ kernel"],

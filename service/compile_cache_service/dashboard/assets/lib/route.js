@@ -3,7 +3,7 @@
 import { shared } from "./shared.js";
 
 // These follow the user from view to view.
-const SCOPE = ["namespace", "range", "from", "to"];
+const SCOPE = ["namespace", "since"];
 
 function parse() {
   const [, view, query] = location.hash.match(/^#?\/?([^?]*?)\/?(?:\?(.*))?$/s);

@@ -1,0 +1,35 @@
+// Why it missed: the fleet's causes, the costliest first.
+
+import { CsvButton } from "../../components/controls.js";
+import { Card, Notice, PageHead } from "../../components/layout.js";
+import { Loaded } from "../../components/loaded.js";
+import { NoResults } from "../../components/no-results.js";
+import { NamespaceFilter, RangeFilter } from "../../components/scope-filters.js";
+import { NumberedPager, usePage } from "../../components/table.js";
+import { getFile } from "../../lib/api.js";
+import { counted, duration } from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { useLive } from "../../lib/live.js";
+import { useScope } from "../../lib/scope.js";
+import { CauseList } from "./cause-list.js";
+
+export function Causes() {
+  const { query } = useScope();
+  const page = usePage(25);
+  const answer = useLive("causes", { ...query, ...page });
+  const csv = html`<${CsvButton} name="causes" file=${() => getFile("causes.csv", query)} />`;
+  return html`
+    <${PageHead} title="Why it missed" subtitle="Causes, ranked by the compile time that they cost the fleet.">
+      <${NamespaceFilter} /><${RangeFilter} />
+    <//>
+    <${Loaded} answer=${answer}>${({ causes, total, events, compile_seconds: cost, catching_up }) => html`
+      ${catching_up && html`<${Notice} tone="accent">Some misses are still being explained, and will join the list.<//>`}
+      ${total
+        ? html`
+          <${Card} title="${duration(cost)} of compiling, after ${counted(events, "lookup")}" actions=${csv} flush>
+            <${CauseList} causes=${causes} total=${cost} />
+            <${NumberedPager} page=${page} total=${total} noun="cause" />
+          <//>`
+        : html`<${Card}><${NoResults} title="Nothing missed in this range" /><//>`}`}
+    <//>`;
+}

@@ -1,0 +1,35 @@
+// What a cause means, and what to do about it when the job sent no remedy of its own.
+
+const BY_CAUSE = {
+  first_seen: {
+    headline: "Compiled for the first time",
+    advice: "Nothing to fix: later runs will hit. To spare the first run too, warm the cache from CI.",
+  },
+  changed: {
+    advice:
+      "If the change was meant, later runs will hit. If not, make this the same in every run, or mark a size that varies with torch._dynamo.mark_dynamic.",
+  },
+  no_variant: {
+    advice:
+      "The key was stored, but for other shapes, or with code that has changed since. If that was meant, later runs will hit.",
+  },
+  purged: { advice: "An admin purged the entry. The next compile stores it again." },
+  evicted: { advice: "Raise the server's --max-size or --ttl, or pin the entries that must stay." },
+  quarantined: {
+    advice: "The key is neither served nor stored until an admin purges it. Find out why first.",
+  },
+  unknown: { advice: "Run the job again with the same change to see what differs." },
+};
+
+const UNREACHED = "Run cachectl doctor on the job's machine, and see the service's health on the overview.";
+const BY_OUTCOME = {
+  error: UNREACHED,
+  timeout: UNREACHED,
+  store_failure: "The compile was not stored, so the next run will miss too. Check the token's right to write, and the store's free space.",
+  mismatch: "A hit differed from a fresh compile. Purge the entry, and report what its key left out.",
+};
+
+export const headline = ({ cause, reasons }) => BY_CAUSE[cause]?.headline ?? reasons[0] ?? cause;
+
+export const advice = ({ cause, outcome, remedy }) =>
+  remedy || (BY_CAUSE[cause]?.advice ?? BY_OUTCOME[outcome]);

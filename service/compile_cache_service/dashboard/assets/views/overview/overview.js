@@ -1,0 +1,71 @@
+// What the cache is worth, at a glance.
+
+import { Connect } from "../../components/connect.js";
+import { Figure, Figures, Notice, PageHead } from "../../components/layout.js";
+import { Loaded } from "../../components/loaded.js";
+import { Meter, OutcomeBar } from "../../components/marks.js";
+import { NamespaceFilter, RangeFilter } from "../../components/scope-filters.js";
+import { count, counted, duration, percent, size } from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { useLive } from "../../lib/live.js";
+import { lookups } from "../../lib/outcomes.js";
+import { link } from "../../lib/route.js";
+import { useScope } from "../../lib/scope.js";
+import { Breakdown } from "./breakdown.js";
+import { Service, Unhealthy } from "./service.js";
+import { TopCauses } from "./top-causes.js";
+import { Trends } from "./trends.js";
+
+export function Overview() {
+  const answer = useLive("overview", useScope().query);
+  return html`
+    <${PageHead} title="Overview"><${NamespaceFilter} /><${RangeFilter} /><//>
+    <${Loaded} answer=${answer}>${(overview) => html`
+      <${Unhealthy} health=${overview.health} />
+      ${overview.available && (overview.has_data ? html`<${Report} overview=${overview} />` : html`<${Connect} />`)}`}
+    <//>`;
+}
+
+const Report = ({ overview }) => html`
+  ${overview.mismatches > 0 && html`
+    <${Notice}>
+      <b>${counted(overview.mismatches, "hit")} differed from a fresh compile</b> in verify mode.
+      ${" "}<a href=${link("misses")}>See which</a>
+    <//>`}
+  <${Headline} totals=${overview} />
+  <${Trends} overview=${overview} />
+  <div class="columns aside">
+    <${TopCauses} />
+    <${Service} overview=${overview} />
+  </div>
+  <${Breakdown} overview=${overview} />`;
+
+function Headline({ totals }) {
+  const { max_bytes: limit, stored_bytes: stored } = totals;
+  const wouldHaveTaken = totals.saved_seconds + totals.compile_seconds;
+  return html`
+    <${Figures}>
+      <${Figure} label="Compile time saved" value=${duration(totals.saved_seconds)}
+        hint="Summed over ranks and net of fetching. No nested layer counts twice.">
+        <${Meter} tone="hit" share=${totals.saved_seconds / wouldHaveTaken || 0} />
+        <span>${wouldHaveTaken ? `of ${duration(wouldHaveTaken)} without the cache` : "Nothing compiled in this range"}</span>
+      <//>
+      <${Figure} label="Hit rate" value=${percent(totals.hit_rate)}
+        hint="Hits and local hits, out of all lookups.">
+        <${OutcomeBar} counts=${totals} />
+        <span>${count(totals.hits + totals.local_hits)} of ${counted(lookups(totals), "lookup")}</span>
+      <//>
+      <${Figure} label="Spent compiling" value=${duration(totals.compile_seconds)}
+        hint="After lookups that did not hit, summed over ranks.">
+        <${Meter} tone="miss" share=${totals.compile_seconds / wouldHaveTaken || 0} />
+        <a href=${link("misses")}>Why it missed</a>
+      <//>
+      <${Figure} label="Stored" value=${size(stored)} hint="What is stored now, whatever the range.">
+        <${Meter} share=${limit ? stored / limit : 0} tone=${limit && stored > limit ? "error" : "accent"} />
+        <span>
+          ${limit ? `${percent(stored / limit)} of ${size(limit)}` : "No limit"}${" · "}
+          <a href=${link("entries")}>${counted(totals.entries, "entry", "entries")}</a>
+        </span>
+      <//>
+    <//>`;
+}
