@@ -21,12 +21,21 @@ _SECONDS = {
     ]
     for name in names.split()
 }
+_BYTES = {"": 1} | {
+    name: base**power
+    for base, prefixes in [
+        (1000, "k kilo, m mega, g giga, t tera, p peta"),
+        (1024, "ki kibi, mi mebi, gi gibi, ti tebi, pi pebi"),
+    ]
+    for power, names in enumerate(prefixes.split(","), start=1)
+    for name in names.split()
+}
 
 
 def parse_age(text: str) -> float:
     """Seconds, from `7d`, `7 days`, `1.5h` or `1h 30m`."""
     _refuse_long(text)
-    rest = text.strip()
+    rest = re.sub(r"(?i)\s+ago$|(?<=\s)and\s+(?=\d)", "", text.strip())
     if re.search(r"[\d\s]M$", rest) or re.fullmatch(rf"{_NUMBER}\s*m", rest):
         raise ValueError(f"{text!r} could be minutes or months; write 'min' or 'mo'")
     if re.fullmatch(_NUMBER, rest):
@@ -43,19 +52,32 @@ def parse_age(text: str) -> float:
     return seconds
 
 
+def parse_span(text: str) -> float:
+    """An age that deletes nothing if misread, so `15m` may be taken as minutes."""
+    _refuse_long(text)
+    minutes = re.fullmatch(rf"{_NUMBER}\s*m(\s+ago)?", text.strip())
+    return parse_age(f"{minutes[1]}min" if minutes else text)
+
+
 def parse_seconds(text: str) -> float:
-    """An age, where a bare number means seconds."""
-    return parse_age(f"{text}s" if re.fullmatch(_NUMBER, text.strip()) else text)
+    """A span, where a bare number means seconds."""
+    _refuse_long(text)
+    return parse_span(f"{text}s" if re.fullmatch(_NUMBER, text.strip()) else text)
 
 
 def parse_size(text: str) -> int:
     """Bytes, from `10GB` (powers of 1,000), `1.5 GiB` (of 1,024) or a bare number."""
     _refuse_long(text)
-    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(i)?)?(?:b|bytes?)?", text.strip().lower())
-    if not match:
+    clean = text.strip().lower().replace("_", "")
+    if "," in clean:
+        # Only where the comma cannot be a decimal one: 1,500 MB is 1.5 MB in much of the world.
+        if not re.match(r"\d{1,3}(,\d{3})+(,\d{3}|\.\d+)[^\d,]*$", clean):
+            raise ValueError(f"the comma in {text!r} is ambiguous; write 1500MB or 1.5GB")
+        clean = clean.replace(",", "")
+    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*?)(?:b|bytes?)?", clean)
+    if not match or match[2] not in _BYTES:
         raise ValueError(f"{text!r} is not a size such as 500MB or '1.5 GiB'")
-    power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    count: int = round(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    count: int = round(float(match[1]) * _BYTES[match[2]])
     if count > MAX_SIZE_BYTES:
         raise ValueError(f"{text!r} is too large a size")
     return count

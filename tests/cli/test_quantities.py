@@ -5,7 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compile_cache.cli.text import printable
-from compile_cache.quantities import MAX_AGE_SECONDS, parse_age, parse_size
+from compile_cache.quantities import (
+    MAX_AGE_SECONDS,
+    MAX_SIZE_BYTES,
+    parse_age,
+    parse_seconds,
+    parse_size,
+    parse_span,
+)
 
 seeded = settings(derandomize=True, deadline=None)
 UNITS = {"s": 1, "min": 60, "minutes": 60, "h": 3600, "hour": 3600, "d": 86400, "days": 86400}
@@ -47,7 +54,17 @@ def test_an_unclear_age_names_its_fault(text, words):
 
 
 @pytest.mark.parametrize(
-    ("text", "count"), [("0", 0), ("10GB", 10**10), ("1.5 GiB\n", 3 << 29), ("256mi", 256 << 20)]
+    ("text", "count"),
+    [
+        ("0", 0),
+        ("10GB", 10**10),
+        ("1.5 GiB\n", 3 << 29),
+        ("256mi", 256 << 20),
+        ("2 gigabytes", 2 * 10**9),
+        ("1PB", 10**15),
+        ("1,000,000 bytes", 10**6),
+        ("10_000", 10**4),
+    ],
 )
 def test_sizes(text, count):
     assert parse_size(text) == count
@@ -63,3 +80,30 @@ def test_any_text_becomes_printable(text):
 def test_a_lone_m_could_be_months():
     with pytest.raises(ValueError, match="minutes or months"):
         parse_age("1m")
+
+
+@pytest.mark.parametrize("parse", [parse_span, parse_seconds])
+def test_m_means_minutes_where_a_mistake_deletes_nothing(parse):
+    assert parse("15m") == parse(" 15 m ago\n") == 900
+    with pytest.raises(ValueError, match="minutes or months"):
+        parse("3M")
+
+
+def test_an_age_may_be_a_phrase():
+    assert parse_age("1 hour and 30 minutes ago") == 5400
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("1,5GB", "ambiguous"), ("1,500 MB", "ambiguous"), ("-1G", "not a size"), ("2PiB", "large")],
+)
+def test_an_unclear_size_names_its_fault(text, words):
+    with pytest.raises(ValueError, match=words):
+        parse_size(text)
+
+
+@seeded
+@given(st.text("0123456789.,_-e kKMGiBbytes", max_size=12))
+def test_any_text_is_a_usable_size_or_refused(text):
+    with suppress(ValueError):
+        assert 0 <= parse_size(text) <= MAX_SIZE_BYTES

@@ -1,45 +1,62 @@
-"""The entry point of `cachectl`."""
+"""The entry point of `cachectl`, where every failure becomes one line and an exit code."""
 
-import importlib
-import pkgutil
+import io
+import os
+import signal
 import sys
-from typing import NoReturn
+from contextlib import suppress
 
-import click
-
-from compile_cache.cli import commands
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.text import printable
 
-
-@click.group(
-    commands=[
-        command
-        for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
-        for command in importlib.import_module(module.name).COMMANDS
-    ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    invoke_without_command=True,
-)
-@click.version_option(package_name="torch-compile-cache")
-@click.pass_context
-def cachectl(context: click.Context) -> None:
-    """Run and manage a remote cache for torch.compile."""
-    if context.invoked_subcommand is None:
-        click.echo(context.get_help())
+TRACEBACK_VARIABLE = "COMPILE_CACHE_TRACEBACK"
+# What a shell reports for a program that SIGPIPE ended.
+BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a user's letters
     try:
-        sys.exit(cachectl.main(prog_name="cachectl", standalone_mode=False))
+        # Imported here, so that Ctrl-C is answered while the commands load.
+        from compile_cache.cli.root import run
+
+        exit_code = run()
+        if sys.stdout:
+            sys.stdout.flush()
     except Failure as error:
-        _fail(str(error), error.exit_code)
-    except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
-    except click.Abort:
-        _fail("interrupted", ExitCode.INTERRUPTED)
-
-
-def _fail(message: str, exit_code: int) -> NoReturn:
-    click.echo(f"cachectl: {printable(message)}", err=True)
+        exit_code = _fail(str(error), error.exit_code)
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second one does not wait for threads
+        exit_code = _fail("interrupted", ExitCode.INTERRUPTED)
+    except BrokenPipeError:
+        _end_output()
+        exit_code = BROKEN_PIPE
+    except Exception as error:
+        if os.environ.get(TRACEBACK_VARIABLE):
+            raise
+        exit_code = _fail(_describe(error), ExitCode.FAILED)
     sys.exit(exit_code)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"unexpected {type(error).__name__}: {error} ({TRACEBACK_VARIABLE}=1 shows where)"
+
+
+def _fail(message: str, exit_code: int) -> int:
+    _end_output()
+    if sys.stderr:
+        with suppress(OSError):
+            print(f"cachectl: {printable(message)}", file=sys.stderr, flush=True)
+    return exit_code
+
+
+def _end_output() -> None:
+    """Drops what cannot be written, of which Python would otherwise complain as it exits."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

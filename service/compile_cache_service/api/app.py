@@ -12,6 +12,7 @@ from compile_cache_service.api.entrance import Entrance
 from compile_cache_service.api.entry_routes import entry_routes
 from compile_cache_service.api.health_routes import health_routes
 from compile_cache_service.api.lease_routes import lease_routes
+from compile_cache_service.api.probe_routes import probe_routes
 from compile_cache_service.api.report_routes import report_routes
 from compile_cache_service.api.transfer_routes import transfer_routes
 
@@ -25,6 +26,7 @@ def create_app(context: Context, loopback_only: bool) -> FastAPI:
         report_routes,
         entry_routes,
         transfer_routes,
+        probe_routes,
         access_routes,
         health_routes,
         dashboard_routes,

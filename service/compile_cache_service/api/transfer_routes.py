@@ -1,9 +1,34 @@
-"""The routes that export and import entries."""
+"""Exports entries. An import needs no route of its own: it publishes, as a job does."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
 
+from compile_cache.protocol.archive import CONTENT_TYPE
+from compile_cache_service.api.bodies import optional_namespace
 from compile_cache_service.api.context import Context
+from compile_cache_service.cache.export import archive
+from compile_cache_service.cache.export_plan import Scope, plan_job, plan_namespaces
 
 
 def transfer_routes(context: Context) -> APIRouter:
-    return APIRouter()
+    router = APIRouter()
+
+    def chain(namespace: str) -> list[str]:
+        return [namespace]
+
+    @router.get("/v1/export")
+    async def get_export(
+        request: Request, job: str | None = None, namespace: str | None = None
+    ) -> Response:
+        caller = await context.caller(request)
+        scope = Scope(optional_namespace(namespace), caller.readable)
+        if scope.namespace:
+            caller.require("read", scope.namespace)
+        if job is None:
+            plan = await context.run(plan_namespaces, scope, chain)
+        else:
+            plan = await context.run(plan_job, job, scope, chain)
+        headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+        return StreamingResponse(archive(context.backend, plan), 200, headers, CONTENT_TYPE)
+
+    return router

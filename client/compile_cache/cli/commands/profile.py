@@ -1,6 +1,6 @@
 """`cachectl profile`"""
 
-import os
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +11,13 @@ from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.options import json_option, text, url_option
 from compile_cache.cli.text import counted, printable
-from compile_cache.errors import DamagedEntry, ServerError
+from compile_cache.errors import DamagedEntry
 from compile_cache.keys.key import SCHEME_PART, key_of
 from compile_cache.profiles.profile import KIND, VARIES, Profile, Shape, from_files, join, key_parts
 from compile_cache.protocol.admin import Purge, Purged
-from compile_cache.protocol.entries import Blob, Lookup, Ref
-from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
+from compile_cache.protocol.entries import CONTENT_TYPE, Found, Lookup, Ref
+from compile_cache.protocol.frames import FRAME_LENGTH
+from compile_cache.protocol.names import DEFAULT_NAMESPACE, digest_of, parse_namespace
 
 
 class Input(msgspec.Struct):
@@ -129,33 +130,25 @@ def _not_found(job_id: str, namespace: str) -> Failure:
 
 
 def _fetch(url: str, namespace: str, key: str) -> Profile:
-    """Reads it as a job does, since the server does not look into entries."""
+    """Reads it by the jobs' routes, since the server does not look into entries."""
     from compile_cache.bundle import unpack
-    from compile_cache.ledger import Ledger
-    from compile_cache.remote.server import Server
-    from compile_cache.settings import PREFIX, parse_url, read_settings
 
-    tokens = {
-        name: value for name, value in os.environ.items() if name.startswith(PREFIX + "TOKEN")
-    }
+    connection = Connection(url)
+    routes = f"/v1/namespaces/{namespace}"
+    request = msgspec.msgpack.encode(Lookup([Ref(KIND, key)]))
+    answer = connection.request("POST", f"{routes}/lookup", request, {"Content-Type": CONTENT_TYPE})
     try:
-        where = {PREFIX + "URL": parse_url(url), PREFIX + "NAMESPACE": namespace}
-        settings = read_settings(tokens | where)
-    except ValueError as error:
-        raise Failure(str(error), ExitCode.USAGE) from None
-    assert settings
-    server = Server(settings, Ledger())
-    attached: dict[Blob, bytes] = {}
+        [length] = FRAME_LENGTH.unpack_from(answer.data)
+        found = msgspec.msgpack.decode(answer.data[FRAME_LENGTH.size :][:length], type=Found)
+    except (struct.error, msgspec.DecodeError):
+        raise Failure(f"{connection.url} does not answer like a compile cache") from None
     joined: Profile = {}
     try:
-        found = server.lookup(Lookup([Ref(KIND, key)]), lambda _: None, attached.__setitem__)
         for blob in (variant.blob for entry in found.entries for variant in entry.variants):
-            if data := attached.get(blob) or server.download(blob, lambda _: None):
-                joined = join(joined, from_files(unpack(data)))
-    except ServerError as error:
-        raise Failure(
-            f"the cache at {settings.url} failed: {error}", ExitCode.UNAVAILABLE
-        ) from None
+            data = connection.request("GET", f"{routes}/blobs/{blob.digest}").data
+            if digest_of(data) != blob.digest:
+                raise DamagedEntry("the server's copy does not match its digest")
+            joined = join(joined, from_files(unpack(data)))
     except DamagedEntry as error:
         raise Failure(f"{error}; `cachectl profile reset` removes it") from None
     return joined

@@ -1,0 +1,154 @@
+"""`cachectl export` and `cachectl import`"""
+
+import os
+from urllib.parse import urlencode
+
+import click
+from msgspec import Struct
+
+from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.text import counted, printable, size
+from compile_cache.cli.transfer.reader import BadArchive, Reader, Unfinished
+from compile_cache.cli.transfer.summary import Contents, Skipped, check, skip_line
+from compile_cache.protocol.names import parse_namespace
+
+_WHY_SKIPPED = {
+    "exists": "already stored",
+    "purged": "purged on this server; --restore-purged brings them back",
+    "quarantined": "quarantined on this server; purging a key lifts that",
+}
+
+
+class Imported(Struct, kw_only=True):
+    archive: Contents
+    dry_run: bool = False
+    imported: int = 0
+    uploaded_bytes: int = 0
+    skipped: dict[str, Skipped] = {}
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False, allow_dash=True), required=False)
+@click.option("--output", "-o", type=click.Path(readable=False), help="The same as the argument.")
+@click.option("--job", type=text, metavar="JOB", help="Only what this job used or wrote.")
+@namespace_option
+@json_option
+@url_option
+def export(
+    file: str | None,
+    output: str | None,
+    job: str | None,
+    namespace: str | None,
+    as_json: bool,
+    url: str,
+) -> None:
+    """Save a job's or a namespace's entries as one file.
+
+    Entries come with all that they need. With no filter, FILE gets every namespace that the token
+    may read. A FILE of - is standard output.
+    """
+    import urllib3
+
+    from compile_cache.cli.transfer.files import STANDARD_STREAM, Bar, created
+
+    if not (name := file or output) or (file and output):
+        raise click.UsageError("name one file to write, as in: cachectl export --job JOB FILE")
+    if as_json and name == STANDARD_STREAM:
+        raise click.UsageError("--json and the archive cannot both go to standard output")
+    filters = {"job": job, "namespace": namespace}
+    query = urlencode({key: value for key, value in filters.items() if value is not None})
+    connection = Connection(url)
+    with created(name) as target, Bar("Exporting") as bar:
+        # No time limit: finding a job's entries takes as long as the cache is large.
+        response = connection.request("GET", f"/v1/export?{query}", wait=None, stream=True)
+
+        def copy(count: int) -> bytes:
+            target.write(data := response.read(count))
+            return data
+
+        try:
+            reader = Reader(bar.counting(copy))
+            bar.expect(reader.header.expected_bytes)
+            contents = check(name, reader)
+        except urllib3.exceptions.HTTPError:
+            message = f"{connection.url} broke off the export; run it again"
+            raise Failure(message, ExitCode.UNAVAILABLE) from None
+        except BadArchive as error:
+            code = ExitCode.UNAVAILABLE if isinstance(error, Unfinished) else ExitCode.FAILED
+            raise Failure(f"the export from {connection.url} {error}", code) from None
+    if as_json:
+        print_json(contents)
+    else:
+        is_piped = name == STANDARD_STREAM
+        place = "standard output" if is_piped else printable(name)
+        click.echo(f"Exported {contents} to {place}.", err=is_piped)
+        contents.print_gaps(err=is_piped)
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(readable=False, allow_dash=True))
+@click.option(
+    "--namespace",
+    type=parse_namespace,
+    metavar="NAME",
+    help="Put everything here, and not in the namespaces that it came from.",
+)
+@click.option("--restore-purged", is_flag=True, help="Store even what this server has purged.")
+@click.option("--dry-run", is_flag=True, help="Only check the file, which needs no server.")
+@json_option
+@url_option
+def import_(
+    file: str, namespace: str | None, restore_purged: bool, dry_run: bool, as_json: bool, url: str
+) -> None:
+    """Check an exported file, and store its entries.
+
+    Nothing is stored unless the whole file is intact. An import can be run again. Entries are code,
+    so import only what you trust. A FILE of - is standard input.
+    """
+    from compile_cache.cli.transfer.files import STANDARD_STREAM, Bar, opened
+    from compile_cache.cli.transfer.importer import Importer
+
+    name = "standard input" if file == STANDARD_STREAM else file
+    with opened(file) as source:
+        try:
+            with Bar("Checking", source.seek(0, os.SEEK_END)) as bar:
+                source.seek(0)
+                contents = check(file, Reader(bar.counting(source.read)))
+        except BadArchive as error:
+            raise Failure(f"{name} {error}; nothing was imported") from None
+        result = Imported(archive=contents, dry_run=dry_run)
+        if not dry_run:
+            importer = Importer(Connection(url), source, namespace, restore_purged)
+            for each in [namespace] if namespace else contents.namespaces:
+                importer.check_right(each)
+            try:
+                with Bar("Importing", contents.stored_bytes) as bar:
+                    importer.run(bar.advance)
+            except BadArchive:
+                raise Failure(f"{name} changed while it was being imported") from None
+            except Failure as error:
+                done = f"{importer.imported:,} of {counted(contents.variants, 'variant')}"
+                message = f"{error} (after {done}; the import can be run again)"
+                raise Failure(message, error.exit_code) from None
+            result.imported, result.uploaded_bytes = importer.imported, importer.uploaded_bytes
+            result.skipped = importer.skipped
+    if as_json:
+        print_json(result)
+    else:
+        _print(name, namespace, result)
+
+
+def _print(name: str, namespace: str | None, result: Imported) -> None:
+    click.echo(f"{printable(name)} is intact, and holds {result.archive}.")
+    result.archive.print_gaps()
+    if not result.dry_run:
+        place = f" into the namespace {namespace}" if namespace else ""
+        uploaded = size(result.uploaded_bytes)
+        click.echo(f"Imported {counted(result.imported, 'variant')}{place}, uploading {uploaded}.")
+    for verdict, group in result.skipped.items():
+        click.echo(skip_line("Skipped", _WHY_SKIPPED.get(verdict, verdict), group))
+
+
+COMMANDS = [export, import_]

@@ -1,0 +1,1 @@
+"""The work of `cachectl export` and `cachectl import`."""

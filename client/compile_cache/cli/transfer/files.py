@@ -1,0 +1,107 @@
+"""The files of an export and an import, where `-` is a standard stream, and their progress."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+from compile_cache.cli.failure import ExitCode, Failure
+
+STANDARD_STREAM = "-"
+
+
+@contextmanager
+def created(name: str) -> Iterator[IO[bytes]]:
+    """The file appears, or replaces an older one, only if the block succeeds."""
+    if name == STANDARD_STREAM:
+        if sys.stdout.isatty():
+            raise Failure("name a file: an archive is not for a terminal", ExitCode.USAGE)
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    path = Path(name).expanduser()
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                yield device
+            return
+        path = path.resolve()
+        # As an exception, so that a scheduler's SIGTERM leaves no partial file.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        descriptor, partial = tempfile.mkstemp(".partial", ".cachectl-", path.parent)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            Path(partial).replace(path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Failure(f"cannot write {name}: {error.strerror}") from None
+
+
+@contextmanager
+def opened(name: str) -> Iterator[IO[bytes]]:
+    """A file that can be read more than once, so a pipe is first copied."""
+    if name == STANDARD_STREAM and sys.stdin.isatty():
+        raise Failure("name a file, or send one to standard input", ExitCode.USAGE)
+    try:
+        source = sys.stdin.buffer if name == STANDARD_STREAM else Path(name).expanduser().open("rb")
+    except OSError as error:
+        code = ExitCode.NOT_FOUND if isinstance(error, FileNotFoundError) else ExitCode.FAILED
+        raise Failure(f"cannot read {name}: {error.strerror}", code) from None
+    with source:
+        if source.seekable():
+            yield source
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            yield copy
+
+
+class Bar:
+    """Counts bytes on a terminal's standard error, and is silent elsewhere."""
+
+    def __init__(self, verb: str, total: int | None = None) -> None:
+        columns = (verb, BarColumn(), DownloadColumn(), TimeRemainingColumn())
+        self._progress = Progress(
+            *columns,
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            disable=not sys.stderr.isatty(),
+        )
+        self._task = self._progress.add_task(verb, total=total)
+
+    def __enter__(self) -> "Bar":
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def expect(self, total: int) -> None:
+        self._progress.update(self._task, total=total)
+
+    def advance(self, count: int) -> None:
+        self._progress.advance(self._task, count)
+
+    def counting(self, read: Callable[[int], bytes]) -> Callable[[int], bytes]:
+        def counted_read(size: int) -> bytes:
+            self.advance(len(data := read(size)))
+            return data
+
+        return counted_read

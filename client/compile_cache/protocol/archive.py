@@ -1,0 +1,60 @@
+"""The file that `GET /v1/export` answers with; see docs/export.md.
+
+MAGIC  frame(Header)  { frame(Item) blob | frame(Omitted) }  frame(End)  SHA-256 of all that
+"""
+
+from msgspec import Struct
+
+from compile_cache.protocol.entries import Manifest, Ref
+from compile_cache.protocol.names import Count, Label, Namespace, Seconds, Text, VariantId
+
+CONTENT_TYPE = "application/vnd.compile-cache.archive"
+FORMAT = 1
+MAGIC = b"compile-cache archive\n"
+
+
+class Versioned(Struct):
+    """What the first frame has in every format."""
+
+    format: int
+
+
+class Header(Versioned, kw_only=True):
+    created_at: Seconds
+    # The filters of the export.
+    job: Label | None = None
+    namespace: Namespace | None = None
+    # False if the job's events were gone, and with them the record of what it only read.
+    covers_reads: bool = True
+    # For a progress bar: the cache may change while it is exported.
+    expected_bytes: Count = 0
+
+
+class Item(Struct, tag="item", kw_only=True):
+    """One variant. Its blob's bytes follow."""
+
+    namespace: Namespace
+    manifest: Manifest
+    stored_at: Seconds
+
+
+class Omitted(Struct, tag="omitted", kw_only=True):
+    """Something that was asked for and could not be exported."""
+
+    namespace: Namespace
+    ref: Ref
+    variant: VariantId | None = None
+    reason: Text
+
+
+class End(Struct, tag="end"):
+    pass
+
+
+class Aborted(Struct, tag="aborted"):
+    """Ends an export that the server could not finish, when it is too late for a status."""
+
+    error: Text
+
+
+Record = Item | Omitted | End | Aborted

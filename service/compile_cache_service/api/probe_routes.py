@@ -1,0 +1,40 @@
+"""The round trip of `cachectl doctor`, which reaches the store and leaves nothing behind."""
+
+import io
+import uuid
+
+from fastapi import APIRouter, Request, Response
+
+from compile_cache.protocol.names import parse_namespace
+from compile_cache.protocol.probe import Probe
+from compile_cache_service.api.bodies import msgpack_response, read_message
+from compile_cache_service.api.context import Context
+from compile_cache_service.cache.selection import parsed
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage.backend import Backend
+
+PROBES = "v1/probes/"
+
+
+def probe_routes(context: Context) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/v1/namespaces/{namespace}/probe")
+    async def post_probe(namespace: str, request: Request) -> Response:
+        caller = await context.caller(request)
+        caller.require("write", parsed(parse_namespace, namespace))
+        return msgpack_response(await context.run(_echo, await read_message(request, Probe)))
+
+    return router
+
+
+def _echo(backend: Backend, probe: Probe) -> Probe:
+    name = PROBES + uuid.uuid4().hex
+    backend.store.put(name, io.BytesIO(probe.content))
+    try:
+        [content] = backend.store.read_many([name])
+    finally:
+        backend.store.delete([name])
+    if content is None:
+        raise Unavailable("the store lost an object that it had just accepted")
+    return Probe(content)
