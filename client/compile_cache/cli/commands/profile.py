@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -12,12 +12,13 @@ from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.options import json_option, text, url_option
 from compile_cache.cli.text import counted, printable
 from compile_cache.errors import DamagedEntry
-from compile_cache.keys.key import SCHEME_PART, key_of
-from compile_cache.profiles.profile import KIND, VARIES, Profile, Shape, from_files, join, key_parts
 from compile_cache.protocol.admin import Purge, Purged
 from compile_cache.protocol.entries import CONTENT_TYPE, Found, Lookup, Ref
 from compile_cache.protocol.frames import FRAME_LENGTH
 from compile_cache.protocol.names import DEFAULT_NAMESPACE, digest_of, parse_namespace
+
+if TYPE_CHECKING:
+    from compile_cache.profiles.profile import Profile, Shape
 
 
 class Input(msgspec.Struct):
@@ -79,8 +80,8 @@ def show(job_id: str, namespace: str, tag: str, everything: bool, as_json: bool,
 
     JOB_ID is the job's TORCH_COMPILE_JOB_ID.
     """
-    key = _key(job_id, tag)
-    if not (found := _fetch(url, namespace, key)):
+    ref = _ref(job_id, tag)
+    if not (found := _fetch(url, namespace, ref)):
         raise _not_found(job_id, namespace)
     inputs = [
         Input(function, name, *_describe(shape))
@@ -88,7 +89,7 @@ def show(job_id: str, namespace: str, tag: str, everything: bool, as_json: bool,
         for name, shape in sorted(shapes.items())
     ]
     if as_json:
-        print_json(Shown(job_id, namespace, key, inputs))
+        print_json(Shown(job_id, namespace, ref.key, inputs))
         return
     dynamic = [each for each in inputs if each.dynamic]
     total = f"{counted(len(inputs), 'input')} in {counted(len(found), 'frame')}"
@@ -107,7 +108,8 @@ def reset(job_id: str, namespace: str, tag: str, as_json: bool, url: str) -> Non
 
     JOB_ID is the job's TORCH_COMPILE_JOB_ID. Its next attempt starts with static shapes.
     """
-    request = Purge(key=_key(job_id, tag), kind=KIND, namespace=namespace)
+    ref = _ref(job_id, tag)
+    request = Purge(key=ref.key, kind=ref.kind, namespace=namespace)
     result = Connection(url).post("/v1/purge", request, Purged)
     if not result.entries:
         raise _not_found(job_id, namespace)
@@ -117,8 +119,11 @@ def reset(job_id: str, namespace: str, tag: str, as_json: bool, url: str) -> Non
         click.echo(f"Reset the shape profile of {printable(job_id)}.")
 
 
-def _key(job_id: str, tag: str) -> str:
-    return key_of(KIND, SCHEME_PART | key_parts(job_id, tag))
+def _ref(job_id: str, tag: str) -> Ref:
+    from compile_cache.keys.key import SCHEME_PART, key_of
+    from compile_cache.profiles.profile import KIND, key_parts
+
+    return Ref(KIND, key_of(KIND, SCHEME_PART | key_parts(job_id, tag)))
 
 
 def _not_found(job_id: str, namespace: str) -> Failure:
@@ -129,13 +134,14 @@ def _not_found(job_id: str, namespace: str) -> Failure:
     )
 
 
-def _fetch(url: str, namespace: str, key: str) -> Profile:
+def _fetch(url: str, namespace: str, ref: Ref) -> "Profile":
     """Reads it by the jobs' routes, since the server does not look into entries."""
     from compile_cache.bundle import unpack
+    from compile_cache.profiles.profile import from_files, join
 
     connection = Connection(url)
     routes = f"/v1/namespaces/{namespace}"
-    request = msgspec.msgpack.encode(Lookup([Ref(KIND, key)]))
+    request = msgspec.msgpack.encode(Lookup([ref]))
     answer = connection.request("POST", f"{routes}/lookup", request, {"Content-Type": CONTENT_TYPE})
     try:
         [length] = FRAME_LENGTH.unpack_from(answer.data)
@@ -154,8 +160,10 @@ def _fetch(url: str, namespace: str, key: str) -> Profile:
     return joined
 
 
-def _describe(shape: Shape) -> tuple[bool, str]:
+def _describe(shape: "Shape") -> tuple[bool, str]:
     """Whether the input is dynamic, and what of it is."""
+    from compile_cache.profiles.profile import VARIES
+
     if isinstance(shape.size, tuple):
         size = f"size [{', '.join(shape.size)}]"
         strides = shape.stride if isinstance(shape.stride, tuple) else (shape.stride,)
