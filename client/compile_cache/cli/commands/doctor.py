@@ -1,0 +1,109 @@
+"""`cachectl doctor`"""
+
+import os
+import sys
+from collections.abc import Iterator
+
+import click
+from click.core import ParameterSource
+from msgspec import Struct
+
+from compile_cache.cli.connection import print_json
+from compile_cache.cli.failure import ExitCode
+from compile_cache.cli.options import json_option, text, url_option
+from compile_cache.cli.text import counted, printable
+from compile_cache.findings import Finding, skipped, warning
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+# By the first check that failed.
+_EXIT_CODES = {
+    **dict.fromkeys(["connection", "tls", "server", "round trip"], ExitCode.UNAVAILABLE),
+    **dict.fromkeys(["token", "rights"], ExitCode.DENIED),
+}
+
+
+class Diagnosis(Struct):
+    ok: bool
+    checks: list[Finding]
+
+
+@click.command()
+@click.option("--namespace", type=text, metavar="NAME", help="By default the job's variable.")
+@click.option("--python", metavar="PATH", help="The job's interpreter; by default cachectl's own.")
+@click.option("--skip-torch", is_flag=True, help="Check only the settings and the server.")
+@click.option("--strict", is_flag=True, help="Fail on a warning too.")
+@json_option
+@url_option
+@click.pass_context
+def doctor(
+    context: click.Context,
+    namespace: str | None,
+    python: str | None,
+    skip_torch: bool,
+    strict: bool,
+    as_json: bool,
+    url: str,
+) -> None:
+    """Check that jobs on this machine can use the cache.
+
+    Run it with the job's variables set. It stores nothing and changes no statistics.
+    """
+    findings = []
+    interpreter = None if skip_torch else python or sys.executable
+    for finding in _examine(_variables(context, url, namespace), url, interpreter):
+        findings.append(finding)
+        if not as_json:
+            _print(finding)
+    failures = [each for each in findings if each.status == "failed"]
+    warnings = [each for each in findings if each.status == "warning"]
+    passed = not (failures or (strict and warnings))
+    if as_json:
+        print_json(Diagnosis(passed, findings))
+    else:
+        click.echo(f"\n{counted(len(failures), 'failure')}, {counted(len(warnings), 'warning')}.")
+    if not passed:
+        context.exit(_EXIT_CODES.get(failures[0].check if failures else "", ExitCode.FAILED))
+
+
+def _variables(context: click.Context, url: str, namespace: str | None) -> dict[str, str]:
+    """The job's, with the flags in the place of those that they stand for."""
+    variables = dict(os.environ)
+    flags = {
+        "URL": url if context.get_parameter_source("url") != ParameterSource.DEFAULT else None,
+        "NAMESPACE": namespace,
+        "TOKEN": context.meta.get("--token"),
+        "TOKEN_FILE": context.meta.get("--token-file"),
+        "CA_FILE": context.meta.get("--ca-file"),
+    }
+    if flags["TOKEN_FILE"]:
+        variables.pop("COMPILE_CACHE_TOKEN", None)
+    return variables | {f"COMPILE_CACHE_{name}": value for name, value in flags.items() if value}
+
+
+def _examine(variables: dict[str, str], url: str, python: str | None) -> Iterator[Finding]:
+    from compile_cache.cli.doctor import environment, interpreter, server
+
+    settings, findings = environment.check_settings(variables)
+    yield from findings
+    if settings:
+        if not os.environ.get("COMPILE_CACHE_URL", "").strip():
+            fix = f"Before a job: export COMPILE_CACHE_URL={settings.url}"
+            yield warning("settings", "the URL comes from --url, which a job does not see", fix)
+        yield environment.check_local_folder(settings)
+        yield from server.ServerChecks(settings).run()
+    else:
+        yield skipped("server", "the settings check failed")
+    if python:
+        yield from interpreter.check_interpreter(python, url)
+    else:
+        yield skipped("torch", "--skip-torch was given")
+
+
+def _print(finding: Finding) -> None:
+    status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
+    click.echo(f"{status} {finding.check:13} {printable(finding.detail)}")
+    if finding.fix:
+        click.echo(f"{'':22} Fix: {printable(finding.fix)}")
+
+
+COMMANDS = [doctor]

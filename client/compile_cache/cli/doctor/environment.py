@@ -1,0 +1,90 @@
+"""Checks the COMPILE_CACHE_* variables as a job would read them, and the folder that they name."""
+
+import difflib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from compile_cache.cli.text import size
+from compile_cache.findings import Finding, failed, ok, warning
+from compile_cache.local import LocalTier
+from compile_cache.settings import PREFIX, Settings, read_settings
+
+_LOW_DISK_BYTES = 500_000_000
+
+
+class _Watched(dict[str, str]):
+    """Notes which variables are asked for, so that no list of them has to be kept here."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        super().__init__(variables)
+        self.asked: set[str] = set()
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        self.asked.add(name)
+        return super().get(name, default)
+
+
+def check_settings(variables: Mapping[str, str]) -> tuple[Settings | None, list[Finding]]:
+    findings = list(_misspelt(variables))
+    try:
+        settings = read_settings(variables)
+    except ValueError as error:
+        fix = "Correct that variable; until then a job runs with the cache off."
+        return None, [*findings, failed("settings", str(error), fix)]
+    if settings:
+        summary = f"{settings.url}, namespace {settings.namespace}, {settings.mode}"
+        return settings, [ok("settings", summary), *findings, *_costly(settings)]
+    if variables.get(PREFIX + "URL", "").strip():
+        off = failed("settings", f"{PREFIX}MODE turns the cache off", f"Unset {PREFIX}MODE.")
+    else:
+        fix = f"Give the server's address: export {PREFIX}URL=https://HOST:PORT"
+        off = failed("settings", f"{PREFIX}URL is not set, so the cache is off", fix)
+    return None, [*findings, off]
+
+
+def _misspelt(variables: Mapping[str, str]) -> Iterator[Finding]:
+    from compile_cache.cli.commands.serve import serve
+
+    watched = _Watched({PREFIX + "URL": "localhost"})
+    read_settings(watched)
+    known = sorted(name.removeprefix(PREFIX) for name in watched.asked if name.startswith(PREFIX))
+    the_servers = {option.envvar for option in serve.params}
+    for name in sorted(set(variables) - watched.asked - the_servers):
+        before, prefix, rest = name.upper().partition(PREFIX)
+        # PyTorch's own TORCH_COMPILE_CACHE_KEY_TAG is near none of ours.
+        if prefix and before in ("", "TORCH_"):
+            for meant in difflib.get_close_matches(rest, known, n=1, cutoff=0.66):
+                yield warning("settings", f"nothing reads {name}", f"Rename it to {PREFIX}{meant}.")
+
+
+def _costly(settings: Settings) -> Iterator[Finding]:
+    costs = {
+        "MODE": settings.mode == "verify" and "verify mode compiles everything, so saves no time",
+        "FRAMES": not settings.frames and "frames are not cached, so Dynamo traces in every job",
+        "MAX_WAIT": not settings.max_wait and "machines that miss together all compile",
+    }
+    for name, cost in costs.items():
+        if cost:
+            yield warning("settings", cost, f"Unset {PREFIX}{name} unless that is meant.")
+
+
+def check_local_folder(settings: Settings) -> Finding:
+    folder = settings.local_dir
+    fix = f"Set {PREFIX}LOCAL_DIR to a folder of your own on a disk with room."
+    try:
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+            return failed("local folder", f"{existing} is not a folder that you can write", fix)
+        if existing == folder:
+            LocalTier(folder, settings.namespace, settings.local_size)
+        free = shutil.disk_usage(existing).free
+    except OSError as error:
+        return failed("local folder", str(error), fix)
+    detail = f"{folder}, with {size(free)} free"
+    return (
+        warning("local folder", detail, fix)
+        if free < _LOW_DISK_BYTES
+        else ok("local folder", detail)
+    )
