@@ -91,7 +91,7 @@ def _answer_requests(
     settings: Settings, port: socket.socket, backend: Backend, authority: Authority
 ) -> None:
     with (
-        closing(Upkeep(backend)) as upkeep,
+        closing(Upkeep(backend, settings.retention)) as upkeep,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
     ):
         context = Context(settings, backend, upkeep, publishers, authority)

@@ -7,6 +7,7 @@ import redis
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.settings import Bucket
 from compile_cache_service.storage import layout
+from compile_cache_service.storage.backend import spool_folder
 from compile_cache_service.storage.folder import FolderStore
 from compile_cache_service.storage.records import BlobId
 from compile_cache_service.storage.s3 import S3Store
@@ -17,17 +18,20 @@ def flag(server, name):
     return args[args.index(name) + 1] if name in args else None
 
 
+def bucket_of(server):
+    return Bucket(
+        name=flag(server, "--s3-bucket"),
+        prefix=flag(server, "--s3-prefix") + "/",
+        endpoint_url=flag(server, "--s3-endpoint-url"),
+    )
+
+
 @contextmanager
 def open_store(server):
     if not flag(server, "--s3-bucket"):
         yield FolderStore(server.data_dir / "objects", server.folder)
         return
-    bucket = Bucket(
-        name=flag(server, "--s3-bucket"),
-        prefix=flag(server, "--s3-prefix") + "/",
-        endpoint_url=flag(server, "--s3-endpoint-url"),
-    )
-    with closing(S3Store(bucket)) as store:
+    with closing(S3Store(bucket_of(server))) as store:
         yield store
 
 
@@ -42,10 +46,13 @@ def stored_names(store, client):
 
 
 def empty_hot_tier(server):
+    """And the disk tier, so that the next read goes to the store."""
     if url := flag(server, "--redis-url"):
         with redis.Redis.from_url(url) as db:
             for key in db.keys("*:hot:*"):
                 db.delete(key)
+        for path in spool_folder(bucket_of(server)).iterdir():
+            path.unlink(missing_ok=True)
 
 
 def lose_index(server):

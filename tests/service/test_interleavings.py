@@ -12,7 +12,7 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.cache import blobs, catalog
-from compile_cache_service.cache.lookup import attach, find
+from compile_cache_service.cache.lookup import Attachment, Search, attach
 from compile_cache_service.cache.publish import publish
 from compile_cache_service.cache.purge import purge
 from compile_cache_service.cache.rebuild import rebuild
@@ -51,7 +51,7 @@ def offer(backend):
 
 
 def variants(backend):
-    return find(backend, "ns", [ref("a")]).entries[0].variants
+    return Search(backend.index.get, ["ns"]).find([ref("a")]).entries[0].variants
 
 
 def before_next(monkeypatch, subject, method, action):
@@ -110,7 +110,7 @@ def test_a_purge_goes_on_past_its_first_batch(backend, monkeypatch):
 def test_a_failing_store_costs_a_lookup_its_blobs_and_no_entry(backend, monkeypatch):
     offer(backend)
     before_next(monkeypatch, backend.blobs, "read_many", fail)
-    assert list(attach(backend, "ns", [variants(backend)[0].blob])) == []
+    assert list(attach(backend, [Attachment(variants(backend)[0].blob, BLOB)])) == []
     assert len(variants(backend)) == 1
 
 

@@ -29,8 +29,10 @@ def test_a_purge_removes_what_matches_every_filter(client, store, filters, doome
         client.store(name, **fields)
     count = len(doomed)
     expected = {"entries": count, "variants": count, "stored_bytes": count, "quarantines_lifted": 0}
-    assert client.purge(**filters, dry_run=True) == {**expected, "dry_run": True}
-    assert client.purge(**filters) == {**expected, "dry_run": False}
+    for dry_run in (True, False):
+        result = client.purge(**filters, dry_run=dry_run)
+        assert {row["key"] for row in result.pop("sample")} == set(map(key, doomed))
+        assert result == {**expected, "pinned": 0, "next": None, "progress": 1, "dry_run": dry_run}
     for name, fields in ENTRIES.items():
         entry = client.entry(name, fields["kind"])
         state = (len(entry.variants), entry.withdrawal and entry.withdrawal.cause)

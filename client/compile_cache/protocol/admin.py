@@ -12,6 +12,7 @@ from compile_cache.protocol.names import Label, Seconds
 JSON_CONTENT_TYPE = "application/json"
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8471
+PURGE_SAMPLE = 20
 
 
 class Counts(Struct, kw_only=True):
@@ -30,13 +31,6 @@ class Counts(Struct, kw_only=True):
     entries: int = 0
     variants: int = 0
     stored_bytes: int = 0
-    # Removed to get under a size limit, past their time-to-live, and with a blob gone or damaged.
-    evicted_entries: int = 0
-    evicted_bytes: int = 0
-    expired_entries: int = 0
-    expired_bytes: int = 0
-    lost_entries: int = 0
-    lost_bytes: int = 0
 
 
 class Stats(Counts, kw_only=True):

@@ -40,7 +40,8 @@ class EntryPage(Struct, kw_only=True):
     """The answer to `GET /v1/entries`: stored entries, newest first, or in order under a `key`.
 
     The query takes `key` (its start), `function` (any part), `job`, `kind`, `namespace`, `writer`,
-    `pinned` (true or false), `limit` and `after`. Letter case does not matter.
+    `pinned` (true or false), `search` (a part of a function or job, or the start of a key),
+    `limit` and `after`. Letter case does not matter.
     """
 
     entries: list[EntryRow] = []

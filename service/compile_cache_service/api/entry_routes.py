@@ -1,21 +1,144 @@
 """The JSON routes that list and change what is stored."""
 
-from fastapi import APIRouter, Request, Response
+from collections.abc import Collection
+from typing import TypeVar
 
-from compile_cache.protocol.admin import JSON_CONTENT_TYPE, Purge
+from fastapi import APIRouter, Request, Response
+from msgspec import Struct, structs, to_builtins
+
+from compile_cache.protocol.admin import JSON_CONTENT_TYPE, Purge, parse_key_prefix
+from compile_cache.protocol.inventory import (
+    DEFAULT_PAGE_ENTRIES,
+    MAX_PAGE_ENTRIES,
+    Collect,
+    Pin,
+)
+from compile_cache.protocol.limits import MAX_LABEL_LENGTH
+from compile_cache_service.access import audit
+from compile_cache_service.access.caller import Caller
 from compile_cache_service.api.bodies import json_response, optional_namespace, read_message
 from compile_cache_service.api.context import Context
+from compile_cache_service.cache import inventory
+from compile_cache_service.cache.chores import run_chores
+from compile_cache_service.cache.pins import pin
 from compile_cache_service.cache.purge import purge
+from compile_cache_service.cache.search import Query
+from compile_cache_service.cache.selection import parsed, selector_for
+from compile_cache_service.errors import Invalid
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import fold_label
+
+_TEXT_FILTERS = ("key", "namespace", "kind", "job", "writer", "function", "search", "pinned")
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+Order = TypeVar("Order", Purge, Pin, Collect)
 
 
 def entry_routes(context: Context) -> APIRouter:
-    router = APIRouter()
+    router = APIRouter(prefix="/v1")
 
-    @router.post("/v1/purge")
-    async def post_purge(request: Request) -> Response:
+    async def read_order(request: Request, kind: type[Order]) -> tuple[Caller, Order]:
         caller = await context.caller(request)
-        message = await read_message(request, Purge, JSON_CONTENT_TYPE)
-        caller.require("admin", optional_namespace(message.namespace))
-        return json_response(await context.run(purge, message))
+        order = await read_message(request, kind, JSON_CONTENT_TYPE)
+        order.namespace = optional_namespace(order.namespace)
+        caller.require("admin", order.namespace)
+        return caller, order
+
+    @router.get("/entries")
+    async def get_entries(request: Request) -> Response:
+        caller = await context.caller(request)
+        given = _filters(request)
+        if (pinned := given.get("pinned")) and pinned not in _TRUTH:
+            raise Invalid("'pinned' must be true or false")
+        query = Query(
+            key=given.get("key") and parsed(parse_key_prefix, given["key"]),
+            namespaces=_readable(caller, given.get("namespace")),
+            kind=given.get("kind"),
+            job=given.get("job"),
+            writer=given.get("writer"),
+            pinned=_TRUTH.get(pinned or ""),
+            function=given.get("function"),
+            text=given.get("search"),
+        )
+        after = request.query_params.get("after", "")
+        return json_response(await context.run(inventory.page, query, after, _limit(request)))
+
+    @router.get("/entries/{key}")
+    async def get_entry(key: str, request: Request) -> Response:
+        caller = await context.caller(request)
+        given = _filters(request)
+        namespaces = _readable(caller, given.get("namespace"))
+        return json_response(
+            await context.run(
+                inventory.details, key, namespaces, given.get("kind"), caller.readable
+            )
+        )
+
+    @router.post("/purge")
+    async def post_purge(request: Request) -> Response:
+        caller, order = await read_order(request, Purge)
+
+        def logged_purge(backend: Backend) -> Struct:
+            # Logged first, as one that is interrupted has still removed entries.
+            if not order.dry_run and not order.after:
+                filters = to_builtins(selector_for(backend, order)) or {"all": True}
+                audit.record(backend, caller, "purge", filters)
+            return purge(backend, order, caller.name)
+
+        return json_response(await context.run(logged_purge))
+
+    @router.post("/pins")
+    async def post_pins(request: Request) -> Response:
+        caller, order = await read_order(request, Pin)
+
+        def logged_pin(backend: Backend) -> Struct:
+            result = pin(backend, order, caller.name)
+            if not order.dry_run:
+                details = to_builtins(structs.replace(order, pinned=True))
+                action = "pin" if order.pinned else "unpin"
+                audit.record(backend, caller, action, {**details, "entries": result.entries})
+            return result
+
+        return json_response(await context.run(logged_pin))
+
+    @router.post("/gc")
+    async def post_gc(request: Request) -> Response:
+        caller, order = await read_order(request, Collect)
+
+        def logged_gc(backend: Backend) -> Struct:
+            if not order.dry_run:
+                audit.record(backend, caller, "gc", order)
+            return run_chores(backend, context.settings.retention, order)
+
+        return json_response(await context.run(logged_gc))
 
     return router
+
+
+def _filters(request: Request) -> dict[str, str]:
+    """Folded, and without the blank ones, which a form sends for "any"."""
+    query = request.query_params
+    if unknown := query.keys() - {*_TEXT_FILTERS, "after", "limit"}:
+        raise Invalid(
+            f"{min(unknown)[:80]!r} is not a filter; there are {', '.join(_TEXT_FILTERS)}"
+        )
+    given = {name: query[name] for name in _TEXT_FILTERS if query.get(name, "").strip()}
+    for name, text in given.items():
+        if len(text.strip()) > MAX_LABEL_LENGTH:
+            raise Invalid(f"{name!r} may have at most {MAX_LABEL_LENGTH} characters")
+    return {name: fold_label(text) for name, text in given.items()}
+
+
+def _limit(request: Request) -> int:
+    text = request.query_params.get("limit", "").strip() or str(DEFAULT_PAGE_ENTRIES)
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_PAGE_ENTRIES):
+        raise Invalid(f"'limit' must be a number from 1 to {MAX_PAGE_ENTRIES}")
+    return int(text)
+
+
+def _readable(caller: Caller, text: str | None) -> Collection[str] | None:
+    namespace = optional_namespace(text)
+    if namespace is None:
+        return caller.readable
+    caller.require("read", namespace)
+    return [namespace]

@@ -11,12 +11,13 @@ import time
 from typing import IO
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES, MIB
-from compile_cache_service.cache.catalog import BATCH, exclusive, withdraw
+from compile_cache_service.cache.catalog import BATCH, batched, exclusive, withdraw
 from compile_cache_service.errors import Invalid, NotFound, TooLarge
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import Download
 from compile_cache_service.storage.failures import unavailable_on
-from compile_cache_service.storage.layout import blob_name
+from compile_cache_service.storage.index import Lease
+from compile_cache_service.storage.layout import BLOBS, blob_name, blob_named
 from compile_cache_service.storage.records import BlobId, Removal
 
 # How long an uploaded blob waits for its manifest.
@@ -54,11 +55,24 @@ class Upload:
 
 
 def download(backend: Backend, blob: BlobId) -> Download:
-    found = backend.blobs.open(blob_name(blob))
+    # The tiers of one replica may still hold a blob that another has deleted.
+    [entries] = backend.index.referrers([blob])
+    found = (backend.blobs if entries else backend.store).open(blob_name(blob))
     if found is None:
         forget_lost(backend, blob)
         raise NotFound(f"the namespace {blob.namespace} has no blob {blob.digest}")
     return found
+
+
+def is_damaged(backend: Backend, blob: BlobId) -> bool:
+    """Reads the durable copy through. One that is absent is not damaged."""
+    found = backend.store.open(blob_name(blob))
+    if found is None:
+        return False
+    digest = hashlib.sha256()
+    for chunk in found.chunks:
+        digest.update(chunk)
+    return blob.digest != f"sha256-{digest.hexdigest()}"
 
 
 def forget_lost(backend: Backend, blob: BlobId) -> None:
@@ -80,17 +94,45 @@ def forget_lost(backend: Backend, blob: BlobId) -> None:
         withdraw(backend, doomed, removal, lease)
 
 
-def collect(backend: Backend) -> None:
-    """Deletes the loose blobs that are due and that nothing names."""
-    index = backend.index
+def collect(backend: Backend) -> int:
+    """Deletes the loose blobs that are due and that nothing names, and counts them."""
+    deleted = 0
     now = time.time()
-    while candidates := index.loose(now, BATCH):
-        with exclusive(backend, candidates) as lease:
-            times = zip(candidates, index.due_times(candidates), strict=True)
-            due = [blob for blob, due_at in times if due_at is not None and due_at <= now]
-            users = zip(due, index.referrers(due), strict=True)
-            unnamed = [blob_name(blob) for blob, entries in users if not entries]
-            # An index lost meanwhile would have made every blob look unnamed.
-            index.renew(lease)
-            backend.blobs.delete(unnamed)
-            index.clear_loose(due)
+    while candidates := backend.index.loose(now, BATCH):
+        deleted += _delete_unwanted(backend, candidates, now)
+    return deleted
+
+
+def sweep(backend: Backend, namespace: str | None, lease: Lease, dry_run: bool) -> int:
+    """Lists the store for blobs that nothing names or awaits, deletes them and counts them.
+
+    A server that dies at the wrong moment leaves such a blob, which the index never knew as loose.
+    """
+    deleted = 0
+    now = time.time()
+    for names in batched(
+        backend.store.names(f"{BLOBS}{namespace}/" if namespace else BLOBS), BATCH
+    ):
+        backend.index.renew(lease)
+        if orphans := _unwanted(backend, list(filter(None, map(blob_named, names))), now):
+            deleted += len(orphans) if dry_run else _delete_unwanted(backend, orphans, now)
+    return deleted
+
+
+def _unwanted(backend: Backend, blobs: list[BlobId], now: float) -> list[BlobId]:
+    states = zip(blobs, backend.index.due_times(blobs), backend.index.referrers(blobs), strict=True)
+    return [blob for blob, due_at, entries in states if not entries and (due_at or 0.0) <= now]
+
+
+def _delete_unwanted(backend: Backend, blobs: list[BlobId], now: float) -> int:
+    index = backend.index
+    with exclusive(backend, blobs) as lease:
+        unwanted = _unwanted(backend, blobs, now)
+        times = zip(blobs, index.due_times(blobs), strict=True)
+        due = [blob for blob, due_at in times if due_at is not None and due_at <= now]
+        # An index that was lost meanwhile, in whole or part, would have made blobs look unnamed.
+        index.verify()
+        index.renew(lease)
+        backend.blobs.delete([blob_name(blob) for blob in unwanted])
+        index.clear_loose(due)
+    return len(unwanted)

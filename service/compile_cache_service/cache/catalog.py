@@ -62,11 +62,18 @@ def exclusive(backend: Backend, subjects: Iterable[EntryId | BlobId]) -> Iterato
         backend.index.release(lease)
 
 
-def scan(backend: Backend, key_prefix: str = "") -> Iterator[list[Record]]:
-    after = None
+def scan(
+    backend: Backend, key_prefix: str = "", after: EntryId | None = None
+) -> Iterator[list[Record]]:
     while ids := backend.index.ids(key_prefix, after, BATCH):
-        yield backend.index.get(ids)
+        records = backend.index.get_if_complete(ids)
+        if records is None:
+            break
+        yield records
         after = ids[-1]
+    # A scan of an index that was lost meanwhile must not pass for a whole one.
+    if ids or not backend.index.is_complete():
+        raise Unavailable(LEASE_LOST)
 
 
 def indexed(variant: Variant) -> Variant:
@@ -88,16 +95,28 @@ def withdraw(
     """Removes variants from entries, and leaves a durable note of it on each entry."""
     if not doomed:
         return
-    note = Withdrawals(removal, [record.id for record, _ in doomed])
-    write_record(backend, layout.WITHDRAWALS, removal.at, note)
+    removals = [_as_met_by(removal, gone) for _, gone in doomed]
+    notes: dict[Removal, Withdrawals] = {}
+    for (record, _), its_removal in zip(doomed, removals, strict=True):
+        notes.setdefault(its_removal, Withdrawals(its_removal, [])).entries.append(record.id)
+    write_record(backend, layout.WITHDRAWALS, removal.at, list(notes.values()))
     for names in batched((layout.manifest_name(v) for _, gone in doomed for v in gone), BATCH):
         backend.index.renew(lease)
         backend.store.delete(names)
     changes = [
-        Change(record, record.without(gone).with_removal(removal)) for record, gone in doomed
+        Change(record, record.without(gone).with_removal(its_removal))
+        for (record, gone), its_removal in zip(doomed, removals, strict=True)
     ]
     backend.index.put(changes, lease)
 
 
-def write_record(backend: Backend, family: str, at: float, record: Struct) -> None:
+def _as_met_by(removal: Removal, gone: list[Variant]) -> Removal:
+    if removal.cause != "evicted":
+        return removal
+    return structs.replace(removal, origins=tuple(sorted({variant.origin for variant in gone})))
+
+
+def write_record(
+    backend: Backend, family: str, at: float, record: Struct | Sequence[Struct]
+) -> None:
     backend.store.put(layout.new_record_name(family, at), io.BytesIO(msgpack.encode(record)))

@@ -6,14 +6,15 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from compile_cache.protocol.entries import Offer, Quarantine, Verdict
+from compile_cache_service.cache.blobs import is_damaged
 from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
-from compile_cache_service.cache.selection import covers
+from compile_cache_service.cache.selection import Rules
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import blob_name
 from compile_cache_service.storage.records import (
     BlobId,
     EntryId,
-    PurgeRule,
+    Origin,
     Record,
     Removal,
     Variant,
@@ -33,7 +34,8 @@ def publish(
     backend: Backend, pool: Executor, namespace: str, offers: list[Offer], writer: str = ""
 ) -> list[Verdict]:
     now = time.time()
-    rules = backend.index.purges()
+    known_rules = backend.index.purges()
+    rules = Rules(known_rules)
     candidates = [
         _Candidate(
             offer,
@@ -56,7 +58,7 @@ def publish(
     verdicts = [verdict for _, verdict in settled]
 
     # A purge that began meanwhile may have passed these keys before they were stored.
-    late_rules = list(set(backend.index.purges()) - set(rules))
+    late_rules = Rules(set(backend.index.purges()) - set(known_rules))
     for place, candidate in enumerate(candidates):
         if verdicts[place] == "stored" and _is_purged(candidate, late_rules):
             _take_back(backend, candidate)
@@ -65,11 +67,14 @@ def publish(
     return verdicts
 
 
-def _settle(backend: Backend, candidate: _Candidate, rules: list[PurgeRule]) -> Verdict:
+def _settle(backend: Backend, candidate: _Candidate, rules: Rules) -> Verdict:
     # Most offers are refused, by a thousand ranks at once, so that takes no lease.
     [record] = backend.index.get([candidate.entry])
     if refusal := _refusal(backend, record, candidate, rules):
         return refusal
+    # The stored copy proved unusable, and the new one may be the same bytes.
+    if candidate.offer.replace and is_damaged(backend, candidate.blob):
+        return "needs_blob"
     with exclusive(backend, [candidate.entry, candidate.blob]) as lease:
         [record] = backend.index.get([candidate.entry])
         if refusal := _refusal(backend, record, candidate, rules):
@@ -78,11 +83,13 @@ def _settle(backend: Backend, candidate: _Candidate, rules: list[PurgeRule]) -> 
             candidate.entry.namespace, candidate.offer.manifest, time.time(), candidate.writer
         )
         add_variant(backend, record, variant, lease)
+    # What an entry needs must not seem older than the entry, or it would be evicted first.
+    backend.recency.touch(Record(record.id, (variant,)).needs)
     return "stored"
 
 
 def _refusal(
-    backend: Backend, record: Record, candidate: _Candidate, rules: list[PurgeRule]
+    backend: Backend, record: Record, candidate: _Candidate, rules: Rules
 ) -> Verdict | None:
     manifest = candidate.offer.manifest
     if record.quarantined:
@@ -103,11 +110,9 @@ def _refusal(
     return None
 
 
-def _is_purged(candidate: _Candidate, rules: list[PurgeRule]) -> bool:
-    offer, entry, _, compiled_at, _ = candidate
-    return any(
-        rule.at > compiled_at and covers(rule, entry, offer.manifest, compiled_at) for rule in rules
-    )
+def _is_purged(candidate: _Candidate, rules: Rules) -> bool:
+    origin = Origin.of(candidate.offer.manifest, candidate.writer)
+    return rules.covering(candidate.entry, origin, candidate.compiled_at) is not None
 
 
 def _take_back(backend: Backend, candidate: _Candidate) -> None:

@@ -1,25 +1,33 @@
-"""Fills a new or lost index from the blob store."""
+"""Brings the index in line with the blob store: all of a lost one, or what a live one lacks."""
 
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from typing import TypeVar
-
-import msgspec
+from collections.abc import Callable, Iterator, Sequence
 
 from compile_cache_service.cache.blobs import UPLOAD_GRACE_SECONDS
-from compile_cache_service.cache.catalog import BATCH, batched, indexed
+from compile_cache_service.cache.catalog import (
+    BATCH,
+    LEASE_SECONDS,
+    batched,
+    exclusive,
+    indexed,
+    write_record,
+)
+from compile_cache_service.cache.notes import READ_BATCH, read_family, read_objects
+from compile_cache_service.cache.selection import Rules
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
-from compile_cache_service.storage.records import PurgeRule, Variant, Withdrawals
+from compile_cache_service.storage.records import (
+    PinChanges,
+    PurgeRule,
+    Record,
+    Removal,
+    Variant,
+    Withdrawals,
+)
 
-# Objects read at once; few enough that their parts are a modest amount of memory.
-READ_BATCH = 128
-LEASE_SECONDS = 30.0
-
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +43,7 @@ def rebuild(backend: Backend, should_stop: Callable[[], bool]) -> None:
             if should_stop():
                 return
             backend.index.renew(lease)
+        backend.index.verify()
         backend.index.mark_complete(lease)
         log.info("built the index from the store")
     finally:
@@ -43,21 +52,25 @@ def rebuild(backend: Backend, should_stop: Callable[[], bool]) -> None:
 
 def _steps(backend: Backend, lease: Lease) -> Iterator[None]:
     index = backend.index
-    for rules in _read_all(backend, layout.PURGES, PurgeRule):
-        for rule in rules:
+    index.clear(lease)
+    for batch in read_family(backend, layout.PURGES, PurgeRule):
+        for rule in batch:
             index.add_purge(rule)
         yield
-    for notes in _read_all(backend, layout.WITHDRAWALS, Withdrawals):
+    for notes in read_family(backend, layout.WITHDRAWALS, Withdrawals):
         for note in notes:
             records = index.get(note.entries)
             index.put([Change(old, old.with_removal(note.removal)) for old in records], lease)
             yield
-    for variants in _read_all(backend, layout.MANIFESTS, Variant):
-        before = {old.id: old for old in index.get([variant.entry_id for variant in variants])}
-        after = dict(before)
-        for variant in variants:
-            after[variant.entry_id] = after[variant.entry_id].with_variant(indexed(variant))
-        index.put([Change(before[entry], new) for entry, new in after.items()], lease)
+    for pins in read_family(backend, layout.PINS, PinChanges):
+        for pin in pins:
+            index.put(
+                [Change(old, old.with_pin(pin.state)) for old in index.get(pin.entries)], lease
+            )
+            yield
+    rules = Rules(index.purges())
+    for variants in read_family(backend, layout.MANIFESTS, Variant):
+        _adopt(backend, variants, rules, lease)
         yield
     for names in batched(backend.store.names(layout.BLOBS), BATCH):
         blobs = [blob for blob in map(layout.blob_named, names) if blob]
@@ -67,13 +80,86 @@ def _steps(backend: Backend, lease: Lease) -> Iterator[None]:
         yield
 
 
-def _read_all(backend: Backend, folder: str, kind: type[T]) -> Iterator[list[T]]:
-    for names in batched(backend.store.names(folder), READ_BATCH):
-        decoded = []
-        for name, content in zip(names, backend.store.read_many(names), strict=True):
-            try:
-                if content is not None:
-                    decoded.append(msgspec.msgpack.decode(content, type=kind))
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                log.warning("skipped the damaged object %r: %s", name, error)
-        yield decoded
+def _adopt(backend: Backend, variants: Sequence[Variant], rules: Rules, lease: Lease) -> int:
+    """Indexes manifests, but deletes those that a purge or quarantine missed. Counts the former.
+
+    A purge misses a manifest if it is interrupted, or if the manifest's writer died before it
+    reached the index.
+    """
+    before = {old.id: old for old in backend.index.get([v.entry_id for v in variants])}
+    after = dict(before)
+    condemned, notes = [], []
+    for variant in variants:
+        entry = variant.entry_id
+        if rule := rules.covering(entry, variant.origin, variant.stored_at):
+            notes.append(Withdrawals(Removal("purged", rule.at), [entry]))
+            after[entry] = after[entry].with_removal(notes[-1].removal)
+        if rule or _was_quarantined(after[entry], variant):
+            condemned.append(layout.manifest_name(variant))
+        else:
+            after[entry] = after[entry].with_variant(indexed(variant))
+    if notes:
+        write_record(backend, layout.WITHDRAWALS, time.time(), notes)
+    if condemned:
+        backend.index.renew(lease)
+        backend.store.delete(condemned)
+    backend.index.put([Change(before[entry], new) for entry, new in after.items()], lease)
+    return len(variants) - len(condemned)
+
+
+def _was_quarantined(record: Record, variant: Variant) -> bool:
+    return any(r.cause == "quarantined" and r.at > variant.stored_at for r in record.removals)
+
+
+def reconcile(
+    backend: Backend, namespace: str | None, lease: Lease, dry_run: bool
+) -> tuple[int, int]:
+    """Settles the manifests that a complete index lacks. Counts those indexed and deleted."""
+    recovered = deleted = 0
+    folder = f"{layout.MANIFESTS}{namespace}/" if namespace else layout.MANIFESTS
+    for names in batched(backend.store.names(folder), BATCH):
+        backend.index.renew(lease)
+        for strays in batched(_unindexed(backend, names), READ_BATCH):
+            with exclusive(backend, filter(None, map(layout.entry_named, strays))) as of_entries:
+                # Most were only on their way in or out.
+                indexed_now, gone = _settle(
+                    backend, _unindexed(backend, strays), of_entries, dry_run
+                )
+            recovered, deleted = recovered + indexed_now, deleted + gone
+    return recovered, deleted
+
+
+def _unindexed(backend: Backend, names: list[str]) -> list[str]:
+    entries = {name: entry for name in names if (entry := layout.entry_named(name))}
+    records = backend.index.get(list(set(entries.values())))
+    known = {layout.manifest_name(variant) for record in records for variant in record.variants}
+    return [name for name in entries if name not in known]
+
+
+def _settle(backend: Backend, names: list[str], lease: Lease, dry_run: bool) -> tuple[int, int]:
+    variants = [
+        variant
+        for objects in read_objects(backend, names, Variant)
+        for name, found in objects.items()
+        for variant in found
+        if layout.manifest_name(variant) == name
+    ]
+    if not variants:
+        return 0, 0
+    with exclusive(backend, {variant.blob_id for variant in variants}):
+        whole = [
+            variant
+            for variant in variants
+            if backend.store.size(layout.blob_name(variant.blob_id)) == variant.manifest.blob.size
+        ]
+        rules = Rules(backend.index.purges())
+        if dry_run:
+            records = backend.index.get([variant.entry_id for variant in whole])
+            recovered = sum(
+                not (rules.covering(r.id, v.origin, v.stored_at) or _was_quarantined(r, v))
+                for r, v in zip(records, whole, strict=True)
+            )
+        else:
+            backend.store.delete([layout.manifest_name(v) for v in variants if v not in whole])
+            recovered = _adopt(backend, whole, rules, lease)
+    return recovered, len(variants) - recovered

@@ -1,8 +1,11 @@
 """Opens the storage that the settings ask for."""
 
 import fcntl
+import hashlib
 import io
+import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -11,14 +14,16 @@ from pathlib import Path
 import msgspec
 
 from compile_cache_service.errors import Invalid
-from compile_cache_service.settings import Embedded, RedisAndS3
+from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.blob_store import BlobStore
+from compile_cache_service.storage.disk_tier import DiskTier
 from compile_cache_service.storage.event_log import EventLog
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.folder import FolderStore
 from compile_cache_service.storage.index import Index
 from compile_cache_service.storage.recency import Recency
+from compile_cache_service.storage.spool import Spool
 from compile_cache_service.storage.sqlite_events import SqliteEventLog
 from compile_cache_service.storage.sqlite_index import SqliteIndex
 
@@ -27,7 +32,7 @@ from compile_cache_service.storage.sqlite_index import SqliteIndex
 class Backend:
     # For manifests and records.
     store: BlobStore
-    # The same store, behind the hot tier if there is one.
+    # The same store, behind the hot and disk tiers if there are any.
     blobs: BlobStore
     index: Index
     recency: Recency
@@ -36,6 +41,8 @@ class Backend:
     presign: Callable[[str, int], str] | None = None
     # Where uploads wait while their digest is checked; None is the system's temporary folder.
     scratch: str | None = None
+    # Gives back the room that the tiers before S3 should not hold. Cheap enough for every second.
+    tidy: Callable[[], None] = lambda: None
 
 
 class _FormatMarker(msgspec.Struct):
@@ -94,13 +101,36 @@ def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) 
     _check_format(store)
     hot = RedisLru(redis, "hot", settings.hot_tier_bytes)
     index = RedisIndex(redis)
+    blobs: BlobStore = store
+    spool = None
+    if settings.disk_tier_bytes:
+        with unavailable_on("the disk tier", OSError):
+            spool = stack.enter_context(
+                closing(Spool(spool_folder(bucket), settings.disk_tier_bytes))
+            )
+        blobs = stack.enter_context(closing(DiskTier(store, spool)))
+
+    def tidy() -> None:
+        if spool:
+            spool.tidy()
+        if redis.watch.is_full:
+            hot.clear()
+
     return Backend(
         store=store,
-        blobs=HotTier(store, hot) if settings.hot_tier_bytes else store,
+        blobs=HotTier(blobs, hot) if settings.hot_tier_bytes else blobs,
+        tidy=tidy,
         index=index,
         recency=Recency(index),
         presign=store.presign,
         events=RedisEventLog(redis, max_events),
+    )
+
+
+def spool_folder(bucket: Bucket) -> Path:
+    cache = hashlib.sha256(f"{bucket.endpoint_url}/{bucket.name}/{bucket.prefix}".encode())
+    return Path(
+        tempfile.gettempdir(), f"compile-cache-blobs-{os.getuid()}-{cache.hexdigest()[:16]}"
     )
 
 

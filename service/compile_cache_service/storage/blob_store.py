@@ -11,6 +11,8 @@ SMALL_BLOB_BYTES = 512 << 10
 class Download(NamedTuple):
     size: int
     chunks: Generator[bytes, None, None]
+    # The object as a local file, if it is one. Closing it or `chunks` releases it.
+    file: IO[bytes] | None = None
 
 
 class BlobStore(Protocol):
@@ -25,6 +27,9 @@ class BlobStore(Protocol):
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         """Reads small objects whole."""
+
+    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+        """The small objects that take no wait on S3. None here does not mean absent."""
 
     def delete(self, names: Sequence[str]) -> None:
         """Any number of names; absent ones are ignored."""

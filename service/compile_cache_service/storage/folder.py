@@ -1,5 +1,6 @@
 """A blob store in a local folder."""
 
+import io
 import os
 import shutil
 import uuid
@@ -49,10 +50,14 @@ class FolderStore:
                 file = (self._root / name).open("rb")
             except FileNotFoundError:
                 return None
-            return Download(os.fstat(file.fileno()).st_size, _chunks(file))
+            return Download(os.fstat(file.fileno()).st_size, _chunks(file), file)
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
-        return [found and b"".join(found.chunks) for found in map(self.open, names)]
+        with _folder_errors():
+            return [_read(f"{self._root}/{name}") for name in names]
+
+    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+        return self.read_many(names)
 
     def delete(self, names: Sequence[str]) -> None:
         with _folder_errors():
@@ -64,6 +69,15 @@ class FolderStore:
             for parent, _, files in os.walk(self._root / folder, onerror=_raise_unless_absent):
                 relative = Path(parent).relative_to(self._root)
                 yield from ((relative / file).as_posix() for file in files)
+
+
+def _read(path: str) -> bytes | None:
+    # Every lookup comes here, so it is spared pathlib and buffering.
+    try:
+        with io.FileIO(path) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return None
 
 
 def _chunks(file: IO[bytes]) -> Generator[bytes, None, None]:

@@ -1,8 +1,8 @@
-"""The names of objects in the blob store; see "Storage layout" in docs/service.md."""
+"""The names of objects in the blob store; see "Storage layout" in docs/storage.md."""
 
 import uuid
 
-from compile_cache_service.storage.records import BlobId, Variant
+from compile_cache_service.storage.records import BlobId, EntryId, Variant
 
 FORMAT = 1
 FORMAT_MARKER = "format.json"
@@ -11,6 +11,7 @@ BLOBS = "v1/blobs/"
 MANIFESTS = "v1/manifests/"
 WITHDRAWALS = "v1/records/withdrawals/"
 PURGES = "v1/records/purges/"
+PINS = "v1/records/pins/"
 
 
 def blob_name(blob: BlobId) -> str:
@@ -28,6 +29,14 @@ def blob_named(name: str) -> BlobId | None:
 def manifest_name(variant: Variant) -> str:
     key, namespace, kind = variant.entry_id
     return f"{MANIFESTS}{namespace}/{kind}/{key[:2]}/{key}.{variant.manifest.variant}"
+
+
+def entry_named(name: str) -> EntryId | None:
+    """The entry of a manifest's name; None for an object that the service did not write."""
+    match name.removeprefix(MANIFESTS).split("/"):
+        case [namespace, kind, _, last]:
+            return EntryId(last.partition(".")[0], namespace, kind)
+    return None
 
 
 def new_record_name(family: str, at: float) -> str:

@@ -1,9 +1,11 @@
 """Notes which entries are used, without making a lookup wait for the index."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 
+from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import Index
 from compile_cache_service.storage.records import EntryId
 
@@ -31,3 +33,15 @@ class Recency:
         with self._lock:
             if len(self._hits) < MAX_PENDING:
                 self._hits.update(ids)
+
+    def flush(self) -> None:
+        with self._lock:
+            used, self._used = self._used, set()
+            hits, self._hits = self._hits, Counter()
+        try:
+            if used or hits:
+                self._index.note_uses(used, time.time(), hits)
+        except Unavailable:
+            # Not the hits, which may have been counted.
+            self.touch(used)
+            raise

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compile_cache.protocol.entries import Manifest, Source
 from compile_cache.protocol.events import Event
@@ -36,6 +36,18 @@ class BlobId(NamedTuple):
         return cls(*text.split("/"))
 
 
+class Origin(NamedTuple):
+    """Who made a variant, as far as a purge can ask."""
+
+    writer: str
+    job: str
+    torch_version: str
+
+    @classmethod
+    def of(cls, manifest: Manifest, writer: str) -> "Origin":
+        return cls(writer, manifest.writer.job, manifest.writer.torch_version)
+
+
 class Variant(Struct, frozen=True):
     namespace: str
     # In the index its `parts` are left out; the blob store has them.
@@ -49,6 +61,10 @@ class Variant(Struct, frozen=True):
         return EntryId(self.manifest.key, self.namespace, self.manifest.kind)
 
     @property
+    def origin(self) -> Origin:
+        return Origin.of(self.manifest, self.writer)
+
+    @property
     def blob_id(self) -> BlobId:
         return BlobId(self.namespace, self.manifest.blob.digest)
 
@@ -60,6 +76,8 @@ class Removal(Struct, frozen=True):
     source: Source | None = None
     # The name of the token that asked for it.
     by: str = ""
+    # Of the variants evicted, whose copies on machines a later purge must still reach.
+    origins: tuple[Origin, ...] = ()
 
 
 class Withdrawals(Struct, frozen=True):
@@ -69,12 +87,73 @@ class Withdrawals(Struct, frozen=True):
     entries: list[EntryId]
 
 
+class PinState(Struct, frozen=True, order=True):
+    """Of an entry's states the greatest, which is the latest, holds."""
+
+    at: float
+    pinned: bool
+    by: str = ""
+
+
+class PinChanges(Struct, frozen=True):
+    """The durable record of pinning or unpinning a batch of entries."""
+
+    state: PinState
+    entries: list[EntryId]
+
+
+class Facet(NamedTuple):
+    """Something by which stored entries can be listed. The value is folded."""
+
+    field: Literal["namespace", "kind", "function", "job", "writer", "pinned"]
+    value: str
+
+
+PINNED = Facet("pinned", "")
+# The fields that can be searched by a part of their value.
+SEARCHABLE = ("function", "job")
+
+
 class Record(Struct, frozen=True):
     """All that the index knows of an entry. Both sequences are newest first."""
 
     id: EntryId
     variants: tuple[Variant, ...] = ()
     removals: tuple[Removal, ...] = ()
+    pin: PinState | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.variants or self.removals or self.pin)
+
+    @property
+    def pinned(self) -> bool:
+        return self.pin is not None and self.pin.pinned
+
+    @property
+    def needs(self) -> list[EntryId]:
+        refs = dict.fromkeys(ref for variant in self.variants for ref in variant.manifest.needs)
+        return [EntryId(ref.key, self.id.namespace, ref.kind) for ref in refs]
+
+    @property
+    def compile_seconds(self) -> float:
+        return sum(variant.manifest.compile_seconds for variant in self.variants)
+
+    @property
+    def facets(self) -> set[Facet]:
+        if not self.variants:
+            return set()
+        facets = {Facet("namespace", self.id.namespace), Facet("kind", self.id.kind)}
+        for variant in self.variants:
+            facets.add(Facet("function", fold_label(variant.manifest.function)))
+            facets.add(Facet("job", fold_label(variant.manifest.writer.job)))
+            facets.add(Facet("writer", fold_label(variant.writer)))
+        return {facet for facet in facets if facet.value} | ({PINNED} if self.pinned else set())
+
+    @property
+    def position(self) -> str:
+        """A stored entry's place in a listing: it sorts the newest first, and ends with the id."""
+        return f"{10**13 - int(self.variants[0].stored_at * 1000):014d}/{self.id}"
 
     @property
     def revocation(self) -> Removal | None:
@@ -101,10 +180,10 @@ class Record(Struct, frozen=True):
     def with_variant(self, new: Variant) -> "Record":
         others = [v for v in self.variants if v.manifest.variant != new.manifest.variant]
         variants = sorted([new, *others], key=lambda variant: variant.stored_at, reverse=True)
-        return Record(self.id, tuple(variants), self.removals)
+        return structs.replace(self, variants=tuple(variants))
 
     def without(self, gone: list[Variant]) -> "Record":
-        return Record(self.id, tuple(v for v in self.variants if v not in gone), self.removals)
+        return structs.replace(self, variants=tuple(v for v in self.variants if v not in gone))
 
     def with_removal(self, new: Removal) -> "Record":
         """Gives the same result in any order, which is how a rebuild meets them."""
@@ -112,7 +191,10 @@ class Record(Struct, frozen=True):
         for removal in sorted({new, *self.removals}, key=lambda r: (r.at, r.cause), reverse=True):
             if sum(other.cause == removal.cause for other in kept) < REMOVALS_KEPT_PER_CAUSE:
                 kept.append(removal)
-        return Record(self.id, self.variants, tuple(kept))
+        return structs.replace(self, removals=tuple(kept))
+
+    def with_pin(self, new: PinState) -> "Record":
+        return structs.replace(self, pin=max(new, self.pin or new))
 
 
 class Selector(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -122,6 +204,7 @@ class Selector(Struct, frozen=True, kw_only=True, omit_defaults=True):
     namespace: str | None = None
     kind: str | None = None
     job: str | None = None
+    writer: str | None = None
     torch_version: str | None = None
     older_than_seconds: float | None = None
 
@@ -147,5 +230,5 @@ class LoggedEvent(Struct, frozen=True):
 
 
 def fold_label(label: str) -> str:
-    """The form in which jobs and torch versions are compared."""
+    """The form in which jobs, functions, writers and torch versions are compared."""
     return label.strip().casefold()

@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import redis
+from redis.sentinel import SentinelConnectionPool
 
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.index import Tally
+from compile_cache_service.storage.redis_pool import open_pool
+from compile_cache_service.storage.redis_primary import PrimaryWatch
 
 # Sorts after every byte of our sorted sets' members, which are ASCII.
 AFTER_ALL = "~"
@@ -19,18 +22,9 @@ class RedisClient:
     def __init__(self, url: str, cache_name: str) -> None:
         """Caches with different names can share one Redis."""
         self._prefix = f"compile-cache:v1:{{{short_hash(cache_name)}}}:"
+        self.watch = PrimaryWatch(self.key("epoch"), self.key("index:complete"))
         try:
-            # A pool's connections do not retry, so no counter is ever raised twice.
-            self._pool = redis.BlockingConnectionPool.from_url(
-                url,
-                max_connections=64,
-                timeout=5,
-                socket_connect_timeout=2,
-                socket_timeout=5,
-                socket_keepalive=True,
-                protocol=2,
-                **({"ssl_check_hostname": True} if url.lower().startswith("rediss:") else {}),
-            )
+            self._pool = open_pool(url, self.watch.on_connect)
             self._redis = redis.Redis(connection_pool=self._pool)
             with self.session() as db:
                 db.ping()
@@ -38,11 +32,29 @@ class RedisClient:
             # Their messages may quote a password.
             raise Invalid(
                 "the Redis URL must look like redis://[user:password@]host:port/db, or rediss:// "
-                "for TLS, with a percent-encoded password and only redis-py's options after '?'"
+                "for TLS, or redis+sentinel://[user:password@]host:port,host:port/name/db, "
+                "with a percent-encoded password and only redis-py's options after '?'"
             ) from None
 
     def close(self) -> None:
         self._pool.disconnect()
+
+    def verify(self) -> None:
+        """Checks a connection that is already open as a new one is checked."""
+        with self.session():
+            if isinstance(self._pool, SentinelConnectionPool):
+                # Drops the connections to a primary that has been replaced and does not know it.
+                self._pool.get_master_address()  # type: ignore[no-untyped-call]
+            connection = self._pool.get_connection()
+            try:
+                self.watch.check(connection)
+            except redis.ConnectionError:
+                # The others lead to the same Redis, which may have become a replica.
+                self._pool.disconnect(inuse_connections=False)
+                connection.disconnect()
+                raise
+            finally:
+                self._pool.release(connection)
 
     def key(self, name: str) -> str:
         return self._prefix + name

@@ -72,6 +72,10 @@ class RedisLru:
             with self._client.session():
                 self._put(self._keys, [self._max_bytes, *flat])
 
+    def clear(self) -> None:
+        with self._client.session() as db:
+            db.unlink(*self._keys)
+
     def forget(self, names: Sequence[str]) -> None:
         if names:
             with self._client.session():

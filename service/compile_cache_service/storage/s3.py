@@ -23,7 +23,7 @@ _CONFIG = Config(
     signature_version="s3v4",
     connect_timeout=3,
     read_timeout=10,
-    retries={"mode": "standard", "total_max_attempts": 2},
+    retries={"mode": "standard", "total_max_attempts": 3},
     # Enough for the request, publish and read threads together.
     max_pool_connections=128,
     # Some S3 servers refuse the checksums that boto3 adds; blobs carry digests of their own.
@@ -71,6 +71,9 @@ class S3Store:
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         return list(self._readers.map(self._read, names))
+
+    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+        return [None] * len(names)
 
     def delete(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), DELETE_BATCH):

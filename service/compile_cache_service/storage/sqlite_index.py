@@ -2,14 +2,21 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import msgpack
 
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Tally
-from compile_cache_service.storage.records import BlobId, EntryId, PurgeRule, Record
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Tally, Use
+from compile_cache_service.storage.records import (
+    SEARCHABLE,
+    BlobId,
+    EntryId,
+    Facet,
+    PurgeRule,
+    Record,
+)
 from compile_cache_service.storage.sqlite import Database, add_tallies
 
 # Leases are temporary: one process owns the folder, so none outlives it.
@@ -24,9 +31,24 @@ CREATE TABLE IF NOT EXISTS referrers (blob TEXT, id TEXT, PRIMARY KEY (blob, id)
 CREATE TABLE IF NOT EXISTS loose (blob TEXT PRIMARY KEY, due REAL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_due ON loose (due);
 CREATE TABLE IF NOT EXISTS purges (selector BLOB PRIMARY KEY, at REAL, rule BLOB);
+CREATE TABLE IF NOT EXISTS listings (
+    field TEXT, value TEXT, position TEXT, PRIMARY KEY (field, value, position)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS searchable (
+    field TEXT, value TEXT, PRIMARY KEY (field, value)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS uses (
+    id TEXT PRIMARY KEY, namespace TEXT, at REAL, hits INTEGER
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_use ON uses (namespace, at);
 PRAGMA temp_store = MEMORY;
 CREATE TEMP TABLE leases (name TEXT PRIMARY KEY, token TEXT, expires REAL) WITHOUT ROWID;
 """
+
+_OF_FACET = "FROM listings WHERE field = ? AND value = ?"
+_REBUILT_TABLES = (
+    "entries functions referrers loose purges listings searchable uses tallies"
+).split()
 
 _decode_record = msgpack.Decoder(Record).decode
 
@@ -46,6 +68,18 @@ class SqliteIndex:
         with self._database.transaction() as db:
             _require_held(db, lease)
             db.execute("INSERT OR IGNORE INTO complete VALUES (1)")
+
+    def verify(self) -> None:
+        """SQLite forgets nothing while its server runs."""
+
+    def clear(self, lease: Lease) -> None:
+        with self._database.transaction() as db:
+            _require_held(db, lease)
+            for table in _REBUILT_TABLES:
+                db.execute(f"DELETE FROM {table}")
+
+    def get_if_complete(self, ids: Sequence[EntryId]) -> list[Record] | None:
+        return self.get(ids) if self.is_complete() else None
 
     def get(self, ids: Sequence[EntryId]) -> list[Record]:
         query = "SELECT record FROM entries WHERE id = ?"
@@ -79,6 +113,50 @@ class SqliteIndex:
             )
             return [EntryId.parse(text) for (text,) in rows]
 
+    def positions(self, facets: Sequence[Facet], after: str, limit: int) -> list[list[str]]:
+        query = f"SELECT position {_OF_FACET} AND position > ? ORDER BY position LIMIT ?"
+        with self._database.transaction() as db:
+            return [[text for (text,) in db.execute(query, [*f, after, limit])] for f in facets]
+
+    def count(self, facets: Sequence[Facet], limit: int) -> int:
+        query = f"SELECT count(*) FROM (SELECT 1 {_OF_FACET} LIMIT ?)"
+        total = 0
+        with self._database.transaction() as db:
+            for facet in facets:
+                total += db.execute(query, [*facet, limit - total]).fetchone()[0]
+        return total
+
+    def facets_containing(self, field: str, text: str, limit: int) -> list[Facet] | None:
+        with self._database.transaction() as db:
+            rows = db.execute(
+                "SELECT field, value FROM searchable WHERE field = ? AND instr(value, ?) LIMIT ?",
+                [field, text, limit + 1],
+            ).fetchall()
+        return None if len(rows) > limit else [Facet(*row) for row in rows]
+
+    def note_uses(self, used: Collection[EntryId], at: float, hits: Mapping[EntryId, int]) -> None:
+        with self._database.transaction() as db:
+            db.executemany(
+                "UPDATE uses SET at = max(at, ?) WHERE id = ?", [(at, str(e)) for e in used]
+            )
+            db.executemany(
+                "UPDATE uses SET hits = hits + ? WHERE id = ?",
+                [(count, str(entry)) for entry, count in hits.items()],
+            )
+
+    def uses(self, ids: Sequence[EntryId]) -> list[Use]:
+        query = "SELECT at, hits FROM uses WHERE id = ?"
+        with self._database.transaction() as db:
+            return [Use(*db.execute(query, [str(e)]).fetchone() or (None, 0)) for e in ids]
+
+    def stalest(self, namespace: str, used_by: float, limit: int) -> list[tuple[float, EntryId]]:
+        with self._database.transaction() as db:
+            rows = db.execute(
+                "SELECT at, id FROM uses WHERE namespace = ? AND at <= ? ORDER BY at, id LIMIT ?",
+                [namespace, used_by, limit],
+            )
+            return [(at, EntryId.parse(text)) for at, text in rows]
+
     def referrers(self, blobs: Sequence[BlobId]) -> list[list[EntryId]]:
         query = "SELECT id FROM referrers WHERE blob = ? ORDER BY id"
         with self._database.transaction() as db:
@@ -102,6 +180,10 @@ class SqliteIndex:
         with self._database.transaction() as db:
             rows = db.execute("SELECT rule FROM purges").fetchall()
         return [msgpack.decode(rule, type=PurgeRule) for (rule,) in rows]
+
+    def drop_purges(self, made_by: float) -> None:
+        with self._database.transaction() as db:
+            db.execute("DELETE FROM purges WHERE at <= ?", [made_by])
 
     def set_loose(self, blobs: Sequence[BlobId], due: float) -> None:
         with self._database.transaction() as db:
@@ -129,6 +211,10 @@ class SqliteIndex:
             _hold(db, lease)
             return True
 
+    def holders(self, names: Sequence[str]) -> list[str | None]:
+        with self._database.transaction() as db:
+            return [_holder(db, name) for name in names]
+
     def renew(self, lease: Lease) -> None:
         with self._database.transaction() as db:
             _require_held(db, lease)
@@ -145,7 +231,18 @@ class SqliteIndex:
 def _apply(db: sqlite3.Connection, change: Change) -> None:
     before, after = change
     entry = str(after.id)
-    db.execute("REPLACE INTO entries VALUES (?, ?)", [entry, msgpack.encode(after)])
+    if after.is_empty:
+        db.execute("DELETE FROM entries WHERE id = ?", [entry])
+    else:
+        db.execute("REPLACE INTO entries VALUES (?, ?)", [entry, msgpack.encode(after)])
+    if not after.variants:
+        db.execute("DELETE FROM uses WHERE id = ?", [entry])
+    elif change.gains_variant:
+        db.execute(
+            "INSERT INTO uses VALUES (?, ?, ?, 0) ON CONFLICT (id) DO UPDATE SET at = excluded.at",
+            [entry, after.id.namespace, time.time()],
+        )
+    _relist(db, change)
     db.execute("DELETE FROM functions WHERE id = ?", [entry])
     for function, stored_at in after.functions.items():
         db.execute(
@@ -159,6 +256,18 @@ def _apply(db: sqlite3.Connection, change: Change) -> None:
         db.execute("DELETE FROM referrers WHERE blob = ? AND id = ?", [blob, entry])
         db.execute("INSERT OR IGNORE INTO loose VALUES (?, 0)", [blob])
     add_tallies(db, change.usage())
+
+
+def _relist(db: sqlite3.Connection, change: Change) -> None:
+    left, joined = change.listings()
+    for facet, position in joined:
+        db.execute("INSERT OR IGNORE INTO listings VALUES (?, ?, ?)", [*facet, position])
+        if facet.field in SEARCHABLE:
+            db.execute("INSERT OR IGNORE INTO searchable VALUES (?, ?)", facet)
+    for facet, position in left:
+        db.execute(f"DELETE {_OF_FACET} AND position = ?", [*facet, position])
+        if not db.execute(f"SELECT 1 {_OF_FACET} LIMIT 1", facet).fetchone():
+            db.execute("DELETE FROM searchable WHERE field = ? AND value = ?", facet)
 
 
 def _holder(db: sqlite3.Connection, name: str) -> str | None:

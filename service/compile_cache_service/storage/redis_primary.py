@@ -1,0 +1,70 @@
+"""Notices when Redis may have forgotten writes that it acknowledged.
+
+A promoted replica may have lagged, a restarted Redis may have loaded an old snapshot, and one with
+an `allkeys` policy drops keys when full. Each starts a new epoch: the index is marked incomplete,
+to be rebuilt from the store, and the leases of earlier epochs no longer count.
+"""
+
+import logging
+import time
+import uuid
+from typing import Any
+
+import redis
+
+# Allows for replicas' clocks, and for the time between a write's arrival in the store and here.
+_MARGIN_SECONDS = 1.0
+# KEYS are the epoch and the mark of completeness. ARGV is the primary, the time of the caller's
+# last write to another one, the time now, and a name for a new epoch. DEL comes first because a
+# full Redis lets a script go on once it has written.
+_ENTER = """
+local primary, since = unpack(redis.call('HMGET', KEYS[1], 'primary', 'since'))
+if primary == ARGV[1] and tonumber(ARGV[2]) <= tonumber(since or 0) then return 0 end
+local was_complete = redis.call('DEL', KEYS[2])
+redis.call('HSET', KEYS[1], 'primary', ARGV[1], 'since', ARGV[3], 'name', ARGV[4])
+return was_complete
+"""
+
+log = logging.getLogger(__name__)
+
+
+class PrimaryWatch:
+    def __init__(self, epoch_key: str, complete_key: str) -> None:
+        self.epoch_key = epoch_key
+        self.complete_key = complete_key
+        # Changes whenever Redis may have lost data.
+        self.primary = ""
+        self.is_full = False
+        self._last_write = 0.0
+
+    def note_write(self) -> None:
+        self._last_write = time.time() + _MARGIN_SECONDS
+
+    def on_connect(self, connection: Any) -> None:
+        """No connection is used before it has been checked."""
+        connection.on_connect()
+        self.check(connection)
+
+    def check(self, connection: Any) -> None:
+        connection.send_command("INFO")
+        lines = connection.read_response().decode().splitlines()
+        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        if info.get("role", "master") != "master":
+            raise redis.ConnectionError("it is a replica, not the primary")
+        self.is_full = 0 < int(info.get("maxmemory", 0)) < int(info.get("used_memory", 0))
+        primary = _identity(info)
+        # While two primaries were up, this server may have written to the one that lost.
+        last_write = self._last_write if primary != self.primary else 0.0
+        keys = [self.epoch_key, self.complete_key]
+        arguments = [primary, last_write, time.time(), uuid.uuid4().hex]
+        connection.send_command("EVAL", _ENTER, len(keys), *keys, *arguments)
+        if connection.read_response():
+            log.warning("Redis failed over, restarted or evicted keys; the index will be rebuilt")
+        self.primary = primary
+
+
+def _identity(info: dict[str, str]) -> str:
+    evicts_any_key = info.get("maxmemory_policy", "").startswith("allkeys")
+    # A promotion sets the second replication id. The first also changes when a replica joins.
+    parts = [info.get("run_id", ""), info.get("master_replid2", "")]
+    return "/".join([*parts, info.get("evicted_keys", "0") if evicts_any_key else "0"])
