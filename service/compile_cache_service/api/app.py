@@ -14,6 +14,7 @@ from compile_cache_service.api.health_routes import health_routes
 from compile_cache_service.api.lease_routes import lease_routes
 from compile_cache_service.api.probe_routes import probe_routes
 from compile_cache_service.api.report_routes import report_routes
+from compile_cache_service.api.start_routes import start_routes
 from compile_cache_service.api.transfer_routes import transfer_routes
 
 
@@ -23,6 +24,7 @@ def create_app(context: Context, loopback_only: bool) -> FastAPI:
     for routes in (
         client_routes,
         lease_routes,
+        start_routes,
         report_routes,
         entry_routes,
         transfer_routes,

@@ -1,9 +1,34 @@
 """The routes by which one rank compiles and the others wait."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 
+from compile_cache.protocol.leases import Claim, Renewal, Ruling
+from compile_cache.protocol.names import parse_namespace
+from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
+from compile_cache_service.cache import leases
+from compile_cache_service.cache.selection import parsed
 
 
 def lease_routes(context: Context) -> APIRouter:
-    return APIRouter()
+    router = APIRouter(prefix="/v1/namespaces/{namespace}/leases")
+
+    @router.post("/claim")
+    async def post_claim(namespace: str, request: Request) -> Response:
+        namespace = parsed(parse_namespace, namespace)
+        caller = await context.caller(request)
+        caller.require("read", namespace)
+        claim = await read_message(request, Claim)
+        # A reader may wait for others, but nobody waits for a reader.
+        claim.take &= caller.may("write", namespace)
+        chain = context.access.policy.chain(namespace)
+        return msgpack_response(Ruling(await context.run(leases.claim, chain, claim)))
+
+    @router.post("/renew")
+    async def post_renew(namespace: str, request: Request) -> Response:
+        namespace = parsed(parse_namespace, namespace)
+        (await context.caller(request)).require("write", namespace)
+        await context.run(leases.renew, namespace, await read_message(request, Renewal))
+        return Response(status_code=204)
+
+    return router

@@ -1,0 +1,87 @@
+"""Decides which of the processes that miss one key compiles it.
+
+Leases only save work. If the index loses one, two processes compile and the first to publish wins.
+"""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from compile_cache.protocol import leases
+from compile_cache.protocol.entries import Manifest, Ref
+from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, State, edition_of
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.index import Lease
+from compile_cache_service.storage.records import EntryId, Record
+
+# After a holder gives up, nobody waits for its key for this long: the next would fare no better.
+OPEN_SECONDS = 10.0
+_PUBLISHED_WITHIN_SECONDS = 2 * LEASE_SECONDS
+
+
+def claim(backend: Backend, chain: Sequence[str], request: Claim) -> State:
+    """`chain` is the claimant's namespace, and those that it reads through to."""
+    lease = _in_index(chain[0], request.lease)
+    # Read first: a holder publishes, and only then lets go.
+    holder, opener = backend.index.holders([*lease.names, *_opening(lease).names])
+    records = _records(backend, chain, [request.lease.ref])
+    if records[0].quarantined:
+        return "open"
+    for record in records:
+        for manifest in (variant.manifest for variant in record.variants):
+            is_wanted = request.lease.variant in (None, manifest.variant)
+            is_new = is_wanted and edition_of(manifest) not in request.known
+            # Its kernels may be a moment behind it, in the same batch.
+            if is_new and (holder is None or _is_complete(backend, chain, manifest)):
+                return "stored"
+    if opener is not None:
+        return "open"
+    if holder is not None:
+        return "granted" if holder == lease.token else "held"
+    if not request.take:
+        return "open"
+    return "granted" if backend.index.acquire(lease) else "held"
+
+
+def renew(backend: Backend, namespace: str, renewal: Renewal) -> None:
+    for each in renewal.working:
+        lease = _in_index(namespace, each)
+        try:
+            backend.index.renew(lease)
+        except Unavailable:  # it lapsed, but nobody else need have taken it
+            backend.index.acquire(lease)
+    # An upload may have been refused, as the next holder's would be.
+    records = _records(backend, [namespace], [each.ref for each in renewal.published])
+    since = time.time() - _PUBLISHED_WITHIN_SECONDS
+    refused = [
+        each
+        for each, record in zip(renewal.published, records, strict=True)
+        if not any(variant.stored_at > since for variant in record.variants)
+    ]
+    for each in renewal.abandoned + refused:
+        lease = _in_index(namespace, each)
+        if backend.index.holders(lease.names) == [lease.token]:
+            with suppress(Unavailable):
+                backend.index.acquire(_opening(lease))
+            backend.index.release(lease)
+    for each in renewal.published:
+        backend.index.release(_in_index(namespace, each))
+
+
+def _in_index(namespace: str, lease: leases.Lease) -> Lease:
+    entry = EntryId(lease.ref.key, namespace, lease.ref.kind)
+    return Lease([f"compile/{entry}/{lease.variant or 'any'}"], lease.holder, LEASE_SECONDS)
+
+
+def _opening(lease: Lease) -> Lease:
+    return Lease([f"{name}/open" for name in lease.names], lease.token, OPEN_SECONDS)
+
+
+def _records(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Record]:
+    return backend.index.get([EntryId(ref.key, name, ref.kind) for name in chain for ref in refs])
+
+
+def _is_complete(backend: Backend, chain: Sequence[str], manifest: Manifest) -> bool:
+    stored = (record.id for record in _records(backend, chain, manifest.needs) if record.variants)
+    return {Ref(entry.kind, entry.key) for entry in stored} >= set(manifest.needs)
