@@ -25,6 +25,9 @@ def enable(
     frames: bool | None = None,
     ca_file: str | os.PathLike[str] | None = None,
     max_wait: float | str | None = None,
+    signing_key_file: str | os.PathLike[str] | None = None,
+    trusted_keys: str | None = None,
+    trusted_keys_file: str | os.PathLike[str] | None = None,
 ) -> None:
     """Turns the cache on, as COMPILE_CACHE_URL does.
 
@@ -47,6 +50,9 @@ def enable(
         "FRAMES": frames,
         "CA_FILE": ca_file,
         "MAX_WAIT": max_wait,
+        "SIGNING_KEY_FILE": signing_key_file,
+        "TRUSTED_KEYS": trusted_keys,
+        "TRUSTED_KEYS_FILE": trusted_keys_file,
     }
     for name, value in values.items():
         if value is not None:

@@ -6,93 +6,140 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from compile_cache.errors import DamagedEntry, ServerError
-from compile_cache.local import Copy, LocalTier
-from compile_cache.protocol.entries import Blob, Entry, Lookup, Manifest, Offer, Ref
+from compile_cache.fetcher import Word
+from compile_cache.local import Copy
+from compile_cache.prefetch import Prefetch
+from compile_cache.protocol.entries import Entry, Manifest, Offer, Ref
 from compile_cache.protocol.limits import MAX_BATCH
-from compile_cache.protocol.names import digest_of
 from compile_cache.remote.patience import Patience
-from compile_cache.remote.server import Progress, Server
+from compile_cache.remote.server import Progress
+from compile_cache.revocations import is_revoked
+from compile_cache.signing import Keyring
+from compile_cache.usage import UsageLog
 
-# After a longer pause, what was fetched ahead may have been purged.
-_KEEP_ANSWERS_SECONDS = 300
+# After this long, what the server offered may have been purged.
+_KEEP_SECONDS = 300.0
+# After this long, what it lacked may have been published.
+_RECENT_SECONDS = 5.0
+# Entries that are read in order to be written again.
+_REWRITTEN_KINDS = ("profile",)
 
 
 @dataclass
 class Answer:
+    # Those that this job may load.
     manifests: list[Manifest]
     # Why the server's variants are not among them.
     fault: ServerError | None = None
     # The variants that the server holds.
-    published: set[str] = field(default_factory=set)
+    published: list[Manifest] = field(default_factory=list)
+    # Why a variant was left out for its signature.
+    distrust: str = ""
+    is_recent: bool = True
 
 
 class Catalog:
     def __init__(
-        self, server: Server, patience: Patience, local: LocalTier, resend: Callable[[Copy], None]
+        self,
+        prefetch: Prefetch,
+        patience: Patience,
+        keyring: Keyring,
+        resend: Callable[[Copy], None],
     ) -> None:
-        self._server = server
+        self.usage = UsageLog(prefetch.identity)
+        self._prefetch = prefetch
+        self._fetcher = prefetch.fetcher
+        self._server = prefetch.fetcher.server
+        self._local = prefetch.fetcher.local
+        self._words = prefetch.fetcher.words
         self._patience = patience
-        self._local = local
+        self._keyring = keyring
         self._resend = resend
-        # What the server said of keys that have yet to be looked up.
-        self._ahead: dict[Ref, Entry | ServerError] = {}
-        self._asked_at = 0.0
-        self._downloaded: set[Blob] = set()
-        self._damaged: set[Blob] = set()
 
     def prefetch(self, refs: Iterable[Ref]) -> None:
         """Asks for many keys in one round trip.
 
         The server is asked even when this machine holds a copy, which is how a purge reaches it.
         """
-        if time.monotonic() - self._asked_at > _KEEP_ANSWERS_SECONDS:
-            self._ahead.clear()
-        wanted = [ref for ref in dict.fromkeys(refs) if ref not in self._ahead]
-        for start in range(0, len(wanted), MAX_BATCH):
-            self._asked_at = time.monotonic()
-            batch = wanted[start : start + MAX_BATCH]
-            request = Lookup(batch, self._held_digests(batch))
+        refs = list(dict.fromkeys(refs))
+        with suppress(ServerError):  # with no patience left, asking fails at once
+            self._prefetch.wait_for_answers(self._patience)
+        wanted = [ref for ref in refs if self._is_outdated(ref)]
+        if not wanted:
+            return
+        also = self._prefetch.companions(wanted, self.usage.used)
+        also = [ref for ref in also if ref not in self._words]
+        if any(ref in self._words for ref in wanted):
+            # What was fetched ahead together grows old together.
+            waiting = self._words.copy().items()
+            also += [r for r, word in waiting if not word.used and not _is_recent(word)]
+        asked = list(dict.fromkeys(wanted + also))[: max(len(wanted), MAX_BATCH)]
+        for start in range(0, len(asked), MAX_BATCH):
+            batch = asked[start : start + MAX_BATCH]
             try:
-                found = self._patience.call(
-                    lambda progress: self._server.lookup(request, progress, self._keep)  # noqa: B023
-                )
-                self._ahead.update((entry.ref, entry) for entry in found.entries)
+                self._patience.call(lambda progress: self._fetcher.ask(batch, progress))  # noqa: B023
             except ServerError as fault:
-                self._ahead.update(dict.fromkeys(batch, fault))
+                failed = wanted[start : start + MAX_BATCH]
+                self._words.update({ref: Word(fault, time.monotonic()) for ref in failed})
 
     def find(self, ref: Ref) -> Answer:
+        self.usage.looked_up(ref)
         self.prefetch([ref])
-        entry = self._ahead.pop(ref, None) or Entry(ref)
-        if isinstance(entry, ServerError):
-            return Answer([copy.manifest for copy in self._local.copies(ref)], fault=entry)
-        remote = [manifest for manifest in entry.variants if manifest.ref == ref]
-        published = {manifest.variant for manifest in remote}
-        remote_blobs = {manifest.blob for manifest in remote}
-        own_only = []
+        # Another thread may have had it forgotten.
+        word = self._words.get(ref) or Word(Entry(ref), time.monotonic())
+        word.used = True
+        if isinstance(word.entry, ServerError) or ref.kind in _REWRITTEN_KINDS:
+            self.forget(ref)
+        if isinstance(word.entry, ServerError):
+            return self.find_locally(ref, word.entry)
+        published = [manifest for manifest in word.entry.variants if manifest.ref == ref]
+        answer = Answer([], published=published, is_recent=_is_recent(word))
+        self._admit(answer, published)
+        offered = {manifest.blob for manifest in answer.manifests}
+        listed = {manifest.blob for manifest in published}
+        variants = {manifest.variant for manifest in published}
         for copy in self._local.copies(ref):
-            if copy.manifest.blob in remote_blobs:
+            if copy.manifest.blob in offered:
                 continue
-            if self._is_withdrawn(copy, entry):
+            if copy.manifest.blob not in listed and _is_withdrawn(copy, word.entry, word):
                 self._local.remove(copy.manifest)
                 continue
-            own_only.append(copy.manifest)
-            if copy.own and copy.manifest.variant not in published:
-                self._resend(copy)
-        return Answer(remote + own_only, published=published)
+            self._admit(answer, [copy.manifest])
+            if copy.own and copy.manifest.variant not in variants:
+                with suppress(OSError):
+                    self._resend(copy)
+        return answer
+
+    def find_locally(self, ref: Ref, fault: ServerError | None = None) -> Answer:
+        answer = Answer([], fault)
+        self._admit(answer, [copy.manifest for copy in self._local.copies(ref)])
+        return answer
+
+    def doubt(self, ref: Ref) -> None:
+        """Has the next `find` ask again, for this key and all others that have grown old."""
+        if word := self._words.get(ref):
+            word.asked_at -= _KEEP_SECONDS
+
+    def forget(self, ref: Ref) -> None:
+        self._words.pop(ref, None)
 
     def read(self, manifest: Manifest) -> tuple[bytes, bool] | None:
         """The variant's blob and whether the server supplied it; None if it is gone."""
-        blob = manifest.blob
-        data = self._local.read_blob(blob)
-        if data is None and blob not in self._damaged:
+        blob, fetcher = manifest.blob, self._fetcher
+        data = fetcher.read(blob)
+        if data is None and (arrived := fetcher.arriving.get(blob)):
+            self._prefetch.wait(arrived, self._patience)
+        data = data or fetcher.read(blob)
+        if data is None and blob not in fetcher.damaged:
             data = self._patience.call(lambda progress: self._server.download(blob, progress))
             if data is None:
                 return None
-            self._keep(blob, data)
-        if data is None or blob in self._damaged:
+            fetcher.keep(blob, data)
+            data = fetcher.read(blob) if blob in fetcher.damaged else data
+        if data is None:
             raise DamagedEntry("the server's copy does not match its digest")
-        downloaded = blob in self._downloaded
-        self._downloaded.discard(blob)
+        downloaded = blob in fetcher.downloaded
+        fetcher.downloaded.discard(blob)
         return data, downloaded
 
     def publish_now(self, copy: Copy) -> None:
@@ -105,38 +152,43 @@ class Catalog:
             self._server.upload(manifest.blob, data)
             self._server.publish([Offer(manifest, replace=copy.replace)])
 
-        with suppress(ServerError):
-            self._patience.call(publish)
+        if not self._server.refuses_writes:
+            with suppress(ServerError):
+                self._patience.call(publish)
+        self.forget(manifest.ref)
 
     def remember(self, manifest: Manifest) -> None:
         """Keeps a variant that was just used, for when the server is away."""
-        if any(copy.manifest.blob == manifest.blob for copy in self._local.copies(manifest.ref)):
+        self.usage.holds(manifest)
+        held = [copy.manifest for copy in self._local.copies(manifest.ref)]
+        if any((it.blob, it.signature) == (manifest.blob, manifest.signature) for it in held):
             self._local.touch(manifest)
         else:
-            self._local.add(Copy(manifest, time.time()))
+            self._local.add(Copy(manifest, time.time(), downloaded=True))
 
-    def _keep(self, blob: Blob, data: bytes) -> None:
-        if digest_of(data) == blob.digest:
-            self._local.write_blob(blob, data)
-            self._downloaded.add(blob)
-        else:
-            self._damaged.add(blob)
+    def _is_outdated(self, ref: Ref) -> bool:
+        if (word := self._words.get(ref)) is None:
+            return True
+        if isinstance(word.entry, Entry) and word.entry.variants:
+            return word.age_seconds > _KEEP_SECONDS
+        return not _is_recent(word)
 
-    def _held_digests(self, refs: list[Ref]) -> list[str]:
-        digests = []
-        seen = set(refs)
-        pending = list(refs)
-        while pending:
-            for copy in self._local.copies(pending.pop()):
-                if self._local.has_blob(copy.manifest.blob):
-                    digests.append(copy.manifest.blob.digest)
-                pending += (unseen := set(copy.manifest.needs) - seen)
-                seen |= unseen
-        return digests
+    def _admit(self, answer: Answer, manifests: list[Manifest]) -> None:
+        """Every variant of every kind passes here, from the server or from this machine."""
+        for manifest in manifests:
+            if objection := self._keyring.objection_to(manifest):
+                answer.distrust = answer.distrust or objection
+            else:
+                answer.manifests.append(manifest)
 
-    @staticmethod
-    def _is_withdrawn(copy: Copy, entry: Entry) -> bool:
-        withdrawal = entry.withdrawal
-        if withdrawal is None or withdrawal.cause == "evicted":
-            return False
-        return withdrawal.cause == "quarantined" or copy.age_seconds >= withdrawal.age_seconds
+
+def _is_recent(word: Word) -> bool:
+    return word.age_seconds <= _RECENT_SECONDS
+
+
+def _is_withdrawn(copy: Copy, entry: Entry, word: Word) -> bool:
+    """Of a copy that the server does not list."""
+    # Had it been evicted and its writer purged later, no withdrawal would say so.
+    if copy.downloaded and copy.age_seconds >= word.age_seconds:
+        return True
+    return is_revoked(copy, entry.withdrawal, word.age_seconds)

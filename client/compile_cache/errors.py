@@ -14,12 +14,31 @@ class ServerError(Exception):
     """The server could not be reached, refused, or made no sense."""
 
 
+class ServerUnreachable(ServerError):
+    """No request was sent."""
+
+
 class ServerTimeout(ServerError):
     """The server took longer than the job can spare."""
 
 
 class ServerRefusal(ServerError):
     """The server understood a request and will never accept it."""
+
+
+class ServerBusy(ServerError):
+    """The server asks for a pause. It has not acted on the request."""
+
+    def __init__(self, message: str, retry_seconds: float) -> None:
+        super().__init__(message, retry_seconds)
+        self.retry_seconds = retry_seconds
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ServerDenial(ServerError):
+    """The job's token lacks a right."""
 
 
 class DamagedEntry(Exception):

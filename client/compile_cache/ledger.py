@@ -10,18 +10,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from compile_cache.protocol.events import Event
+from compile_cache.protocol.events import Event, counter_of
 
 _KEPT_EVENTS = 100_000
-_COUNTERS = {
-    "hit": "hits",
-    "miss": "misses",
-    "bypass": "bypasses",
-    "error": "errors",
-    "timeout": "timeouts",
-    "store_failure": "store_failures",
-    "mismatch": "mismatches",
-}
+
+
+def _counted(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count} {noun}{plural}"
 
 
 @dataclass(frozen=True)
@@ -41,6 +37,8 @@ class Stats:
     bytes_uploaded: int = 0
     round_trips: int = 0
     saved_seconds: float = 0.0
+    # For other processes to compile what this one wanted.
+    waited_seconds: float = 0.0
     # What the job's threads spent in the client, and the part of it that went on keys.
     client_seconds: float = 0.0
     key_seconds: float = 0.0
@@ -49,13 +47,21 @@ class Stats:
     events: tuple[Event, ...] = field(default=(), repr=False)
 
     def summary(self) -> str:
-        rare = {"store failures": self.store_failures, "mismatches": self.mismatches}
+        lookups = {
+            "hit": self.hits,
+            "local hit": self.local_hits,
+            "miss": self.misses,
+            "bypass": self.bypasses,
+            "error": self.errors,
+            "timeout": self.timeouts,
+        }
+        rare = {"store failure": self.store_failures, "mismatch": self.mismatches}
         return (
-            f"{self.hits} hits, {self.local_hits} local hits, {self.misses} misses, "
-            f"{self.bypasses} bypasses, {self.errors} errors, {self.timeouts} timeouts; "
-            f"{self.stores} stored"
-            + "".join(f", {count} {name}" for name, count in rare.items() if count)
+            ", ".join(_counted(count, noun) for noun, count in lookups.items())
+            + f"; {self.stores} stored"
+            + "".join(f", {_counted(count, noun)}" for noun, count in rare.items() if count)
             + f"; saved {self.saved_seconds:.1f} s"
+            + (f"; waited {self.waited_seconds:.1f} s" if self.waited_seconds else "")
         )
 
 
@@ -71,7 +77,10 @@ class Ledger:
             self._totals[name] += amount
 
     def record(self, event: Event) -> None:
-        self.add("local_hits" if event.local else _COUNTERS[event.outcome])
+        if (counter := counter_of(event)) is None:
+            return
+        self.add(counter)
+        self.add("waited_seconds", event.waited_seconds)
         if not event.nested:
             self.add("saved_seconds", event.saved_seconds)
         with self._lock:

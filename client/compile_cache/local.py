@@ -7,11 +7,13 @@
 Files appear by rename, a blob before the Copy that names it, so no lock is needed.
 """
 
+import fcntl
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -20,6 +22,7 @@ from compile_cache.protocol.entries import Blob, Manifest, Ref
 from compile_cache.protocol.names import digest_of
 
 _BLOCK = 4096
+_ENTRY_FOLDER = re.compile(r"([a-z][a-z0-9_]{0,31})-([0-9a-f]{64})")
 # The folder is measured each time this share of its limit has been written.
 _SLACK = 1 / 8
 
@@ -32,6 +35,8 @@ class Copy(msgspec.Struct, frozen=True):
     own: bool = False
     # The server's copy of this variant proved unusable.
     replace: bool = False
+    # It came from the server, and is good only while the server lists it.
+    downloaded: bool = False
 
     @property
     def age_seconds(self) -> float:
@@ -74,7 +79,26 @@ class LocalTier:
     def copies(self, ref: Ref) -> list[Copy]:
         """Newest first."""
         found = filter(None, map(self._read_copy, _visible(self._folder(ref))))
-        return sorted(found, key=lambda copy: -copy.time)
+        return sorted((it for it in found if it.manifest.ref == ref), key=lambda it: -it.time)
+
+    def refs(self) -> list[Ref]:
+        names = (_ENTRY_FOLDER.fullmatch(path.name) for path in _visible(self._home / "entries"))
+        return [Ref(*name.groups()) for name in names if name]
+
+    @contextmanager
+    def audit_turn(self) -> Iterator[bool]:
+        """False while another process of this machine is checking the copies."""
+        if not self._home.exists():
+            yield False
+            return
+        # Unlike flock's, this lock does not pass to a forked child.
+        with (self._home / ".audit").open("wb") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_free = True
+            except OSError as error:  # a file system with no locks fails in another way
+                is_free = not isinstance(error, BlockingIOError | PermissionError)
+            yield is_free
 
     def add(self, copy: Copy) -> None:
         self._write(self._path(copy.manifest), msgspec.msgpack.encode(copy))
@@ -106,6 +130,9 @@ class LocalTier:
 
     def dequeue(self, manifest: Manifest) -> None:
         self._marker(manifest).unlink(missing_ok=True)
+
+    def is_queued(self, manifest: Manifest) -> bool:
+        return os.access(self._marker(manifest), os.F_OK)
 
     def outbox(self) -> Iterator[Copy]:
         for marker in _visible(self._home / "outbox"):

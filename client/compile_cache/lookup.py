@@ -11,15 +11,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from compile_cache.bundle import Files, pack, unpack
+from compile_cache.catalog import Answer
+from compile_cache.costs import Cost
 from compile_cache.errors import Bypass, ServerTimeout
 from compile_cache.keys.key import SCHEME_PART, key_of, variant_of
 from compile_cache.local import Copy
 from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Blob, Manifest, Quarantine, Ref
 from compile_cache.protocol.events import Event
+from compile_cache.protocol.leases import edition_of
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.names import digest_of
 from compile_cache.protocol.parts import Parts, describe_changes
+from compile_cache.remote.keeper import Hold
+from compile_cache.remote.leases import Terms
 from compile_cache.session import Session, describe
 from compile_cache.settings import as_label
 
@@ -28,6 +33,9 @@ Resolver = Callable[[str], Parts]
 
 # Told of every event, on the thread that made the lookup.
 listeners: list[Callable[[Event], None]] = []
+
+# A claim may find that the answer before it was out of date, and the next one lead to a wait.
+_MAX_CLAIMS = 3
 
 
 @dataclass(frozen=True)
@@ -55,10 +63,19 @@ class Lookup:
         self.is_held = False
         # What the entry that hit had taken to compile.
         self.compile_seconds = 0.0
+        # For another process to compile this key.
+        self.waited_seconds = 0.0
+        self.cost = Cost(session.record, within_graph=session.is_worker)
         self._nested = nested
         self._start = time.perf_counter()
+        self._end: float | None = None
         self._failure: Exception | None = None
-        self._published: set[str] = set()
+        self._answer = Answer([])
+        # The editions that `candidates` has considered, and those of them whose blobs are gone.
+        self._seen: set[str] = set()
+        self._gone: set[str] = set()
+        self._terms: Terms | None = None
+        self._hold: Hold | None = None
 
     @property
     def ref(self) -> Ref:
@@ -95,22 +112,92 @@ class Lookup:
             self.key = key_of(self.kind, self.parts)
         return self.key is not None
 
+    def compile_once(self, terms: Terms) -> None:
+        """Has `candidates`, once they run out, wait for another's compile or take the lease.
+
+        The caller must then compile at once, run no code of the user's, and `release` in the end.
+        """
+        self._terms = terms
+
+    def release(self) -> None:
+        """Frees the processes that wait for this compile, unless its result is on its way."""
+        hold, self._hold, self._terms = self._hold, None, None
+        if hold:
+            self.session.keeper.abandon(hold)
+
     def candidates(
-        self, resolve: Resolver = _no_dependencies, *, local_only: bool = False
+        self,
+        resolve: Resolver = _no_dependencies,
+        *,
+        local_only: bool = False,
+        condition: str | None = None,
     ) -> Iterator[Candidate]:
-        """The variants whose dependencies hold, checked against their digests. Never raises."""
-        for manifest in self.manifests(local_only=local_only):
-            if candidate := self.open(manifest, resolve):
-                yield candidate
+        """The variants whose dependencies hold, checked against their digests. Never raises.
+
+        A `condition` picks the one variant that is stored with it and with no dependencies.
+        """
+        variant = None if condition is None else variant_of(condition, {})
+
+        def unseen() -> Iterator[Candidate]:
+            for manifest in self.manifests(local_only=local_only):
+                edition = edition_of(manifest)
+                if variant in (None, manifest.variant) and edition not in self._seen:
+                    self._seen.add(edition)
+                    if candidate := self.open(manifest, resolve):
+                        yield candidate
+
+        yield from unseen()
+        if local_only:
+            return
+        if not self._answer.is_recent:
+            self.session.catalog.doubt(self.ref)
+            yield from unseen()
+        for _ in range(_MAX_CLAIMS):
+            if not self._await_news(variant):
+                return
+            self.session.catalog.forget(self.ref)
+            self._seen -= self._gone
+            yield from unseen()
+
+    def _await_news(self, variant: str | None) -> bool:
+        """False when it is this process that has to compile."""
+        session = self.session
+        if self._terms is None or self.has_failed:
+            return False
+        with self.absorbing():
+            if (
+                session.settings.mode == "verify"
+                or session.settings.max_wait == 0
+                or session.keeper.holds(self.ref, variant)
+                or session.prefetch.was_unstorable(self.ref)
+            ):
+                return False
+            known = {edition_of(manifest) for manifest in self._answer.published} - self._gone
+            with session.ledger.untimed():
+                turn = session.leases.claim(
+                    self.ref,
+                    variant,
+                    sorted(known),
+                    self._terms,
+                    take=session.may_write and not session.server.refuses_writes,
+                    # Ranks with different shapes would otherwise compile one after another.
+                    wait=not self.waited_seconds,
+                )
+            self.waited_seconds += turn.waited_seconds
+            self._hold = turn.hold
+            return turn.state == "stored"
+        return False
 
     def manifests(self, *, local_only: bool = False) -> list[Manifest]:
+        """The variants that this job may load."""
         with self.absorbing():
             if local_only:
-                return [copy.manifest for copy in self.session.local.copies(self.ref)]
-            answer = self.session.catalog.find(self.ref)
-            self._published = answer.published
+                answer = self.session.catalog.find_locally(self.ref)
+            else:
+                answer = self._answer = self.session.catalog.find(self.ref)
             if answer.fault:
                 self.fail(answer.fault)
+            self.miss_reason = self.miss_reason or answer.distrust
             return answer.manifests
         return []
 
@@ -119,6 +206,7 @@ class Lookup:
             if self._dependencies_hold(manifest, resolve):
                 if blob := self.session.catalog.read(manifest):
                     return Candidate(manifest, unpack(blob[0]), downloaded=blob[1])
+                self._gone.add(edition_of(manifest))
                 self.miss_reason = "the entry's blob is gone from the store"
         return None
 
@@ -141,12 +229,17 @@ class Lookup:
             self.session.catalog.remember(manifest)
         if candidate.downloaded:
             self.session.patience.refund(manifest.compile_seconds)
+        self.session.leases.refund(min(self.waited_seconds, manifest.compile_seconds))
         self._finish(
             outcome="hit",
             local=not candidate.downloaded,
             bytes=manifest.blob.size,
             saved_seconds=saved,
         )
+
+    def stop_clock(self) -> None:
+        """For a lookup whose outcome is known only after the compile, which is not its time."""
+        self._end = time.perf_counter()
 
     def no_hit(self) -> None:
         failure = self._failure
@@ -168,7 +261,10 @@ class Lookup:
                 self.store_failed(error)
 
     def store_failed(self, error: Exception) -> None:
+        self.release()
         if isinstance(error, Bypass):
+            if self.key:
+                self.session.catalog.usage.cannot_store(self.ref)
             self._emit(outcome="store_failure", reason=error.reason, remedy=error.remedy)
         else:
             logger.debug("%s store failed", self.kind, exc_info=error)
@@ -189,6 +285,7 @@ class Lookup:
 
         Results with the same `condition` (shape guards, say) and dependencies are one variant.
         """
+        self.cost.stored(compile_seconds)
         data = pack(files)
         manifest = Manifest(
             kind=self.kind,
@@ -203,14 +300,30 @@ class Lookup:
             compile_seconds=max(0.0, compile_seconds),
             writer=self.session.source,
         )
-        # To have compiled a variant that the server offered means that its copy was of no use.
-        replace = manifest.variant in self._published
+        manifest = self.session.keyring.sign(manifest)
+        replace = self._supersedes(manifest)
         copy = Copy(manifest, time.time(), own=self.session.may_write, replace=replace)
         self.session.local.write_blob(manifest.blob, data)
         self.session.local.add(copy)
         self.session.send(copy)
+        self.session.catalog.forget(self.ref)
+        self.session.catalog.usage.holds(manifest)
+        if self._hold:
+            self.session.keeper.stored(self._hold, manifest)
+            self._hold = None
         self.is_held = True
         return copy
+
+    def _supersedes(self, manifest: Manifest) -> bool:
+        """To have compiled a variant that the server offered means that its copy was of no use.
+
+        But a result that is not signed is no better than one that was refused for its signature.
+        """
+        return any(
+            other.variant == manifest.variant
+            and (manifest.signature is not None or other in self._answer.manifests)
+            for other in self._answer.published
+        )
 
     def agree(
         self,
@@ -238,14 +351,17 @@ class Lookup:
         warn_once("mismatch", f"the {self.kind} entry {self.key} for {self.function}: {reason}")
         self._emit(outcome="mismatch", reason=reason)
         self.session.local.remove(candidate.manifest)
+        self.session.catalog.forget(self.ref)
         self.session.uploader.quarantine(Quarantine(self.ref, reason, self.session.source))
 
     def _finish(self, **fields: Any) -> None:
         if not self.finished:
             self.finished = True
-            self._emit(seconds=time.perf_counter() - self._start, nested=self._nested, **fields)
+            seconds = (self._end or time.perf_counter()) - self._start
+            fields |= {"seconds": seconds, "waited_seconds": self.waited_seconds}
+            self.cost.looked_up(self._emit(nested=self._nested, **fields))
 
-    def _emit(self, reason: str = "", remedy: str = "", **fields: Any) -> None:
+    def _emit(self, reason: str = "", remedy: str = "", **fields: Any) -> Event:
         event = Event(
             kind=self.kind,
             time=time.time(),
@@ -259,3 +375,4 @@ class Lookup:
         for listener in listeners:
             with self.absorbing():
                 listener(event)
+        return event

@@ -10,21 +10,27 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from compile_cache import prefetch
 from compile_cache.catalog import Catalog
 from compile_cache.errors import ServerError
-from compile_cache.ledger import Ledger, Stats
-from compile_cache.local import Copy, LocalTier
+from compile_cache.ledger import Stats
+from compile_cache.local import Copy
 from compile_cache.log import warn_once
 from compile_cache.protocol.entries import Manifest, Source
 from compile_cache.protocol.events import Event
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
+from compile_cache.remote.keeper import Keeper
+from compile_cache.remote.leases import Leases
 from compile_cache.remote.patience import Patience
-from compile_cache.remote.server import Server
 from compile_cache.remote.uploader import Uploader
+from compile_cache.revocations import Audit
 from compile_cache.settings import Settings, as_label, read_settings
+from compile_cache.signing import Keyring
 
 
 class Session:
+    is_worker = False
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.may_write = settings.mode != "read-only"
@@ -34,13 +40,24 @@ class Session:
             host=as_label(socket.gethostname()),
             torch_version=as_label(str(getattr(sys.modules.get("torch"), "__version__", ""))),
         )
-        self.ledger = Ledger()
-        self.local = LocalTier(settings.local_dir, settings.namespace, settings.local_size)
+        self.keyring = Keyring(settings.signing_key_file, settings.trusted_keys)
+        # A worker cannot know which tasks it will get, so it fetches nothing ahead.
+        self.prefetch = (prefetch.Prefetch if self.is_worker else prefetch.for_session)(settings)
+        fetcher = self.prefetch.fetcher
+        self.ledger, self.local, self.server = fetcher.ledger, fetcher.local, fetcher.server
         self.patience = Patience(settings.timeout)
-        server = Server(settings, self.ledger)
-        self.catalog = Catalog(server, self.patience, self.local, self.send)
-        outbox = self.local if self.may_write else None
-        self.uploader = Uploader(server, outbox, self.source, self._upload_failed)
+        self.catalog = Catalog(self.prefetch, self.patience, self.keyring, self.send)
+        self.keeper = Keeper(self.server, self.local)
+        self.leases = Leases(settings, self.server, self.patience, self.keeper)
+        self.uploader = Uploader(
+            self.server,
+            # A worker leaves the outbox to the job's uploader.
+            self.local if self.may_write and not self.is_worker else None,
+            self.source,
+            self._upload_failed,
+            lambda final: self.catalog.usage.news(self.prefetch.usages, final=final),
+        )
+        self._audit = None if self.is_worker else Audit(self.server, self.local)
         # Each stores something that is worth storing only if the job ends without it.
         self.at_exit: dict[object, Callable[[], None]] = {}
         self._open_in: int | None = os.getpid()
@@ -79,6 +96,9 @@ class Session:
                 self.warn(
                     ServerError("it is too slow; what was not uploaded waits for the next run")
                 )
+            self.keeper.close(self.patience)
+            if self._audit:
+                self._audit.finish(self.patience)
         # The job may have closed its stderr.
         with suppress(OSError, ValueError):
             rank = f" (rank {self.source.rank})" if self.source.rank else ""

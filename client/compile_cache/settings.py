@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
 from compile_cache.quantities import parse_seconds, parse_size
+from compile_cache.signing import parse_public_keys
 
 T = TypeVar("T")
 Mode = Literal["read-write", "read-only", "verify", "off"]
@@ -27,6 +28,8 @@ class Settings:
     namespace: str
     mode: Mode
     job: str
+    # Whether the user chose the label. A scheduler's id changes with each run.
+    is_labelled: bool
     rank: int
     timeout: float
     local_dir: Path
@@ -37,6 +40,9 @@ class Settings:
     ca_file: Path | None
     # The most that a process may lose by waiting for others' compiles.
     max_wait: float
+    signing_key_file: Path | None
+    # Public keys. With any, nothing is loaded that one of them has not signed.
+    trusted_keys: tuple[bytes, ...]
 
 
 def parse_url(text: str) -> str:
@@ -84,7 +90,15 @@ def _parse_token(text: str) -> str:
 
 
 def _read_token(path: str) -> str:
-    return _parse_token(Path(path).expanduser().read_text(encoding="utf-8-sig").strip())
+    try:
+        text = Path(path).expanduser().read_text("utf-8-sig", errors="replace")
+    except OSError as error:  # the name is not echoed: it may be the token itself
+        raise ValueError(f"the file cannot be read ({error.strerror})") from None
+    return _parse_token(text.strip())
+
+
+def _read_public_keys(path: str) -> tuple[bytes, ...]:
+    return parse_public_keys(Path(path).expanduser().read_text("utf-8-sig", errors="replace"))
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings | None:
@@ -100,6 +114,10 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
     mode: Mode = read("MODE", parse_mode, "read-write")
     if mode == "off" or not (url := read("URL", parse_url, "")):
         return None
+    for name in ("TRUSTED_KEYS", "TRUSTED_KEYS_FILE"):
+        # As when a secret failed to expand. Read as unset, it would let anything load.
+        if not environment.get(PREFIX + name, "unset").strip():
+            raise ValueError(f"{PREFIX}{name}: it is empty; give a key, or unset it")
     local_dir = read("LOCAL_DIR", str, "") or _beside_inductor(environment)
     return Settings(
         url=url,
@@ -107,6 +125,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         namespace=read("NAMESPACE", parse_namespace, DEFAULT_NAMESPACE),
         mode=mode,
         job=as_label(read("JOB", str, "") or _default_job(environment)),
+        is_labelled=bool(read("JOB", str, "")),
         rank=_rank(environment),
         timeout=read("TIMEOUT", parse_seconds, 2.0),
         local_dir=Path(local_dir).expanduser().absolute(),
@@ -114,6 +133,9 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         frames=read("FRAMES", parse_switch, True),
         ca_file=read("CA_FILE", _existing_file, None),
         max_wait=read("MAX_WAIT", parse_seconds, 300.0),
+        signing_key_file=read("SIGNING_KEY_FILE", _existing_file, None),
+        trusted_keys=read("TRUSTED_KEYS", parse_public_keys, ())
+        + read("TRUSTED_KEYS_FILE", _read_public_keys, ()),
     )
 
 
@@ -127,6 +149,10 @@ def _default_job(environment: Mapping[str, str]) -> str:
         # "none" is torchrun's id when none was given.
         if (job := environment.get(name, "").strip()) not in ("", "none"):
             return job
+    return script_name()
+
+
+def script_name() -> str:
     script = Path(sys.argv[0]) if sys.argv else Path()
     name = script.parent.name if script.name == "__main__.py" else script.name
     return "python" if name in ("", "-", "-c") else name

@@ -4,7 +4,6 @@ A worker asks the server itself. What it compiles goes into the job's outbox, an
 travels back with its result, so the job uploads, counts and warns as for its own lookups.
 """
 
-import dataclasses
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +25,8 @@ class Briefing:
     settings: Settings
     out_of_patience: bool
     loading_graph: bool
+    # What the job can still spare for waiting on other processes' compiles.
+    max_wait: float
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def _deliver(
         return
     for event in events:
         job.record(event)
+        if event.outcome != "hit" and event.compile_seconds is None:
+            job.leases.lost_seconds += event.waited_seconds
     for error in errors:
         job.warn(error)
     for name, amount in traffic.items():
@@ -58,11 +61,10 @@ def _deliver(
 
 
 class WorkerSession(Session):
+    is_worker = True
+
     def __init__(self, settings: Settings) -> None:
-        # As a reader, so that its own uploader leaves the outbox to the job's.
-        super().__init__(dataclasses.replace(settings, mode="read-only"))
-        self.settings = settings
-        self.may_write = settings.mode != "read-only"
+        super().__init__(settings)
         self.loading_graph = False
         self._events: list[Event] = []
         self._errors: deque[Exception] = deque(maxlen=1)
@@ -107,6 +109,7 @@ def begin_task(briefing: Briefing | None) -> WorkerSession | None:
                 logger.debug("the cache is off in a compile worker", exc_info=error)
     if worker and briefing:
         worker.loading_graph = briefing.loading_graph
+        worker.leases.lost_seconds = briefing.settings.max_wait - briefing.max_wait
         if briefing.out_of_patience:
             worker.patience.left = 0.0
     session.replace(worker)

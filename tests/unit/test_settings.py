@@ -40,7 +40,7 @@ def test_any_text_is_a_clean_url_or_a_clear_refusal(text):
 
 @pytest.mark.parametrize("text", ["1,5GB", "-1GB", "ten", "5 parsecs"])
 def test_an_ambiguous_size_names_its_variable(text):
-    with pytest.raises(ValueError, match=r"COMPILE_CACHE_LOCAL_SIZE: .* is not a size"):
+    with pytest.raises(ValueError, match=r"COMPILE_CACHE_LOCAL_SIZE: .* is (not a size|ambiguous)"):
         read(LOCAL_SIZE=text)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import toolchain
+from compile_cache.hooks import cache_switches, toolchain
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
@@ -17,7 +17,7 @@ _CPU_MODEL = re.compile(r"(?:model name|model|CPU implementer|CPU part)\s*:(.*)"
 
 
 def check_tuning_cache_enabled(*, local_cache: bool) -> None:
-    toolchain.check_caches_enabled()
+    cache_switches.check_caches_enabled()
     if not local_cache:
         raise Bypass(
             "PyTorch's autotuning cache is switched off",

@@ -8,7 +8,7 @@ import torch
 from msgspec import Struct
 
 from compile_cache.choice import Choice
-from compile_cache.hooks import autotune_device, seams, toolchain
+from compile_cache.hooks import autotune_device, cache_switches, seams
 from compile_cache.protocol.parts import Parts
 from compile_cache.session import Session
 
@@ -37,7 +37,7 @@ def _get_cached_should_pad(original: seams.Original, key: str) -> Any:
     if key not in answers:
 
         def make_parts() -> Parts:
-            toolchain.check_caches_enabled()
+            cache_switches.check_caches_enabled()
             device = "xpu" if torch.xpu.is_available() else "cuda"
             return autotune_device.device_parts(device, None) | {"the matrix product": key}
 

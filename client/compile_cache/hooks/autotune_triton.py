@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from compile_cache.choice import Choice
 from compile_cache.errors import Bypass
-from compile_cache.hooks import seams, triton_switches
+from compile_cache.hooks import cache_switches, seams, triton_switches
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
@@ -102,7 +102,7 @@ def _parts(
 
     from compile_cache.hooks import triton_key
 
-    triton_switches.check_caches_enabled()
+    cache_switches.check_caches_enabled()
     # Off is also its default, which nobody chose.
     if "TRITON_CACHE_AUTOTUNING" in os.environ and not vars(tuner).get(_SWITCH):
         raise Bypass("Triton's autotuning cache is switched off", "Unset TRITON_CACHE_AUTOTUNING.")

@@ -14,7 +14,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compile_cache.hooks import compiling, cpp_header, seams, toolchain
+from compile_cache.hooks import (
+    cache_switches,
+    collective_timeout,
+    compiling,
+    cpp_header,
+    seams,
+    toolchain,
+)
 from compile_cache.hooks.cpp_command import BuildPlan, kernel_parts, plan_of
 from compile_cache.keys.key import opaque
 from compile_cache.local import write_atomically
@@ -103,7 +110,7 @@ class _Kernel:
         return self._plan.binary
 
     def plan(self, optimized_code: str) -> Parts:
-        toolchain.check_builds_are_cached()
+        cache_switches.check_builds_are_cached()
         settings = self.lookup.session.settings
         source, platform = self._code, toolchain.compiler_parts()
         # PyTorch names a binary by its source. With this line, hosts and namespaces that share a
@@ -144,7 +151,8 @@ class _Kernel:
             if self._library is not None:
                 self.lookup.hit(candidate)
                 if self._graph:
-                    self._graph.reused_seconds += candidate.manifest.compile_seconds
+                    spared = candidate.manifest.compile_seconds - self.lookup.waited_seconds
+                    self._graph.reused_seconds += max(0.0, spared)
                 return True
         return False
 
@@ -162,12 +170,21 @@ class _Kernel:
         with FileLock(f"{get_lock_dir()}/{self._plan.name}.cache.lock", timeout=LOCK_TIMEOUT):
             if self._library is not None or self._load_any(local_only=True):
                 return self._library
-            self.lookup.no_hit()
-            with self.lookup.absorbing():
-                self.binary.unlink(missing_ok=True)  # purged, or left half written
-            start = time.perf_counter()
-            self._library = build_and_load()
-            with self.lookup.storing():
-                # Had the options changed since the plan, the binary would not be at this path.
-                self.lookup.store({_BINARY: self.binary.read_bytes()}, time.perf_counter() - start)
+            # Claimed only now, when nothing stands between the lease and the build.
+            self.lookup.compile_once(collective_timeout.terms())
+            try:
+                if self.lookup.has_failed or not self._load_any(local_only=False):
+                    self._build_and_store(build_and_load)
+            finally:
+                self.lookup.release()
             return self._library
+
+    def _build_and_store(self, build_and_load: Callable[[], Any]) -> None:
+        self.lookup.no_hit()
+        with self.lookup.absorbing():
+            self.binary.unlink(missing_ok=True)  # purged, or left half written
+        start = time.perf_counter()
+        self._library = build_and_load()
+        with self.lookup.storing():
+            # Had the options changed since the plan, the binary would not be at this path.
+            self.lookup.store({_BINARY: self.binary.read_bytes()}, time.perf_counter() - start)

@@ -165,9 +165,10 @@ def _save_graph(
         if content is None:
             raise Bypass(*remedies.UNPICKLABLE)
         process_groups.pin_unless_rebindable(graph, compiled_graph.source_code)
+        seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - graph.lookup.waited_seconds
         graph.lookup.store(
             {candidates.ENTRY: content},
-            (compiled_graph._time_taken_ns or 0) / 1e9 + graph.reused_seconds,
+            seconds + graph.reused_seconds,
             condition=compiled_graph.guards_expr or "",
             dependencies=graph.dependencies,
             needs=graph.needs,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import compiling, seams, toolchain, trace
+from compile_cache.hooks import cache_switches, collective_timeout, compiling, seams, trace
 from compile_cache.lookup import Lookup
 
 
@@ -19,7 +19,7 @@ def graph_function(*, backward: bool) -> str:
 
 
 def check_graph_cache_enabled() -> None:
-    toolchain.check_caches_enabled()
+    cache_switches.check_caches_enabled()
     if not torch._inductor.config.fx_graph_cache:
         raise Bypass("PyTorch's graph cache is switched off", "Unset TORCHINDUCTOR_FX_GRAPH_CACHE.")
 
@@ -36,10 +36,14 @@ def _compile_fx_inner(
     lookup = Lookup(session, "fx", graph_function(backward=backward))
     with lookup.absorbing():
         check_graph_cache_enabled()
+        # A process that holds one graph's lease never waits for another's, so there is no cycle.
+        if all(outer.lookup.kind != "fx" for outer in compiling.open_graphs()):
+            lookup.compile_once(collective_timeout.terms())
     if lookup.has_failed:
         lookup.no_hit()
     graph = compiling.Graph(lookup, is_backward=backward)
     with (
+        lookup.cost.span(),
         compiling.working_on(graph),
         operator_reach.recording(),
         compiler_tables.ignoring_inductors_additions(),
@@ -48,3 +52,7 @@ def _compile_fx_inner(
             return original(gm, example_inputs, *args, **kwargs)
         finally:
             graph.module = None
+            lookup.release()
+            # Waiting is not compiling, though PyTorch's clock runs through it.
+            if len(graphs := compiling.open_graphs()) > 1 and not backward:
+                graphs[-2].reused_seconds -= lookup.waited_seconds

@@ -1,17 +1,14 @@
 """Caches whether the compiler can build, and this host load, code for a vector ISA."""
 
-import functools
 import time
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from compile_cache.hooks import seams, toolchain
+from compile_cache.hooks import cache_switches, collective_timeout, seams, toolchain
 from compile_cache.keys.key import opaque
 from compile_cache.lookup import Lookup
-from compile_cache.protocol.entries import Manifest
-from compile_cache.session import Session
 
 _WORKS, _FAILS = b"works", b"fails"
 # If even this fails, the host is at fault and not the ISA.
@@ -23,43 +20,38 @@ def install(module: ModuleType) -> None:
     seams.wrap(module.VecISA, "check_build", _check_build)
 
 
-@functools.cache
-def _listed(session: Session) -> dict[str | None, list[Manifest]]:
-    """A host's probes are the variants of one key, so that one round trip answers them all."""
-    return {}
-
-
 def _check_build(original: seams.Original, self: Any, code: str) -> Any:
     if (session := seams.session_for("isa")) is None:
         return original(self, code)
     # A graph's key is what first asks for the ISA, but this round trip is a lookup of its own.
     with session.ledger.untimed("key_seconds"):
-        return _probe(session, original, self, code)
+        lookup = Lookup(session, "isa", f"{self} probe")
+        try:
+            return _probe(lookup, original, self, code)
+        finally:
+            lookup.release()
 
 
-def _probe(session: Session, original: seams.Original, self: Any, code: str) -> Any:
-    lookup = Lookup(session, "isa", f"{self} probe")
+def _probe(lookup: Lookup, original: seams.Original, self: Any, code: str) -> Any:
+    """A host's probes are the variants of one key, so that one round trip answers them all."""
     probe = ""
 
     def make_parts() -> dict[str, str]:
         nonlocal probe
-        toolchain.check_caches_enabled()
+        cache_switches.check_caches_enabled()
         probe = opaque(f"{self.build_arch_flags()} {self.build_macro()} {code}")
         return toolchain.compiler_parts()
 
     if not lookup.set_key(make_parts):
         lookup.no_hit()
         return original(self, code)
-    listed = _listed(session)
-    if not any(m.details.get("probe") == [probe] for m in listed.get(lookup.key, ())):
-        listed[lookup.key] = lookup.manifests()
-    for manifest in listed[lookup.key]:
-        if manifest.details.get("probe") == [probe] and (candidate := lookup.open(manifest)):
-            lookup.hit(candidate)
-            return candidate.files.get("result") == _WORKS
+    lookup.compile_once(collective_timeout.terms())
+    for candidate in lookup.candidates(condition=probe):
+        lookup.hit(candidate)
+        return candidate.files.get("result") == _WORKS
     lookup.no_hit()
     start = time.perf_counter()
-    with session.ledger.untimed():
+    with lookup.session.ledger.untimed():
         # A passing fault must not teach the whole fleet that an ISA is unusable.
         works = original(self, code) or original(self, code)
         if not works and not original(torch._inductor.cpu_vec_isa.invalid_vec_isa, _CONTROL):
@@ -69,6 +61,5 @@ def _probe(session: Session, original: seams.Original, self: Any, code: str) -> 
             {"result": _WORKS if works else _FAILS},
             time.perf_counter() - start,
             condition=probe,
-            details={"probe": [probe]},
         )
     return works

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import seams, triton_switches
+from compile_cache.hooks import cache_switches, collective_timeout, seams, triton_switches
 from compile_cache.keys.key import opaque
 from compile_cache.keys.platform import compiler_name, python_parts
 from compile_cache.local import write_atomically
@@ -59,14 +59,14 @@ def _build(
     lookup = Lookup(session, KIND, name, nested=triton_switches.is_loading_graph(session))
 
     def make_parts() -> Parts:
-        triton_switches.check_caches_enabled()
-        triton_switches.check_not_verifying(session)
+        cache_switches.check_builds_are_cached()
         call = inspect.signature(original).bind(name, src, srcdir, *args, **kwargs)
         call.apply_defaults()
         return _helper_parts(call.arguments)
 
     if lookup.set_key(make_parts):
         used.append(lookup.ref)
+        lookup.compile_once(collective_timeout.terms())
         for candidate in lookup.candidates():
             with lookup.absorbing():
                 binary = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
@@ -76,10 +76,13 @@ def _build(
                 return str(binary)
     lookup.no_hit()
     start = time.perf_counter()
-    built = original(name, src, srcdir, *args, **kwargs)
-    if lookup.key:
-        with lookup.storing():
-            lookup.store({_BINARY: Path(built).read_bytes()}, time.perf_counter() - start)
+    try:
+        built = original(name, src, srcdir, *args, **kwargs)
+        if lookup.key:
+            with lookup.storing():
+                lookup.store({_BINARY: Path(built).read_bytes()}, time.perf_counter() - start)
+    finally:
+        lookup.release()
     return built
 
 

@@ -5,20 +5,24 @@ is on the first two, which `compile` finds by name each time however it was itse
 """
 
 import base64
+import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from compile_cache.bundle import Files
 from compile_cache.errors import DamagedEntry
-from compile_cache.hooks import seams, triton_switches
+from compile_cache.hooks import cache_switches, collective_timeout, seams, triton_switches
 from compile_cache.lookup import Lookup
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.parts import Parts
+from compile_cache.remote.leases import Terms
 
 KIND = "triton"
+_COMPILE = "triton.compiler.compiler", "compile"
 
 # A file's name, and its path on this machine.
 Group = dict[str, str]
@@ -60,8 +64,7 @@ def _get_cache_key(
     def make_parts() -> Parts:
         from compile_cache.hooks import triton_key
 
-        triton_switches.check_caches_enabled()
-        triton_switches.check_not_verifying(session)
+        cache_switches.check_builds_are_cached()
         triton_key.check_compiler_is_stock(backend_options, env_vars)
         triton_key.refresh_assembler(backend)
         refreshed_key = original(src, backend, backend_options, env_vars)
@@ -99,6 +102,9 @@ class _Manager:
         on_disk: Group | None = self._manager.get_group(filename)
         if on_disk and triton_switches.is_loading_graph(lookup.session):
             return on_disk  # it came with the graph, whose lookup stands for it
+        with lookup.absorbing():
+            if is_compiling := _watch_compile():
+                lookup.compile_once(Terms(collective_timeout.max_wait(), is_compiling))
         for candidate in lookup.candidates():
             with lookup.absorbing():
                 group = self._restore(filename, candidate.files, on_disk or {})
@@ -107,7 +113,10 @@ class _Manager:
         lookup.no_hit()
         self._start = time.perf_counter()
         # If the server does not know a kernel that is on disk, it may have been purged.
-        return on_disk if lookup.has_failed else None
+        if on_disk and lookup.has_failed:
+            lookup.release()
+            return on_disk
+        return None
 
     @triton_switches.unwatched
     def put_group(self, filename: str, group: Group) -> Any:
@@ -127,6 +136,20 @@ class _Manager:
         group = {name: self._manager.put(data, name) for name, data in files.items()}
         self._manager.put_group(filename, group)
         return group
+
+
+def _watch_compile() -> Callable[[], bool] | None:
+    """Tells, from any thread, whether this call of `compile` goes on. No hook sees it raise."""
+    thread = threading.get_ident()
+
+    def compile_frame() -> FrameType | None:
+        frame = sys._current_frames().get(thread)
+        while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != _COMPILE:
+            frame = frame.f_back
+        return frame
+
+    ours = compile_frame()
+    return (lambda: compile_frame() is ours) if ours else None
 
 
 def _read(group: Group) -> Files:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from compile_cache.errors import Bypass
 from compile_cache.hooks import seams
 from compile_cache.session import Session
 from compile_cache.worker import WorkerSession
@@ -25,25 +24,6 @@ def unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
 def wrap_unwatched(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     seams.wrap(owner, name, wrapper)
     setattr(owner, name, unwatched(getattr(owner, name)))
-
-
-def pytorch_caches_are_off() -> bool:
-    config = sys.modules.get("torch._inductor.config") or sys.modules.get("torch.compiler.config")
-    return bool(getattr(config, "force_disable_caches", False))
-
-
-def check_caches_enabled() -> None:
-    if pytorch_caches_are_off():
-        raise Bypass(
-            "PyTorch's caches are switched off",
-            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES and "
-            "torch.compiler.config.force_disable_caches.",
-        )
-
-
-def check_not_verifying(session: Session) -> None:
-    if session.settings.mode == "verify":
-        raise Bypass("verify mode builds every kernel", "Nothing: its graph is what is checked.")
 
 
 def is_loading_graph(session: Session) -> bool:

@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache import hooks, session, worker
-from compile_cache.hooks import seams, triton_switches
+from compile_cache.hooks import cache_switches, collective_timeout, seams, triton_switches
 
 _TASK = "_worker_compile_triton"
 
@@ -24,9 +24,11 @@ class _Task:
 
     def __reduce__(self) -> tuple[Any, ...]:
         briefing = None
-        if (job := session.current()) and not triton_switches.pytorch_caches_are_off():
+        if (job := session.current()) and not cache_switches.pytorch_caches_are_off():
             loading = triton_switches.is_loading_graph(job)
-            briefing = worker.Briefing(job.settings, job.patience.left <= 0, loading)
+            max_wait = job.leases.allowance(collective_timeout.max_wait())
+            briefing = worker.Briefing(job.settings, job.patience.left <= 0, loading, max_wait)
+            job.uploader.watch_outbox()
         return _TaskInWorker, (self.__wrapped__, briefing)
 
 

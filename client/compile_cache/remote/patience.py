@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from compile_cache.errors import ServerError, ServerTimeout
+from compile_cache.errors import ServerBusy, ServerError, ServerTimeout
 from compile_cache.protocol.limits import MIB
 from compile_cache.remote.server import Progress
 
@@ -32,7 +32,9 @@ class Backoff:
     def reset(self) -> None:
         self._seconds = 0.5
 
-    def next(self) -> float:
+    def after(self, failure: Exception) -> float:
+        if isinstance(failure, ServerBusy):
+            return failure.retry_seconds
         self._seconds = min(2 * self._seconds, 60.0)
         return self._seconds
 
@@ -40,6 +42,8 @@ class Backoff:
 class Patience:
     def __init__(self, timeout: float) -> None:
         self._allowance = self.left = timeout * _SHARE_FOR_WAITING
+        self._lock = threading.Lock()
+        self._charged_until = 0.0
         self._backoff = Backoff()
         self._failure = ServerError()
         self._retry_at = 0.0
@@ -58,9 +62,19 @@ class Patience:
             nonlocal earned
             earned += size / USEFUL_BYTES_PER_SECOND
 
+        def persist() -> T:
+            deadline = time.monotonic() + self.left
+            while True:
+                try:
+                    return request(progress)
+                except ServerBusy as busy:
+                    if time.monotonic() + busy.retry_seconds >= deadline:
+                        raise
+                    time.sleep(busy.retry_seconds)
+
         def run() -> None:
             try:
-                result.set_result(request(progress))
+                result.set_result(persist())
             except Exception as error:
                 result.set_exception(error)
             done.set()
@@ -70,7 +84,7 @@ class Patience:
             raise ServerTimeout("it is too slow")
         if isinstance(failure := result.exception(), ServerError):
             self._failure = failure
-            self._retry_at = time.monotonic() + self._backoff.next()
+            self._retry_at = time.monotonic() + self._backoff.after(failure)
         else:
             self._backoff.reset()
         return result.result()
@@ -82,8 +96,10 @@ class Patience:
             if time.monotonic() >= start + self.left + earned():
                 self.left = 0.0
                 return False
-        if (waited := time.monotonic() - start) > QUICK_SECONDS:
-            self.left -= max(0.0, waited - earned())
+        if (end := time.monotonic()) - start > QUICK_SECONDS:
+            with self._lock:  # threads that wait side by side lose the time once
+                self.left -= max(0.0, end - max(start, self._charged_until) - earned())
+                self._charged_until = end
         return True
 
     def refund(self, saved_seconds: float) -> None:

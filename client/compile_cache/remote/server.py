@@ -1,20 +1,33 @@
 """The server's routes as blocking calls. Every failure leaves here as a ServerError."""
 
+import re
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
+from urllib.parse import urljoin
 
 import msgspec
 import urllib3
 
-from compile_cache.errors import ServerError, ServerRefusal, ServerTimeout
+from compile_cache.errors import (
+    ServerBusy,
+    ServerDenial,
+    ServerError,
+    ServerRefusal,
+    ServerTimeout,
+    ServerUnreachable,
+)
 from compile_cache.ledger import Ledger
 from compile_cache.protocol import entries
 from compile_cache.protocol.entries import Blob, Found
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.frames import FRAME_LENGTH
+from compile_cache.protocol.leases import Claim, Renewal, Ruling, State
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
-from compile_cache.settings import Settings
+from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
+from compile_cache.protocol.usage import Recall, Recalled, Remember, Usage
+from compile_cache.settings import PREFIX, Settings
 
 M = TypeVar("M", bound=msgspec.Struct)
 # Told the size of each piece of a blob as it arrives.
@@ -23,72 +36,138 @@ Progress = Callable[[int], None]
 _CHUNK = 1 << 18
 # Only frees a thread that was given up on; the job's own deadline is in patience.py.
 _SOCKET_TIMEOUT = 60.0
-# Statuses that say the request itself is at fault, so that sending it again is useless.
-_REFUSALS = (400, 413, 422)
+# Statuses after which it is useless to send the same request again.
+_REFUSALS = (400, 413, 422, 507)
+_REDIRECTS = (302, 303, 307)
+_DEFAULT_PAUSE, _MIN_PAUSE, _MAX_PAUSE = 1.0, 0.1, 60.0
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """The system's CAs stay trusted, for a redirect to the object store."""
+    if settings.ca_file is None:
+        return None
+    context = urllib3.util.create_urllib3_context()
+    context.load_default_certs()
+    try:
+        context.load_verify_locations(settings.ca_file)
+    except OSError:
+        raise ValueError(f"{PREFIX}CA_FILE: {settings.ca_file} holds no PEM certificate") from None
+    return context
+
+
+def _pause_asked_by(response: urllib3.BaseHTTPResponse) -> float:
+    text = response.headers.get("Retry-After", "").strip()
+    seconds = float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else _DEFAULT_PAUSE
+    return min(max(seconds, _MIN_PAUSE), _MAX_PAUSE)
 
 
 class Server:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._base = f"{settings.url}/v1/namespaces/{settings.namespace}/"
-        self._headers = {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
+        self._token = settings.token
         self._ledger = ledger
         self._pool = urllib3.PoolManager(
-            maxsize=4, retries=False, timeout=max(_SOCKET_TIMEOUT, settings.timeout)
+            maxsize=8,
+            retries=False,
+            timeout=max(_SOCKET_TIMEOUT, settings.timeout),
+            ssl_context=_tls_context(settings),
         )
+        # The token proved to be a reader's.
+        self.refuses_writes = False
 
     def lookup(
-        self, request: entries.Lookup, progress: Progress, on_blob: Callable[[Blob, bytes], None]
-    ) -> Found:
+        self,
+        request: entries.Lookup,
+        progress: Progress,
+        on_found: Callable[[Found], None],
+        on_blob: Callable[[Blob, bytes], None],
+    ) -> None:
         with self._post("lookup", request) as response:
             found = self._read_frame(response, Found)
             if found is None or not {entry.ref for entry in found.entries} >= set(request.refs):
                 raise ServerError("its answer leaves out keys that were asked for")
+            on_found(found)
             expected = {variant.blob for entry in found.entries for variant in entry.variants}
             while blob := self._read_frame(response, Blob):
                 if blob not in expected:
                     raise ServerError("it sent a blob that was not asked for")
                 expected.remove(blob)
                 on_blob(blob, self._read_blob(response, blob, progress))
-            return found
 
     def download(self, blob: Blob, progress: Progress) -> bytes | None:
-        with self._request("GET", f"blobs/{blob.digest}", allow=404) as response:
+        url = f"{self._base}blobs/{blob.digest}"
+        with self._request("GET", url, self._headers(), allow=(404, *_REDIRECTS)) as response:
+            if response.status not in _REDIRECTS:
+                return None if response.status == 404 else self._read_blob(response, blob, progress)
+            presigned = urljoin(url, response.headers.get("Location", ""))
+        # The token is for the cache alone, and the digest vouches for what comes back.
+        with self._request("GET", presigned, {}, allow=(404,)) as response:
             return None if response.status == 404 else self._read_blob(response, blob, progress)
 
     def upload(self, blob: Blob, data: bytes) -> None:
-        with self._request("PUT", f"blobs/{blob.digest}", data, "application/octet-stream"):
+        headers = self._headers("application/octet-stream")
+        with self._request("PUT", f"{self._base}blobs/{blob.digest}", headers, data):
             pass
 
     def publish(self, offers: list[entries.Offer]) -> list[entries.Verdict]:
-        with self._post("publish", entries.Publish(offers)) as response:
-            body = self._read(response, MAX_MESSAGE_BYTES)
-            verdicts = msgspec.msgpack.decode(body, type=entries.Published).verdicts
+        verdicts = self._ask("publish", entries.Publish(offers), entries.Published).verdicts
         if len(verdicts) != len(offers):
             raise ServerError("its answer leaves out entries that were offered")
         self._ledger.add("stores", verdicts.count("stored"))
         return verdicts
 
     def notify(self, message: Report | entries.Quarantine) -> None:
-        with self._post("events" if isinstance(message, Report) else "quarantine", message):
+        self._tell("events" if isinstance(message, Report) else "quarantine", message)
+
+    def claim(self, claim: Claim) -> State:
+        return self._ask("leases/claim", claim, Ruling).state
+
+    def renew(self, renewal: Renewal) -> None:
+        self._tell("leases/renew", renewal)
+
+    def recall(self, request: Recall) -> list[Usage]:
+        return self._ask("usage/recall", request, Recalled).usages
+
+    def remember(self, request: Remember) -> None:
+        self._tell("usage/remember", request)
+
+    def revocations(self, holdings: Holdings) -> list[Revocation]:
+        return self._ask("revocations", holdings, Revocations).revocations
+
+    def _ask(self, route: str, message: msgspec.Struct, answer: type[M]) -> M:
+        with self._post(route, message) as response:
+            return msgspec.msgpack.decode(self._read(response, MAX_MESSAGE_BYTES), type=answer)
+
+    def _tell(self, route: str, message: msgspec.Struct) -> None:
+        with self._post(route, message):
             pass
+
+    def _headers(self, content_type: str = "") -> dict[str, str]:
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        return headers | ({"Content-Type": content_type} if content_type else {})
 
     @contextmanager
     def _post(self, route: str, message: msgspec.Struct) -> Iterator[urllib3.BaseHTTPResponse]:
         body = msgspec.msgpack.encode(message)
-        with self._request("POST", route, body, entries.CONTENT_TYPE) as response:
+        headers = self._headers(entries.CONTENT_TYPE)
+        with self._request("POST", self._base + route, headers, body) as response:
             yield response
 
     @contextmanager
     def _request(
-        self, method: str, route: str, body: bytes = b"", content_type: str = "", allow: int = 200
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        body: bytes = b"",
+        allow: tuple[int, ...] = (),
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        headers = self._headers | ({"Content-Type": content_type} if content_type else {})
         response = None
         self._ledger.add("round_trips")
         try:
             response = self._pool.urlopen(
                 method,
-                self._base + route,
+                url,
                 body=body or None,
                 headers=headers,
                 preload_content=False,
@@ -96,18 +175,23 @@ class Server:
                 redirect=False,
             )
             self._ledger.add("bytes_uploaded", len(body))
-            if response.status != allow and not 200 <= response.status < 300:
+            if response.status not in allow and not 200 <= response.status < 300:
                 raise self._problem(response)
             yield response
             self._read(response, _CHUNK)  # reaching the end returns the connection to the pool
         except urllib3.exceptions.NewConnectionError as error:  # a TimeoutError, oddly
-            raise ServerError(f"cannot connect ({error.__cause__ or error})") from None
+            raise ServerUnreachable(f"cannot connect ({error.__cause__ or error})") from None
         except urllib3.exceptions.TimeoutError:
             raise ServerTimeout("it did not answer") from None
+        except urllib3.exceptions.LocationValueError:  # not echoed: a presigned URL is a secret
+            raise ServerError("it redirected to a malformed address") from None
         except urllib3.exceptions.HTTPError as error:
-            raise ServerError(f"the connection failed ({str(error)[:200]})") from None
+            message = f"the connection failed ({self._quoted(str(error))})"
+            if "CERTIFICATE_VERIFY_FAILED" in message:
+                message += f"; for a private CA, set {PREFIX}CA_FILE"
+            raise ServerError(message) from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ServerError(f"its answer makes no sense ({error})") from None
+            raise ServerError(f"its answer makes no sense ({self._quoted(str(error))})") from None
         finally:
             if response is not None:
                 response.close()
@@ -116,8 +200,18 @@ class Server:
         message = f"it answered {response.status}"
         if response.headers.get("Content-Type") == entries.CONTENT_TYPE:
             problem = msgspec.msgpack.decode(self._read(response, _CHUNK), type=entries.Problem)
-            message += f" ({problem.error[:200]})"
+            message += f" ({self._quoted(problem.error)})"
+        if response.status == 401:
+            return ServerError(f"{message}; {'check' if self._token else 'set'} {PREFIX}TOKEN")
+        if response.status == 403:
+            return ServerDenial(message)
+        if response.status == 429:
+            return ServerBusy(message, _pause_asked_by(response))
         return (ServerRefusal if response.status in _REFUSALS else ServerError)(message)
+
+    def _quoted(self, text: str) -> str:
+        """Whatever answered may have repeated the request's headers."""
+        return (text.replace(self._token, "***") if self._token else text)[:200]
 
     def _read(self, response: urllib3.BaseHTTPResponse, size: int) -> bytes:
         data = response.read(size)

@@ -8,11 +8,19 @@ from typing import TypeVar
 
 import msgspec
 
-from compile_cache.errors import ServerError, ServerRefusal
+from compile_cache.errors import (
+    ServerBusy,
+    ServerDenial,
+    ServerError,
+    ServerRefusal,
+    ServerUnreachable,
+)
 from compile_cache.local import Copy, LocalTier
+from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Source, Verdict
 from compile_cache.protocol.events import Event, Report
 from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES
+from compile_cache.protocol.usage import Remember
 from compile_cache.remote.patience import QUICK_SECONDS, USEFUL_BYTES_PER_SECOND, Backoff, Patience
 from compile_cache.remote.server import Server
 
@@ -22,6 +30,7 @@ _KEPT_EVENTS = 10_000
 # Events wait this long for company, so that a graph's hundred kernels make one report.
 _REPORT_DELAY = 1.0
 _MAX_FLUSH_SECONDS = 30.0
+_WATCH_SECONDS = 600.0
 
 
 def _batches(messages: Iterable[T]) -> Iterator[list[T]]:
@@ -45,12 +54,19 @@ class Uploader:
         local: LocalTier | None,
         source: Source,
         on_failure: Callable[[Exception, Manifest | None], None],
+        usage_news: Callable[[bool], Remember | None],
     ) -> None:
-        """`local` is None for a job that may not write. Its outbox may hold earlier jobs' work."""
+        """`local` is None for a job that may not write. Its outbox may hold earlier jobs' work.
+
+        `usage_news` is told whether the job is ending.
+        """
         self._server = server
         self._local = local
         self._source = source
         self._on_failure = on_failure
+        self._usage_news = usage_news
+        self._started = time.time()
+        self._watch_until = 0.0
         self._events: deque[Event] = deque()
         self._quarantines: deque[Quarantine] = deque()
         self._wake = threading.Event()
@@ -62,6 +78,10 @@ class Uploader:
 
     def notice_outbox(self) -> None:
         self._wake.set()
+
+    def watch_outbox(self) -> None:
+        """For compile workers, which cannot say what they stored until their task ends."""
+        self._watch_until = time.monotonic() + _WATCH_SECONDS
 
     def report(self, event: Event) -> None:
         if len(self._events) < _KEPT_EVENTS:
@@ -86,19 +106,47 @@ class Uploader:
         while True:
             last_round = self._closing.is_set()
             try:
-                self._send_quarantines()
-                if outbox_changed or last_round:
-                    self._send_outbox()
-                self._send_events()
+                try:
+                    self._write(outbox_changed or last_round)
+                finally:  # a server that takes no entries may still take reports
+                    self._send_events()
+                self._send_usage(last_round)
                 backoff.reset()
                 if outbox_changed := last_round or self._wake.wait(_REPORT_DELAY):
                     self._wake.clear()
+            except ServerBusy as busy:
+                time.sleep(busy.retry_seconds)
+                continue
             except Exception as error:
                 self._on_failure(error, None)
-                self._closing.wait(backoff.next())
+                self._closing.wait(backoff.after(error))
             if last_round:
                 self._closed.set()
                 return
+
+    def _write(self, outbox_changed: bool) -> None:
+        if self._server.refuses_writes:
+            return
+        try:
+            self._send_quarantines()
+            if outbox_changed or time.monotonic() < self._watch_until:
+                self._send_outbox()
+        except ServerDenial as denial:
+            self._server.refuses_writes = True
+            warn_once(
+                "server",
+                f"the cache will not store what this job compiles: {denial}. Give the job a token "
+                "that may write, or set COMPILE_CACHE_MODE=read-only.",
+            )
+
+    def _send_usage(self, last_round: bool) -> None:
+        if self._local is None or self._server.refuses_writes:
+            return
+        try:
+            if news := self._usage_news(last_round):
+                self._timed(lambda: self._server.remember(news))
+        except ServerError as error:  # it is only a hint
+            logger.debug("the job's usage was not recorded", exc_info=error)
 
     def _send_quarantines(self) -> None:
         while self._quarantines:
@@ -110,7 +158,12 @@ class Uploader:
             # Dropped before they are sent: a report that is sent twice would count twice.
             for _ in batch:
                 self._events.popleft()
-            self._timed(lambda: self._server.notify(Report(self._source, batch)))  # noqa: B023
+            report = Report(self._source, batch, self._started)
+            try:
+                self._timed(lambda: self._server.notify(report))  # noqa: B023
+            except (ServerBusy, ServerUnreachable):
+                self._events.extendleft(reversed(batch))
+                raise
 
     def _send_outbox(self) -> None:
         if (local := self._local) is None:

@@ -1,0 +1,41 @@
+"""`cachectl keygen`"""
+
+import os
+from pathlib import Path
+
+import click
+
+from compile_cache.cli.failure import Failure
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--public", is_flag=True, help="Only print the public key of a FILE that exists.")
+def keygen(file: Path, public: bool) -> None:
+    """Make a key for signing entries.
+
+    The private key goes into FILE, for writers' COMPILE_CACHE_SIGNING_KEY_FILE. The public key is
+    printed, for readers' COMPILE_CACHE_TRUSTED_KEYS.
+    """
+    from compile_cache import signing
+
+    file = file.expanduser()
+    try:
+        if not public:
+            _write_new(file, signing.new_private_key())
+        key = signing.read_private_key(file)
+    except FileExistsError:
+        raise Failure(f"{file} exists; --public prints its public key") from None
+    except OSError as error:
+        raise Failure(f"{file}: {error.strerror}") from None
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    click.echo(signing.format_public_key(key.public_key().public_bytes_raw()))
+
+
+def _write_new(path: Path, content: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+
+
+COMMANDS = [keygen]

@@ -1,0 +1,25 @@
+"""The switches under which nothing is served. It does not import torch: a job may have none."""
+
+import sys
+
+from compile_cache import session
+from compile_cache.errors import Bypass
+
+
+def pytorch_caches_are_off() -> bool:
+    config = sys.modules.get("torch._inductor.config") or sys.modules.get("torch.compiler.config")
+    return bool(getattr(config, "force_disable_caches", False))
+
+
+def check_caches_enabled() -> None:
+    if pytorch_caches_are_off():
+        raise Bypass(
+            "PyTorch's caches are switched off",
+            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, or the option force_disable_caches.",
+        )
+
+
+def check_builds_are_cached() -> None:
+    check_caches_enabled()
+    if (active := session.current()) and active.settings.mode == "verify":
+        raise Bypass("verify mode builds every kernel", "Nothing: its graph is what is checked.")

@@ -1,0 +1,29 @@
+"""Starts the prefetch while torch is being imported, in a process that looks like a job."""
+
+import sys
+from pathlib import Path
+from types import ModuleType
+
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
+
+
+def install(module: ModuleType) -> None:
+    if _may_be_a_job():
+        from compile_cache import prefetch
+
+        prefetch.start_early()
+
+
+def _may_be_a_job() -> bool:
+    """Any other process that does compile starts its prefetch at its first lookup."""
+    script = Path(sys.argv[0] if sys.argv else "")
+    torch_folder = Path(sys.modules["torch"].__file__ or "").parent
+    return not (
+        # Python is still finding the module. There is another chance when Dynamo is imported.
+        script.name == "-m"
+        or script.name in _LAUNCHERS
+        # Inductor's compile workers, and torch.distributed.run.
+        or script.is_relative_to(torch_folder)
+        # A data loader's workers have the job's script for their own.
+        or any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+    )

@@ -1,0 +1,108 @@
+"""Fetches what a job's last run used, while this run is still importing and building its model."""
+
+import dataclasses
+import encodings.idna  # noqa: F401  (else the thread imports it, and a fork could catch its lock)
+import os
+import threading
+from collections.abc import Collection, Iterable
+
+from compile_cache.errors import ServerTimeout
+from compile_cache.fetcher import Fetcher
+from compile_cache.log import logger
+from compile_cache.protocol.entries import Ref
+from compile_cache.protocol.usage import Recall, Usage
+from compile_cache.remote.patience import USEFUL_BYTES_PER_SECOND, Patience
+from compile_cache.settings import Settings, read_settings
+from compile_cache.usage import Identity
+
+# A process follows at most this many of the usages that share its names.
+_MAX_FOLLOWED = 3
+
+
+class Prefetch:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.identity = Identity.of(settings)
+        self.fetcher = Fetcher(settings)
+        self.usages: list[Usage] = []
+        self._followed: list[Usage] = []
+        self._answered = threading.Event()
+        self._answered.set()
+        self._earned = 0.0
+
+    def start(self) -> "Prefetch":
+        self._answered.clear()
+        try:
+            threading.Thread(target=self._run, name="compile-cache-prefetch", daemon=True).start()
+        except RuntimeError:  # Python refuses new threads during exit
+            self._answered.set()
+        return self
+
+    def wait_for_answers(self, patience: Patience) -> None:
+        self.wait(self._answered, patience)
+
+    def wait(self, done: threading.Event, patience: Patience) -> None:
+        """On the same terms as for a request of the job's own."""
+        before = self._earned
+        if not done.is_set() and not patience.wait(done, lambda: self._earned - before):
+            raise ServerTimeout("it is too slow")
+
+    def companions(self, unforeseen: Iterable[Ref], used: Collection[Ref]) -> list[Ref]:
+        """If the guess was wrong, the keys of a usage that does have these."""
+        wanted = set(unforeseen)
+        fitting = [
+            usage
+            for usage in self.usages
+            if usage not in self._followed and not wanted.isdisjoint(usage.refs)
+        ]
+        if not fitting or len(self._followed) >= _MAX_FOLLOWED:
+            return []
+        best = max(fitting, key=lambda usage: sum(ref in used for ref in usage.refs))
+        self._followed.append(best)
+        return best.refs
+
+    def was_unstorable(self, ref: Ref) -> bool:
+        return any(ref in usage.unstorable for usage in self._followed)
+
+    def _run(self) -> None:
+        try:
+            self.usages = self.fetcher.server.recall(Recall(self.identity.names))
+            if guess := self.identity.guess(self.usages):
+                self._followed.append(guess)
+                self.fetcher.ask(guess.refs, self._progress, self._answered.set)
+        except Exception as error:  # the job's own lookups will meet the fault, and report it
+            logger.debug("the prefetch failed", exc_info=error)
+        finally:
+            self._answered.set()
+
+    def _progress(self, size: int) -> None:
+        self._earned += size / USEFUL_BYTES_PER_SECOND
+
+
+# The prefetch that began before the session; None once a session has started.
+_early: list[Prefetch | None] = []
+
+
+def start_early() -> None:
+    """With the settings as they stand. The script may yet change them, so nothing is said."""
+    try:
+        if not _early and (settings := read_settings(os.environ)):
+            _early.append(Prefetch(settings).start())
+    except Exception as error:
+        logger.debug("the prefetch did not start", exc_info=error)
+
+
+def for_session(settings: Settings) -> Prefetch:
+    early, _early[:] = (_early[0] if _early else None), [None]
+    # A script often learns its rank only after its imports.
+    if early and dataclasses.replace(early.settings, rank=settings.rank) == settings:
+        return early
+    return Prefetch(settings).start()
+
+
+def _forget_parent() -> None:
+    """A forked child has not the thread. If it ever compiles, its session asks for itself."""
+    _early[:] = [None]
+
+
+os.register_at_fork(after_in_child=_forget_parent)

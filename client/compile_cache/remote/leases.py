@@ -1,0 +1,101 @@
+"""Takes a turn at compiling an entry, or waits for the process whose turn it is."""
+
+import random
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from compile_cache.errors import ServerBusy, ServerError, ServerTimeout
+from compile_cache.protocol.entries import Ref
+from compile_cache.protocol.leases import Claim, Lease, State
+from compile_cache.remote.keeper import Hold, Keeper
+from compile_cache.remote.patience import Patience
+from compile_cache.remote.server import Server
+from compile_cache.settings import Settings
+
+# A waiter asks again after this share of the time that it has waited, within these bounds.
+_PAUSE_SHARE, _MIN_PAUSE, _MAX_PAUSE = 0.1, 0.05, 1.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    """On which a lookup waits for another's compile, and has others wait for its own."""
+
+    # What the job's collectives can spare, which may be less than COMPILE_CACHE_MAX_WAIT.
+    max_wait: float
+    # For a compile whose failure no hook can see.
+    is_compiling: Callable[[], bool] = lambda: True
+
+
+@dataclass(frozen=True)
+class Turn:
+    # "held" if the wait ran out.
+    state: State
+    waited_seconds: float = 0.0
+    hold: Hold | None = None
+
+
+class Leases:
+    def __init__(
+        self, settings: Settings, server: Server, patience: Patience, keeper: Keeper
+    ) -> None:
+        self._settings = settings
+        self._server = server
+        self._patience = patience
+        self._keeper = keeper
+        # Waiting that did not spare the process as much compiling. One allowance covers it all,
+        # as many short waits between two collectives are as harmful as a long one.
+        self.lost_seconds = 0.0
+
+    def allowance(self, max_wait: float) -> float:
+        return min(self._settings.max_wait, max_wait) - self.lost_seconds
+
+    def claim(
+        self,
+        ref: Ref,
+        variant: str | None,
+        known: list[str],
+        terms: Terms,
+        *,
+        take: bool,
+        wait: bool,
+    ) -> Turn:
+        """Never raises: without leases, a job only compiles what another is compiling too."""
+        lease = Lease(ref, uuid.uuid4().hex, variant)
+        claim = Claim(lease, known, take)
+        waited = 0.0
+        try:
+            state = self._patience.call(lambda _: self._server.claim(claim))
+        except ServerError:
+            return Turn("open")
+        if state == "held" and wait and (allowance := self.allowance(terms.max_wait)) > 0:
+            start, lost = time.monotonic(), self.lost_seconds
+            state = self._wait(claim, start, start + allowance)
+            waited = time.monotonic() - start
+            # Threads that wait side by side lose the time once.
+            self.lost_seconds = max(self.lost_seconds, lost + waited)
+        hold = self._keeper.keep(lease, terms.is_compiling) if state == "granted" else None
+        return Turn(state, waited, hold)
+
+    def refund(self, seconds: float) -> None:
+        self.lost_seconds = max(0.0, self.lost_seconds - seconds)
+
+    def _wait(self, claim: Claim, start: float, deadline: float) -> State:
+        jitter = random.Random()  # the global generator is the job's, and may be seeded
+        while (now := time.monotonic()) < deadline:
+            pause = min(max((now - start) * _PAUSE_SHARE, _MIN_PAUSE), _MAX_PAUSE)
+            time.sleep(min(pause * jitter.uniform(0.5, 1.0), deadline - now))
+            try:
+                # A slow answer delays nothing here, so it is not charged to the job's allowance.
+                state = Patience(self._settings.timeout).call(lambda _: self._server.claim(claim))
+            except ServerBusy as busy:
+                time.sleep(max(0.0, min(busy.retry_seconds, deadline - time.monotonic())))
+                continue
+            except ServerError as fault:
+                if isinstance(fault, ServerTimeout):
+                    self._patience.left = 0.0
+                return "open"
+            if state != "held":
+                return state
+        return "held"
