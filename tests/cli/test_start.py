@@ -38,6 +38,13 @@ def closed_port():
         (["explain", "--job", "\udcff"], "not valid UTF-8"),
         (["stats", "--url", "ftp://127.0.0.1"], "must start with http"),
         (["serve", "--s3-bucket", "b"], "needs both --redis-url and --s3-bucket"),
+        (["serve", "--workers", "2"], "--workers needs --redis-url and --s3-bucket"),
+        (["serve", "--presign-above", "8MB"], "needs --redis-url"),
+        (["serve", "--tls-key", "key.pem"], "needs --tls-cert"),
+        (["serve", "--admin-token", ""], "at least 16 characters"),
+        (["serve", "--max-size", "0"], "leave it out for no limit"),
+        (["serve", "--namespace-ttl", "7d"], "not of the form NAMESPACE=AGE"),
+        (["serve", "--namespace-ttl", "a=7d,A=1d"], "given twice"),
         (["nothing"], "No such command"),
     ],
 )
@@ -72,6 +79,19 @@ def test_serve_names_an_absent_redis_or_bucket(closed_port, s3, redis_url):
     assert_one_line(result, 1, "NoSuchBucket")
 
 
+@pytest.mark.parametrize(
+    "typed", ["Main=10 GB,exp=1KiB", "main = 10GB exp=1 KiB\n", "main=10GB, exp=1024,"]
+)
+def test_limits_per_namespace_are_read_as_people_type_them(typed, monkeypatch):
+    expected = {"main": 10**10, "exp": 1024}
+    assert (
+        serve.make_context("serve", ["--namespace-max-size", typed]).params["namespace_max_size"]
+        == expected
+    )
+    monkeypatch.setenv("COMPILE_CACHE_NAMESPACE_MAX_SIZE", typed)
+    assert serve.make_context("serve", []).params["namespace_max_size"] == expected
+
+
 def test_every_serve_flag_has_a_variable():
     assert {option.name: option.envvar for option in serve.params} == {
         option.name: f"COMPILE_CACHE_{option.name.upper()}" for option in serve.params
@@ -86,6 +106,8 @@ def test_serve_obeys_variables_and_shares_neither_port_nor_folder(tmp_path):
         assert client.explain(job="train")["outcomes"] == {"bypasses": 1}
         answers = [client.request("GET", "/healthz", headers={"Host": f"{n}.test"}) for n in "abc"]
         assert [answer.status for answer in answers] == [200, 200, 403]
+        through_proxy = {"Origin": "https://a.test"}
+        assert client.request("GET", "/healthz", headers=through_proxy).status == 200
         same_port = cachectl("serve", "--port", server.port, "--data-dir", tmp_path / "other")
         assert_one_line(same_port, 1, "cannot listen")
         same_folder = cachectl("serve", "--port", 0, "--data-dir", server.data_dir)

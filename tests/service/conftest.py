@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from tests.service.protocol_client import Client
+from tests.service.protocol_client import ADMIN_TOKEN, Client
 from tests.service.stores import open_store
 from tests.support.servers import Server, redis_server, shared_seaweedfs, use_test_credentials
 
@@ -38,6 +38,20 @@ def server(new_storage_args, tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), *new_storage_args()) as server:
         yield server
     assert "Traceback" not in server.output()
+
+
+@pytest.fixture(scope="session")
+def guarded_server(new_storage_args, tmp_path_factory):
+    """A shared server that asks for tokens."""
+    folder = tmp_path_factory.mktemp("guarded")
+    with Server(folder, *new_storage_args(), COMPILE_CACHE_ADMIN_TOKEN=ADMIN_TOKEN) as server:
+        yield server
+    assert [word for word in ("Traceback", "cct_", ADMIN_TOKEN) if word in server.output()] == []
+
+
+@pytest.fixture
+def admin(guarded_server):
+    return Client(guarded_server.url, uuid.uuid4().hex, ADMIN_TOKEN)
 
 
 @pytest.fixture

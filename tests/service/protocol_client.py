@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import time
+import uuid
 from urllib.parse import urlencode
 
 import urllib3
@@ -26,6 +27,8 @@ from compile_cache.protocol.entries import (
 from compile_cache.protocol.events import Event, Report
 from compile_cache.protocol.frames import FRAME_LENGTH
 from compile_cache.protocol.names import digest_of
+
+ADMIN_TOKEN = "the-secret-given-at-start"
 
 
 def key(name):
@@ -62,6 +65,7 @@ class Client:
     def __init__(self, url, namespace="default", token="", ca_file=None):
         self.url = url
         self.namespace = namespace
+        self.token = token
         self.prefix = f"/v1/namespaces/{namespace}"
         self._pool = urllib3.PoolManager(maxsize=8, retries=False, timeout=120, ca_certs=ca_file)
         self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
@@ -126,6 +130,22 @@ class Client:
         response = self.request("GET", f"/v1/{route}?{urlencode(query)}")
         assert response.status == 200, response.data
         return json.loads(response.data)
+
+    def admin(self, route, status=200, **fields):
+        response = self.request("POST", f"/v1/{route}", json=fields)
+        assert response.status == status, response.data
+        return json.loads(response.data)
+
+    def issue(self, name, grants, **fields):
+        return self.admin("tokens", name=name, grants=grants, **fields)["token"]
+
+    def holder_of(self, right, namespace=None):
+        """A client in the namespace, with a new token that has only this right there."""
+        namespace = namespace or self.namespace
+        return Client(self.url, namespace, self.issue(uuid.uuid4().hex, {namespace: right}))
+
+    def whoami(self):
+        return self.request("GET", "/v1/whoami")
 
     def stats(self):
         return self.query("stats", namespace=self.namespace)

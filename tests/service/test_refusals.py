@@ -101,6 +101,8 @@ def test_every_refusal_is_a_problem(client, path, status):
         ({"Origin": "http://127.0.0.1:1"}, 403),
         ({"Host": "page.example"}, 403),
         ({"Host": "page.example", "Origin": "http://page.example"}, 403),
+        ({"Origin": "http://localhost:1", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Origin": "http://page.example", "Sec-Fetch-Site": "same-origin"}, 403),
         ({"Host": "LOCALHOST:8471", "Origin": "http://localhost:8471"}, 200),
         ({"Host": "[::1]:8471", "Content-Type": "Application/JSON; charset=utf-8"}, 200),
     ],

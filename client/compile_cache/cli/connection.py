@@ -1,6 +1,6 @@
 """Calls the server's operator routes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
@@ -43,7 +43,7 @@ class Connection:
             raise Failure(str(error), ExitCode.USAGE) from None
         self.token = credentials.token()
         self.ca_file = credentials.ca_file()
-        self._pool = urllib3.PoolManager(maxsize=16, ca_certs=self.ca_file)
+        self._pool = urllib3.PoolManager(maxsize=16, ssl_context=credentials.trust(self.ca_file))
 
     def get(self, path: str, query: Mapping[str, str | None], answer: type[Answer]) -> Answer:
         given = urlencode({name: value for name, value in query.items() if value is not None})
@@ -77,7 +77,7 @@ class Connection:
             other=0,
             redirect=1,
             # A request refused for its rate was not begun, so it is safe to send again.
-            status=RATE_RETRIES if body is None or isinstance(body, bytes) else 0,
+            status=0 if isinstance(body, Iterator) else RATE_RETRIES,
             status_forcelist=[429],
             allowed_methods=None,
             raise_on_status=False,

@@ -3,10 +3,14 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from compile_cache.cli.failure import ExitCode, Failure
+
+if TYPE_CHECKING:
+    import ssl
 
 
 def token() -> str:
@@ -34,16 +38,21 @@ def read_secret(given: str | None, file: str | None, what: str) -> str:
 
 
 def ca_file() -> str | None:
+    return os.path.expanduser(_flag("--ca-file") or _variable("CA_FILE")) or None  # noqa: PTH111
+
+
+def trust(ca_file: str | None) -> "ssl.SSLContext | None":
+    """A private CA is trusted besides the system's, which S3 may need."""
     import ssl
 
-    if not (file := _flag("--ca-file") or _variable("CA_FILE")):
+    if ca_file is None:
         return None
-    file = os.path.expanduser(file)  # noqa: PTH111
+    context = ssl.create_default_context()
     try:
-        ssl.create_default_context(cafile=file)
+        context.load_verify_locations(ca_file)
     except OSError as error:
-        raise Failure(f"cannot read certificates from {file}: {error}", ExitCode.USAGE) from None
-    return file
+        raise Failure(f"cannot read certificates from {ca_file}: {error}", ExitCode.USAGE) from None
+    return context
 
 
 def _flag(name: str) -> str:

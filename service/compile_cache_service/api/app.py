@@ -12,6 +12,7 @@ from compile_cache_service.api.entrance import Entrance
 from compile_cache_service.api.entry_routes import entry_routes
 from compile_cache_service.api.health_routes import health_routes
 from compile_cache_service.api.lease_routes import lease_routes
+from compile_cache_service.api.lookup_route import lookup_route
 from compile_cache_service.api.probe_routes import probe_routes
 from compile_cache_service.api.report_routes import report_routes
 from compile_cache_service.api.start_routes import start_routes
@@ -21,6 +22,7 @@ from compile_cache_service.api.transfer_routes import transfer_routes
 def create_app(context: Context, loopback_only: bool) -> FastAPI:
     # No generated pages: they load scripts from a CDN, and cannot describe msgpack.
     app = FastAPI(openapi_url=None)
+    app.router.routes.append(lookup_route(context))
     for routes in (
         client_routes,
         lease_routes,

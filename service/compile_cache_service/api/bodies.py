@@ -13,6 +13,8 @@ from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Invalid, TooLarge, WrongContentType
 
+BYTES_CONTENT_TYPE = "application/octet-stream"
+
 Message = TypeVar("Message", bound=msgspec.Struct)
 
 

@@ -1,6 +1,5 @@
 """The msgpack routes that training jobs use."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,24 +8,24 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
-from compile_cache.protocol.access import Right
-from compile_cache.protocol.entries import Lookup, Publish, Published, Quarantine
-from compile_cache.protocol.frames import frame
+from compile_cache.protocol.entries import Publish, Published, Quarantine
 from compile_cache.protocol.limits import MAX_BLOB_BYTES
-from compile_cache.protocol.names import DIGEST_PATTERN, parse_namespace
-from compile_cache_service.access.caller import Caller
-from compile_cache_service.api.bodies import msgpack_response, read_message, refuse_declared_excess
+from compile_cache.protocol.names import DIGEST_PATTERN
+from compile_cache_service.api.bodies import (
+    BYTES_CONTENT_TYPE,
+    msgpack_response,
+    read_message,
+    refuse_declared_excess,
+)
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import blobs
-from compile_cache_service.cache.lookup import Attachment, Search, attach, home_of
+from compile_cache_service.cache.lookup import home_of
 from compile_cache_service.cache.publish import publish, quarantine
-from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import blob_name
 from compile_cache_service.storage.records import BlobId
 
-BYTES_CONTENT_TYPE = "application/octet-stream"
 # S3 checks this when a download begins.
 PRESIGNED_SECONDS = 60
 
@@ -35,34 +34,15 @@ def client_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1/namespaces/{namespace}")
     presign_above = context.settings.presign_above_bytes
 
-    async def admit(request: Request, right: Right) -> tuple[Caller, str]:
-        namespace = parsed(parse_namespace, request.path_params["namespace"])
-        caller = await context.caller(request)
-        caller.require(right, namespace)
-        return caller, namespace
-
-    @router.post("/lookup")
-    async def post_lookup(request: Request) -> Response:
-        _, namespace = await admit(request, "read")
-        lookup = await read_message(request, Lookup)
-        chain = context.access.policy.chain(namespace)
-        head, attachments = await context.run(
-            _begin_answer, chain, lookup, MAX_BLOB_BYTES if presign_above is None else presign_above
-        )
-        if not attachments:
-            return Response(head, media_type=BYTES_CONTENT_TYPE)
-        body = itertools.chain([head], attach(context.backend, attachments))
-        return StreamingResponse(body, media_type=BYTES_CONTENT_TYPE)
-
     @router.get("/blobs/{digest}")
     async def get_blob(digest: str, request: Request) -> Response:
-        _, namespace = await admit(request, "read")
+        _, namespace = await context.admit(request, "read")
         chain = context.access.policy.chain(namespace)
         return await context.run(_answer_download, chain, _parse_digest(digest), presign_above)
 
     @router.put("/blobs/{digest}")
     async def put_blob(digest: str, request: Request) -> Response:
-        _, namespace = await admit(request, "write")
+        _, namespace = await context.admit(request, "write")
         blob = BlobId(namespace, _parse_digest(digest))
         refuse_declared_excess(request, "a blob", MAX_BLOB_BYTES)
         with closing(await context.run(blobs.Upload, blob)) as upload:
@@ -74,7 +54,7 @@ def client_routes(context: Context) -> APIRouter:
 
     @router.post("/publish")
     async def post_publish(request: Request) -> Response:
-        caller, namespace = await admit(request, "write")
+        caller, namespace = await context.admit(request, "write")
         offers = (await read_message(request, Publish)).offers
         verdicts = await context.run(publish, context.publishers, namespace, offers, caller.name)
         return msgpack_response(Published(verdicts))
@@ -82,7 +62,7 @@ def client_routes(context: Context) -> APIRouter:
     @router.post("/quarantine")
     async def post_quarantine(request: Request) -> Response:
         # It removes entries, so a token that may only read could empty the cache with it.
-        caller, namespace = await admit(request, "write")
+        caller, namespace = await context.admit(request, "write")
         message = await read_message(request, Quarantine)
         await context.run(quarantine, namespace, message, caller.name)
         return Response(status_code=204)
@@ -90,23 +70,14 @@ def client_routes(context: Context) -> APIRouter:
     return router
 
 
-def _begin_answer(
-    backend: Backend, chain: Sequence[str], lookup: Lookup, max_blob_bytes: int
-) -> tuple[bytes, list[Attachment]]:
-    search = Search(backend.index.get, chain)
-    found = search.find(lookup.refs)
-    backend.recency.touch(search.used)
-    return frame(found), search.attachments(found, lookup, max_blob_bytes)
-
-
 def _answer_download(
     backend: Backend, chain: Sequence[str], digest: str, presign_above: int | None
 ) -> Response:
     blob = home_of(backend, chain, digest)
-    if presign_above is not None:
+    if presign_above is not None and backend.presign:
         name = blob_name(blob)
-        is_large = (backend.blobs.size(name) or 0) > presign_above
-        if is_large and (url := backend.presign(name, PRESIGNED_SECONDS)):
+        if (backend.blobs.size(name) or 0) > presign_above:
+            url = backend.presign(name, PRESIGNED_SECONDS)
             return Response(status_code=307, headers={"Location": url, "Cache-Control": "no-store"})
     found = blobs.download(backend, blob)
     headers = {"Content-Length": str(found.size), "X-Content-Type-Options": "nosniff"}

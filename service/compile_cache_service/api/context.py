@@ -9,8 +9,11 @@ from typing import Concatenate, ParamSpec, TypeVar
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from compile_cache.protocol.access import Right
+from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.access.authority import Authority
 from compile_cache_service.access.caller import Caller
+from compile_cache_service.cache.selection import parsed
 from compile_cache_service.cache.upkeep import Upkeep
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
@@ -36,6 +39,13 @@ class Context:
         """Their token is valid. It is for the route to check their rights."""
         caller: Caller = request.scope[CALLER]
         return caller
+
+    async def admit(self, request: Request, right: Right) -> tuple[Caller, str]:
+        """The caller and the path's namespace, if they have this right in it."""
+        namespace = parsed(parse_namespace, request.path_params["namespace"])
+        caller = await self.caller(request)
+        caller.require(right, namespace)
+        return caller, namespace
 
     async def run(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs

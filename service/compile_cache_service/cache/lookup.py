@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from compile_cache.protocol.entries import Blob, Entry, Found, Lookup, Ref, Withdrawal
+from compile_cache.protocol.entries import Blob, Entry, Found, Ref, Withdrawal
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from compile_cache_service.cache.blobs import forget_lost
@@ -65,10 +65,12 @@ class Search:
             entries += level
         return Found(entries)
 
-    def attachments(self, found: Found, lookup: Lookup, max_blob_bytes: int) -> list[Attachment]:
+    def attachments(
+        self, found: Found, refs: Sequence[Ref], have: Sequence[str], max_blob_bytes: int
+    ) -> list[Attachment]:
         return [
             Attachment(blob, BlobId(self._homes[blob], blob.digest))
-            for blob in _choose_blobs(found, lookup, max_blob_bytes)
+            for blob in _choose_blobs(found, refs, have, max_blob_bytes)
         ]
 
     def _read(self, refs: list[Ref]) -> list[Entry]:
@@ -119,21 +121,23 @@ def _trim(entries: list[Entry], room: int) -> int:
     return room
 
 
-def _choose_blobs(found: Found, lookup: Lookup, max_blob_bytes: int) -> list[Blob]:
+def _choose_blobs(
+    found: Found, asked: Sequence[Ref], have: Sequence[str], max_blob_bytes: int
+) -> list[Blob]:
     """The newest variants with all that they need, then the second newest, and so on."""
     unvisited = {entry.ref: entry for entry in found.entries}
     arrival = itertools.count()
     queue: list[tuple[int, int, Blob, list[Ref]]] = []
 
-    def visit(refs: list[Ref], staleness: int) -> None:
+    def visit(refs: Sequence[Ref], staleness: int) -> None:
         for ref in refs:
             if entry := unvisited.pop(ref, None):
                 for place, variant in enumerate(entry.variants):
                     rank = max(staleness, place)
                     heapq.heappush(queue, (rank, next(arrival), variant.blob, variant.needs))
 
-    visit(lookup.refs, 0)
-    skipped = set(lookup.have)
+    visit(asked, 0)
+    skipped = set(have)
     room = MAX_ATTACHED_BYTES
     chosen = []
     while queue:

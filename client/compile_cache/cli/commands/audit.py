@@ -8,11 +8,11 @@ from compile_cache.cli.listing import moment, print_rows
 from compile_cache.cli.options import json_option, url_option
 from compile_cache.protocol.access import Action, Actions
 from compile_cache.protocol.limits import MAX_BATCH
-from compile_cache.quantities import parse_age
+from compile_cache.quantities import parse_span
 
 
 @click.command()
-@click.option("--since", type=parse_age, metavar="AGE", help="Only this far back, such as 7d.")
+@click.option("--since", type=parse_span, metavar="AGE", help="Only this far back, such as 7d.")
 @click.option(
     "--limit",
     type=click.IntRange(1),

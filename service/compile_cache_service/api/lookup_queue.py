@@ -1,0 +1,60 @@
+"""Gathers the lookups that arrive while one batch is being answered into the next batch.
+
+A hop to a thread and a round trip to Redis each cost more than the rest of a lookup, so under load
+they are shared. No lookup joins a batch that has begun, so none sees an older index than it would
+alone, and an idle server answers at once.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from compile_cache.protocol.limits import MAX_BATCH
+from compile_cache_service.cache.lookup_batch import Answer, Question
+
+MAX_QUESTIONS = 64
+
+_Waiting = dict[Question, list["asyncio.Future[Answer]"]]
+
+
+class LookupQueue:
+    def __init__(self, answer_all: Callable[[Sequence[Question]], list[Answer]]) -> None:
+        self._answer_all = answer_all
+        self._waiting: _Waiting = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def ask(self, question: Question) -> "asyncio.Future[Answer]":
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        self._waiting.setdefault(question, []).append(future)
+        if self._task is None:
+            self._task = loop.create_task(self._work())
+        return future
+
+    async def _work(self) -> None:
+        loop = asyncio.get_running_loop()
+        while batch := self._take():
+            try:
+                # Not the routes' threads, all of which may be waiting for S3.
+                answers = await loop.run_in_executor(None, self._answer_all, list(batch))
+            except Exception as error:
+                # Those behind would only wait out the same timeout, one batch after another.
+                failed, self._waiting = [*batch.values(), *self._waiting.values()], {}
+                for future in (each for futures in failed for each in futures if not each.done()):
+                    future.set_exception(error)
+            else:
+                for futures, answer in zip(batch.values(), answers, strict=True):
+                    for future in futures:
+                        if not future.done():
+                            future.set_result(answer)
+        self._task = None
+
+    def _take(self) -> _Waiting:
+        batch, refs = {}, 0
+        for question, futures in self._waiting.items():
+            batch[question] = futures
+            refs += len(question.refs)
+            if len(batch) == MAX_QUESTIONS or refs >= MAX_BATCH:
+                break
+        for question in batch:
+            del self._waiting[question]
+        return batch

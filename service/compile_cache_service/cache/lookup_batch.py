@@ -1,0 +1,97 @@
+"""Answers many lookups with the round trips of one. Nothing is kept from batch to batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from compile_cache.protocol.entries import Ref
+from compile_cache.protocol.frames import frame
+from compile_cache.protocol.limits import MIB
+from compile_cache_service.cache.lookup import Attachment, Search, entry_ids
+from compile_cache_service.cache.upkeep import Upkeep
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
+from compile_cache_service.storage.layout import blob_name
+from compile_cache_service.storage.records import BlobId, EntryId, Record
+
+# Of each answer's blobs, so that a batch's memory is bounded. The rest are streamed.
+INLINE_BYTES = MIB
+
+
+class Question(NamedTuple):
+    """A lookup in a form that compares and hashes, since a job's ranks all ask the same."""
+
+    chain: tuple[str, ...]
+    refs: tuple[Ref, ...]
+    have: tuple[str, ...]
+
+
+class Answer(NamedTuple):
+    # The first frame, and the blobs that were at hand.
+    start: bytes
+    rest: list[Attachment]
+
+
+def answer_all(
+    backend: Backend, upkeep: Upkeep, questions: Sequence[Question], max_blob_bytes: int
+) -> list[Answer]:
+    """Never waits for S3, which would hold up the whole batch."""
+    records = _Records(backend, upkeep)
+    records.fetch([entry for q in questions for entry in entry_ids(q.chain, q.refs)])
+    heads, used = [], []
+    for question in questions:
+        search = Search(records.get, question.chain)
+        found = search.find(question.refs)
+        attachments = search.attachments(found, question.refs, question.have, max_blob_bytes)
+        heads.append(Answer(frame(found), attachments))
+        used += search.used
+    backend.recency.touch(used)
+    contents = _read_at_hand(backend, [blob for head in heads for blob in _inline(head.rest)])
+    return [_extend(head, contents) for head in heads]
+
+
+class _Records:
+    def __init__(self, backend: Backend, upkeep: Upkeep) -> None:
+        self._index = backend.index
+        self._upkeep = upkeep
+        self._known: dict[EntryId, Record] = {}
+
+    def fetch(self, ids: list[EntryId]) -> None:
+        ids = list(dict.fromkeys(ids))
+        while (records := self._index.get_if_complete(ids)) is None:
+            self._upkeep.require_index()
+        self._known.update(zip(ids, records, strict=True))
+
+    def get(self, ids: list[EntryId]) -> list[Record]:
+        if unknown := [entry for entry in ids if entry not in self._known]:
+            self.fetch(unknown)
+        return [self._known[entry] for entry in ids]
+
+
+def _inline(attachments: list[Attachment]) -> Iterator[BlobId]:
+    room = INLINE_BYTES
+    for blob, blob_id in attachments:
+        room -= blob.size
+        if room < 0 or blob.size > SMALL_BLOB_BYTES:
+            return
+        yield blob_id
+
+
+def _read_at_hand(backend: Backend, blobs: list[BlobId]) -> dict[BlobId, bytes | None]:
+    blobs = list(dict.fromkeys(blobs))
+    try:
+        contents = backend.blobs.read_at_hand([blob_name(blob) for blob in blobs])
+    except Unavailable:
+        return {}  # Streaming them meets the fault again, and deals with it.
+    return dict(zip(blobs, contents, strict=True))
+
+
+def _extend(head: Answer, contents: dict[BlobId, bytes | None]) -> Answer:
+    pieces, taken = [head.start], 0
+    for blob, blob_id in head.rest:
+        content = contents.get(blob_id)
+        if content is None or len(content) != blob.size:
+            break
+        pieces += frame(blob), content
+        taken += 1
+    return Answer(b"".join(pieces), head.rest[taken:])

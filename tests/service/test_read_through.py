@@ -1,0 +1,130 @@
+import itertools
+import random
+import uuid
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from compile_cache.protocol.limits import MAX_READ_THROUGH_DEPTH, MIB
+from compile_cache_service.access.policy import Linked, Policy
+from tests.service.protocol_client import manifest, ref
+
+LARGE = random.Random(0).randbytes(MIB)
+
+
+def link(admin, namespace, trusted, status=200):
+    return admin.admin("read-through", status, namespace=namespace, trusted=trusted)
+
+
+@pytest.fixture
+def main(admin):
+    return admin.holder_of("admin")
+
+
+@pytest.fixture
+def experiment(admin):
+    """Its token names no namespace but its own."""
+    client = admin.holder_of("admin", uuid.uuid4().hex)
+    link(admin, client.namespace, admin.namespace)
+    return client
+
+
+def test_entries_needs_and_blobs_are_read_through(main, experiment):
+    main.store("kernel", LARGE)
+    main.store("graph", needs=[ref("kernel"), ref("own kernel")])
+    experiment.store("own kernel")
+    experiment.store("aot", needs=[ref("graph")])
+    entries, blobs = experiment.lookup(ref("aot"))
+    assert [len(entry.variants) for entry in entries.values()] == [1, 1, 1, 1]
+    assert blobs == [b"aot", b"graph", LARGE, b"own kernel"]
+    assert [experiment.get_blob(each) for each in (LARGE, b"aot")] == [LARGE, b"aot"]
+
+
+def test_nothing_flows_back(main, experiment):
+    trusted = main.store("a", b"trusted")
+    own = experiment.store("a", b"own")
+    assert experiment.entry("a").variants == [own, trusted]
+    assert (main.entry("a").variants, main.get_blob(b"own")) == ([trusted], None)
+    # An entry of its own never leans on a blob that the other namespace may collect.
+    assert experiment.offer(manifest("b", b"trusted")) == "needs_blob"
+
+
+def test_a_blob_that_no_trusted_entry_names_stays_private(main, experiment):
+    main.put_blob(b"unpublished")
+    assert experiment.get_blob(b"unpublished") is None
+
+
+def test_a_purge_in_the_trusted_namespace_reaches_its_readers(main, experiment):
+    main.store("a", b"trusted")
+    own = experiment.store("a", b"own", variant=1)
+    main.purge()
+    entry = experiment.entry("a")
+    assert (entry.variants, entry.withdrawal.cause) == ([own], "purged")
+    assert experiment.get_blob(b"trusted") is None
+
+
+def test_a_trusted_quarantine_holds_until_it_is_lifted_there(main, experiment):
+    main.store("a")
+    main.quarantine("a", "differs")
+    experiment.purge(key=ref("a").key)
+    own = experiment.store("a", b"own")
+    entry = experiment.entry("a")
+    assert (entry.variants, entry.withdrawal.cause) == ([], "quarantined")
+    main.purge()
+    assert experiment.entry("a").variants == [own]
+
+
+def test_a_reader_removes_nothing_for_others(admin, main, experiment):
+    sibling = admin.holder_of("read", uuid.uuid4().hex)
+    link(admin, sibling.namespace, main.namespace)
+    trusted = main.store("a")
+    experiment.store("a")
+    experiment.quarantine("a", "differs")
+    assert experiment.entry("a").variants == []
+    assert [client.entry("a").withdrawal for client in (main, sibling)] == [None, None]
+    experiment.purge()
+    for client in (main, sibling, experiment):
+        entries, blobs = client.lookup(ref("a"))
+        assert (entries[ref("a")].variants, blobs) == ([trusted], [b"a"])
+
+
+def test_a_link_takes_an_admin_of_both_and_either_may_end_it(admin, main, experiment):
+    main.store("a")
+    link(main, experiment.namespace, None)
+    assert (experiment.entry("a").variants, experiment.get_blob(b"a")) == ([], None)
+    for one_side in (main, experiment):
+        link(one_side, experiment.namespace, main.namespace, 403)
+    link(experiment, experiment.namespace, None, 404)
+    link(admin, experiment.namespace.upper(), f"{main.namespace}\n")
+    links = [{"namespace": experiment.namespace, "trusted": main.namespace}]
+    assert experiment.query("read-through")["links"] == links
+    assert admin.holder_of("admin", "bystander").query("read-through")["links"] == []
+
+
+def test_a_chain_is_followed_and_has_neither_cycle_nor_excess(admin):
+    names = [f"{admin.namespace}-{n}" for n in range(MAX_READ_THROUGH_DEPTH + 1)]
+    for reader, trusted in itertools.pairwise(names):
+        link(admin, reader, trusted)
+    admin.holder_of("write", names[-1]).store("a")
+    assert admin.holder_of("read", names[0]).lookup(ref("a"))[1] == [b"a"]
+    assert " -> ".join([names[2], *names[:3]]) in link(admin, names[2], names[0], 400)["error"]
+    assert "cycle" in link(admin, names[0], names[0], 400)["error"]
+    assert "at most" in link(admin, names[-1], "further", 400)["error"]
+
+
+NAMES = st.sampled_from("abcdefg")
+LINKS = st.builds(
+    Linked, at=st.sampled_from([1.0, 2.0, 3.0]), namespace=NAMES, trusted=st.none() | NAMES
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(LINKS, max_size=20), st.data())
+def test_links_that_raced_merge_alike_everywhere_and_without_a_cycle(changes, data):
+    links = Policy(changes).links
+    assert Policy(data.draw(st.permutations(changes))).links == links
+    for name in links:
+        for _ in range(MAX_READ_THROUGH_DEPTH + 1):
+            name = links.get(name)
+        assert name is None

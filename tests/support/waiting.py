@@ -1,0 +1,12 @@
+import time
+
+DEADLINE_SECONDS = 90
+
+
+def wait_until(condition):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
