@@ -14,6 +14,20 @@ from compile_cache.protocol.parts import Parts
 
 DEFAULT_PAGE_ENTRIES = 50
 MAX_PAGE_ENTRIES = 1000
+# What this release's client stores. A server accepts others; this list only catches typing errors.
+KINDS = (
+    "frame",
+    "aot",
+    "fx",
+    "lazy",
+    "aoti",
+    "cpp",
+    "triton",
+    "triton_helper",
+    "autotune",
+    "isa",
+    "profile",
+)
 
 
 class EntryRow(Struct, kw_only=True):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
 from compile_cache.protocol.admin import Purge, parse_key_prefix
+from compile_cache.protocol.inventory import KINDS
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.cache.catalog import BATCH
 from compile_cache_service.errors import Ambiguous, Invalid, NotFound
@@ -70,11 +71,21 @@ def selector_for(backend: Backend, request: Purge, resolved_key: str | None = No
         torch_version=label("torch version", request.torch_version),
         older_than_seconds=request.older_than_seconds,
     )
+    if selector.kind not in (None, *KINDS):
+        _require_stored_kind(backend, selector)
     if request.all and selector != Selector():
         raise Invalid("a purge takes either filters or 'all', not both")
     if not request.all and selector == Selector():
         raise Invalid("a purge needs at least one filter, or 'all'")
     return selector
+
+
+def _require_stored_kind(backend: Backend, selector: Selector) -> None:
+    """A mistyped kind would purge nothing, and look like success."""
+    stored = {t.kind for t in backend.index.usage() if selector.namespace in (None, t.namespace)}
+    if selector.kind not in stored:
+        kinds = ", ".join(sorted({*KINDS, *stored}))
+        raise Invalid(f"there is no kind {selector.kind!r}; there are {kinds}")
 
 
 def selects_entry(selector: Selector, entry: EntryId) -> bool:

@@ -6,10 +6,12 @@ import click
 from msgspec import structs
 
 from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.entry_table import print_entries
 from compile_cache.cli.failure import Failure
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.steps import progress_bar
 from compile_cache.cli.text import counted, size
-from compile_cache.protocol.admin import Purge, Purged
+from compile_cache.protocol.admin import PURGE_SAMPLE, Purge, Purged
 from compile_cache.quantities import parse_age
 
 
@@ -18,6 +20,9 @@ from compile_cache.quantities import parse_age
 @click.option("--key", "key_option", type=text, metavar="KEY", help="The same as the argument.")
 @click.option("--kind", type=text, metavar="KIND", help="Only this layer, such as aot, fx or cpp.")
 @click.option("--job", type=text, metavar="JOB", help="Only what this job wrote.")
+@click.option(
+    "--writer", type=text, metavar="NAME", help="Only what this token wrote or quarantined."
+)
 @namespace_option
 @click.option(
     "--torch-version", type=text, metavar="VERSION", help="Only this torch; 2.13 covers 2.13.0+cpu."
@@ -35,6 +40,7 @@ def purge(
     key_option: str | None,
     kind: str | None,
     job: str | None,
+    writer: str | None,
     namespace: str | None,
     torch_version: str | None,
     older_than: float | None,
@@ -47,7 +53,7 @@ def purge(
     """Remove the entries that match every filter given.
 
     KEY may be the start of a key. Machines drop their own copies of what is purged, and
-    purging a key lifts its quarantine.
+    purging a key lifts its quarantine. A purge that was interrupted can be run again.
     """
     if key is not None and key_option is not None:
         raise click.UsageError("give the key once, as an argument or with --key")
@@ -55,6 +61,7 @@ def purge(
         key=key_option if key is None else key,
         kind=kind,
         job=job,
+        writer=writer,
         namespace=namespace,
         torch_version=torch_version,
         older_than_seconds=older_than,
@@ -64,18 +71,43 @@ def purge(
     if request != Purge() and everything:
         raise click.UsageError("--all purges everything, so it cannot go with a key or a filter")
     request.all = everything
-    request.dry_run = dry_run
     connection = Connection(url)
-    result = connection.post(
-        "/v1/purge", structs.replace(request, dry_run=dry_run or not yes), Purged
-    )
-    if not (dry_run or yes) and (result.variants or result.quarantines_lifted):
-        _confirm(result)
-        result = connection.post("/v1/purge", request, Purged)
+    if dry_run or not yes:
+        result = _run(connection, structs.replace(request, dry_run=True))
+        if result.sample and not as_json and sys.stdout.isatty():
+            print_entries(result.sample)
+        if not dry_run and (result.variants or result.quarantines_lifted):
+            _confirm(result)
+    if not dry_run:
+        # Even if nothing is stored: machines may hold copies, or have uploads waiting.
+        result = _run(connection, request)
     if as_json:
         print_json(result)
     else:
         click.echo(f"{'Would purge' if dry_run else 'Purged'} {_describe(result)}.")
+
+
+def _run(connection: Connection, request: Purge) -> Purged:
+    total = Purged(dry_run=request.dry_run)
+    step_request = structs.replace(request, stepwise=True)
+    doing = "Searching" if request.dry_run else "Purging"
+    with progress_bar() as show:
+        show(doing, 0.0)
+        while True:
+            try:
+                step = connection.post("/v1/purge", step_request, Purged)
+            except Failure as failure:
+                if request.dry_run or step_request.after is None:
+                    raise
+                message = f"{failure}; purged {_describe(total)} so far, run it again to finish"
+                raise Failure(message, failure.exit_code) from None
+            for field in ("entries", "variants", "stored_bytes", "quarantines_lifted", "pinned"):
+                setattr(total, field, getattr(total, field) + getattr(step, field))
+            total.sample = (total.sample + step.sample)[:PURGE_SAMPLE]
+            if step.next is None:
+                return total
+            step_request.after = step.next
+            show(f"{doing}: {counted(total.entries, 'entry', 'entries')}", step.progress)
 
 
 def _confirm(preview: Purged) -> None:
@@ -92,6 +124,8 @@ def _confirm(preview: Purged) -> None:
 def _describe(result: Purged) -> str:
     entries = counted(result.entries, "entry", "entries")
     words = f"{entries} ({counted(result.variants, 'variant')}, {size(result.stored_bytes)})"
+    if result.pinned:
+        words += f", {result.pinned:,} of them pinned"
     if result.quarantines_lifted:
         words += f", lifting {counted(result.quarantines_lifted, 'quarantine')}"
     return words

@@ -1,0 +1,55 @@
+"""`cachectl pin` and `cachectl unpin`"""
+
+import click
+
+from compile_cache.cli.commands.entries import kind_option
+from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.text import counted, size
+from compile_cache.protocol.inventory import Pin, Pinned
+
+_PIN = """Keep entries and their kernels from eviction.
+
+Pins the entries that match every filter given. KEY may be the start of a key. A pin does not stop a
+purge. `cachectl ls --pinned` lists the pins, and `cachectl unpin` removes them.
+"""
+_UNPIN = """Let pinned entries be evicted again.
+
+Unpins the entries that match every filter given. KEY may be the start of a key.
+"""
+
+
+def _command(name: str, help_text: str, pinned: bool) -> click.Command:
+    @click.command(name, help=help_text)
+    @click.argument("key", type=text, required=False)
+    @click.option("--job", type=text, metavar="JOB", help="Only what this job wrote.")
+    @kind_option
+    @namespace_option
+    @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+    @json_option
+    @url_option
+    def command(dry_run: bool, as_json: bool, url: str, **filters: str | None) -> None:
+        if all(value is None for value in filters.values()):
+            raise click.UsageError(f"say what to {name}: a KEY, or a filter such as --job")
+        request = Pin(pinned=pinned, dry_run=dry_run, **filters)
+        result = Connection(url).post("/v1/pins", request, Pinned)
+        if as_json:
+            print_json(result)
+        else:
+            click.echo(_describe(name, result))
+
+    return command
+
+
+def _describe(verb: str, result: Pinned) -> str:
+    done = f"Would {verb}" if result.dry_run else f"{verb.capitalize()}ned"
+    words = f"{done} {counted(result.entries, 'entry', 'entries')} ({size(result.stored_bytes)})"
+    if result.needs_count:
+        they_need = "it needs" if result.entries == 1 else "they need"
+        words += f" with the {result.needs_count:,} that {they_need} ({size(result.needs_bytes)})"
+    if already := result.entries - result.changed:
+        words += f"; {already:,} {'was' if already == 1 else 'were'} {verb}ned already"
+    return words + "."
+
+
+COMMANDS = [_command("pin", _PIN, pinned=True), _command("unpin", _UNPIN, pinned=False)]

@@ -1,0 +1,38 @@
+"""Prints entries as a table."""
+
+from collections.abc import Sequence
+
+from compile_cache.cli.listing import moment, print_rows
+from compile_cache.cli.text import duration, size
+from compile_cache.protocol.inventory import EntryRow
+from compile_cache.protocol.names import DEFAULT_NAMESPACE
+
+# Enough to name a key among many millions.
+SHORT_KEY = 12
+
+
+def print_entries(entries: Sequence[EntryRow], if_empty: str = "") -> None:
+    """Leaves out the columns that would say nothing, so that the rest fit a terminal."""
+    columns = {
+        "Key": [entry.key[:SHORT_KEY] for entry in entries],
+        "Namespace": [entry.namespace for entry in entries],
+        "Kind": [entry.kind for entry in entries],
+        "Function": [entry.function for entry in entries],
+        "Job": [entry.job for entry in entries],
+        "Writer": [entry.writer for entry in entries],
+        "Size": [size(entry.stored_bytes) for entry in entries],
+        "Compile": [duration(entry.compile_seconds) for entry in entries],
+        "Hits": [f"{entry.hits:,}" for entry in entries],
+        "Last used": [moment(entry.used_at)[:-3] if entry.used_at else "" for entry in entries],
+        "State": [_state(entry) for entry in entries],
+    }
+    if set(columns["Namespace"]) == {DEFAULT_NAMESPACE}:
+        del columns["Namespace"]
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
+    print_rows(list(shown), list(zip(*shown.values(), strict=True)), if_empty)
+
+
+def _state(entry: EntryRow) -> str:
+    if entry.status != "stored":
+        return entry.status
+    return "pinned" if entry.pinned else ""
