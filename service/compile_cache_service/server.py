@@ -17,8 +17,10 @@ from compile_cache_service import listener, logs, workers
 from compile_cache_service.access.authority import Authority
 from compile_cache_service.api.app import create_app
 from compile_cache_service.api.context import Context
+from compile_cache_service.api.request_metrics import shared_by_workers
 from compile_cache_service.cache.upkeep import Upkeep
 from compile_cache_service.errors import Invalid, ServiceError
+from compile_cache_service.reports.keeper import Keeper
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend, open_backend
 
@@ -45,7 +47,10 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
                 _answer_requests(settings, port, backend, authority)
                 return
         patience = settings.drain_delay_seconds + DRAIN_SECONDS + CLOSE_SECONDS
-        workers.supervise(settings.workers, partial(_work, settings, port), patience, port.close)
+        with shared_by_workers():
+            workers.supervise(
+                settings.workers, partial(_work, settings, port), patience, port.close
+            )
 
 
 def _prepare_process(settings: Settings) -> None:
@@ -92,9 +97,10 @@ def _answer_requests(
 ) -> None:
     with (
         closing(Upkeep(backend, settings.retention)) as upkeep,
+        closing(Keeper(backend, settings, authority)) as keeper,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
     ):
-        context = Context(settings, backend, upkeep, publishers, authority)
+        context = Context(settings, backend, upkeep, publishers, authority, keeper)
         config = uvicorn.Config(
             create_app(context, listener.is_loopback(port)),
             log_config=None,

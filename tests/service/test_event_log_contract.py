@@ -3,7 +3,6 @@ from contextlib import closing
 import pytest
 
 from compile_cache.protocol.entries import Source
-from compile_cache_service.storage.index import Tally
 from compile_cache_service.storage.records import EntryId, LoggedEvent
 from compile_cache_service.storage.redis_client import RedisClient
 from compile_cache_service.storage.redis_events import RedisEventLog
@@ -24,31 +23,37 @@ def log(request, tmp_path):
         yield log
 
 
-def logged(job, name=None, rank=0):
-    return LoggedEvent("ns", Source(job=job, rank=rank), event("miss", name), 1.0)
+def logged(job, name=None, rank=0, received_at=1.0):
+    return LoggedEvent("ns", Source(job=job, rank=rank), event("miss", name), received_at)
 
 
 def test_events_are_found_by_job_and_by_key(log):
     events = [logged("A/b*", "x"), logged("A", "x"), logged("a/B*"), logged("")]
-    log.append(events, {})
+    log.append(events)
     assert list(log.of_job(" a/b*\n")) == [events[0], events[2]]
     assert list(log.of_job("")) == events[3:]
     assert list(log.of_key(key("x"))) == events[:2]
 
 
-def test_old_events_are_forgotten_and_their_totals_are_not(log):
-    misses = Tally("ns", "fx", "misses")
-    log.append([logged("old", "old"), logged("old")], {misses: 2})
+def test_old_events_are_forgotten_past_the_limit(log):
+    log.append([logged("old", "old"), logged("old")])
     for start in (0, 600):
-        log.append([logged("new", "new", start + rank) for rank in range(600)], {misses: 600})
+        log.append([logged("new", "new", start + rank) for rank in range(600)])
     assert [each.source.rank for each in log.of_job("new")] == list(range(100, 1200))
     assert (list(log.of_job("old")), log.keys("", 9)) == ([], [key("new")])
-    assert log.totals() == {misses: 1202}
+
+
+def test_old_events_are_forgotten_by_age_a_page_at_a_time(log):
+    log.append([logged("old", "old")] * 1050)
+    log.append([logged("new", "new", received_at=3.5)])
+    assert [log.forget(before) for before in (1.0, 3.5, 3.5, 3.5)] == [0, 1000, 50, 0]
+    assert (list(log.of_job("old")), log.keys("", 9)) == ([], [key("new")])
+    assert (log.forget(4), log.forget(4), list(log.of_key(key("new")))) == (1, 0, [])
 
 
 def test_keys_are_distinct(log):
     keys = [start.ljust(64, "0") for start in ("aa", "ab", "ac", "b")]
-    log.append([logged("job", each) for each in keys * 2], {})
+    log.append([logged("job", each) for each in keys * 2])
     assert (log.keys("a", 9), log.keys("a", 2), log.keys("c", 2)) == (keys[:3], keys[:2], [])
 
 

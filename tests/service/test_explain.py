@@ -114,3 +114,36 @@ def test_a_key_that_was_only_missed_is_found_by_its_prefix(client):
 )
 def test_a_question_without_an_answer_is_a_problem(client, query, status):
     assert problem(client.request("GET", f"/v1/explain?{query}"))[0] == status
+
+
+PROGRAM = {"the graph": "#1", "the number of inputs": "1", "the shape of input 0": "[2]"}
+EDITED = {**PROGRAM, "the graph": "#2"}
+RESIZED = {**EDITED, "the shape of input 0": "[4]"}
+REWRITTEN = {**RESIZED, "the number of inputs": "2"}
+
+
+@pytest.mark.parametrize(
+    ("function", "writer", "parts", "cause"),
+    [
+        ("forward", "other", RESIZED, "first_seen"),
+        ("Net.forward", "other", REWRITTEN, "first_seen"),
+        ("main.<locals>.<lambda> (backward)", "train", EDITED, "first_seen"),
+        ("<lambda>", "other", {**PROGRAM, "the shape of input 0": "[4]"}, "changed"),
+        ("forward", "other", EDITED, "changed"),
+        ("Net.forward", "other", RESIZED, "changed"),
+        ("forward", "train", REWRITTEN, "changed"),
+    ],
+)
+def test_a_namesake_is_not_taken_for_an_earlier_form(client, function, writer, parts, cause):
+    client.store("old", parts=PROGRAM, function=function, job=writer)
+    client.report(event("miss", "new", parts=parts, function=function))
+    assert [why["cause"] for why in client.explain(job="train")["explanations"]] == [cause]
+
+
+def test_the_same_graph_is_preferred_to_a_namesake_that_differs_less(client):
+    client.store("same", parts={**PROGRAM, "torch": "2.12", "threads": "4"})
+    client.store("namesake", parts=EDITED)
+    client.report(event("miss", "new", parts=PROGRAM), event("miss", "list", kind="job"))
+    answer = client.explain(job="train")
+    assert [why["nearest_key"] for why in answer["explanations"]] == [key("same")]
+    assert answer["routine_misses"] == {"job": 1}

@@ -4,14 +4,24 @@ Every route is a GET and takes `namespace`; without it, an answer covers all tha
 read. `since` is an age in seconds. Times are seconds since the epoch.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from compile_cache.protocol.admin import Explanation
 
 DEFAULT_PAGE = 50
 MAX_PAGE = 1000
+
+_GROUPINGS = {
+    "kind": "kind",
+    "layer": "kind",
+    "namespace": "namespace",
+    "torch": "torch_version",
+    "torch_version": "torch_version",
+    "version": "torch_version",
+}
 
 
 class Activity(Struct, kw_only=True):
@@ -105,7 +115,7 @@ class RankedCause(Explanation, kw_only=True):
     """`time` and the differences are those of a recent event; the lists hold recent examples."""
 
     id: str = ""
-    functions: list[str] = []
+    functions: list[str] = field(default_factory=list)
     # The compile time that followed these events, not counting that of inner graph layers.
     compile_seconds: float = 0.0
 
@@ -192,3 +202,16 @@ class Job(JobSummary, kw_only=True):
     total_steps: int = 0
     # Of this run alone, the costliest first.
     causes: list[RankedCause] = []
+    catching_up: bool = False
+
+
+def parse_grouping(text: str) -> str:
+    """The name of a breakdown, from what a person would call it."""
+    name = "_".join(text.lower().replace("-", " ").split()).removesuffix("s")
+    if name not in _GROUPINGS:
+        raise ValueError(f"{text[:80]!r} is not one of layer, namespace and torch-version")
+    return _GROUPINGS[name]
+
+
+def describe_ranks(ranges: Iterable[tuple[int, int]]) -> list[str]:
+    return [str(first) if first == last else f"{first}-{last}" for first, last in ranges]

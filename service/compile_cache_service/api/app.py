@@ -13,8 +13,10 @@ from compile_cache_service.api.entry_routes import entry_routes
 from compile_cache_service.api.health_routes import health_routes
 from compile_cache_service.api.lease_routes import lease_routes
 from compile_cache_service.api.lookup_route import lookup_route
+from compile_cache_service.api.metrics_routes import metrics_routes
 from compile_cache_service.api.probe_routes import probe_routes
 from compile_cache_service.api.report_routes import report_routes
+from compile_cache_service.api.request_metrics import MeasureRequests, RequestMetrics
 from compile_cache_service.api.start_routes import start_routes
 from compile_cache_service.api.transfer_routes import transfer_routes
 
@@ -36,8 +38,11 @@ def create_app(context: Context, loopback_only: bool) -> FastAPI:
         dashboard_routes,
     ):
         app.include_router(routes(context))
+    requests = RequestMetrics(context.settings.workers)
+    app.include_router(metrics_routes(context, requests))
     # The last one added sees a request first.
     app.add_middleware(Entrance, context=context)
     app.add_middleware(BrowserGuard, context=context, loopback_only=loopback_only)
+    app.add_middleware(MeasureRequests, metrics=requests)
     problems.install(app)
     return app

@@ -15,6 +15,7 @@ from compile_cache_service.access.authority import Authority
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.cache.selection import parsed
 from compile_cache_service.cache.upkeep import Upkeep
+from compile_cache_service.reports.keeper import Keeper
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
 
@@ -32,6 +33,7 @@ class Context:
     upkeep: Upkeep
     publishers: Executor
     access: Authority
+    keeper: Keeper
     # Set once the server has been told to stop.
     draining: threading.Event = field(default_factory=threading.Event)
 

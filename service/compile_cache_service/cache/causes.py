@@ -4,7 +4,7 @@ import time
 
 from compile_cache.protocol.admin import Cause, Difference, Explanation
 from compile_cache.protocol.parts import describe_changes, differing
-from compile_cache_service.cache.nearest import Neighbours
+from compile_cache_service.cache.nearest import Neighbours, nearest
 from compile_cache_service.storage.records import EntryId, LoggedEvent, Removal
 
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
@@ -42,42 +42,46 @@ def removal_behind(logged: LoggedEvent, neighbours: Neighbours) -> Removal | Non
     return removal
 
 
+def because(logged: LoggedEvent, cause: Cause, *reasons: str) -> Explanation:
+    event = logged.event
+    return Explanation(
+        namespace=logged.namespace,
+        kind=event.kind,
+        function=event.function,
+        outcome=event.outcome,
+        cause=cause,
+        reasons=list(reasons),
+        remedy=event.remedy,
+        time=logged.time,
+    )
+
+
 def explain_event(
     logged: LoggedEvent, removal: Removal | None, neighbours: Neighbours
 ) -> Explanation:
     event = logged.event
-
-    def because(cause: Cause, *reasons: str) -> Explanation:
-        return Explanation(
-            namespace=logged.namespace,
-            kind=event.kind,
-            function=event.function,
-            outcome=event.outcome,
-            cause=cause,
-            reasons=list(reasons),
-            remedy=event.remedy,
-            time=logged.time,
-        )
-
     if removal:
-        return because(removal.cause, describe_removal(removal))
+        return because(logged, removal.cause, describe_removal(removal))
     entry = entry_of(logged)
     if event.outcome != "miss" or entry is None:
-        return because("reported", event.reason or "no reason was given")
+        return because(logged, "reported", event.reason or "no reason was given")
     if event.reason:
-        return because("no_variant", event.reason)
+        return because(logged, "no_variant", event.reason)
     candidates = neighbours.candidates(entry, event.function, logged.time)
     if not candidates:
-        return because("first_seen", "first seen")
-    parts = neighbours.parts_of(entry)
-    nearest = neighbours.nearest(parts, candidates) if parts else None
-    if parts is None or nearest is None:
-        return because("unknown", "its key is new, and the parts to compare it by are not kept")
-    changes = describe_changes(parts, nearest.parts) or ["its key differs, but in no named part"]
-    explanation = because("changed", *changes)
-    explanation.nearest_key = nearest.key
+        return because(logged, "first_seen", "first seen")
+    parts, stored = neighbours.parts_of(entry), neighbours.stored(candidates)
+    if not parts or not stored:
+        reason = "its key is new, and the parts to compare it by are not kept"
+        return because(logged, "unknown", reason)
+    near = nearest(parts, event.function, logged.source.job, stored)
+    if near is None:
+        return because(logged, "first_seen", "first seen")
+    changes = describe_changes(parts, near.parts) or ["its key differs, but in no named part"]
+    explanation = because(logged, "changed", *changes)
+    explanation.nearest_key = near.key
     explanation.differences = [
-        Difference(subject, parts.get(subject), nearest.parts.get(subject))
-        for subject in differing(parts, nearest.parts)
+        Difference(subject, parts.get(subject), near.parts.get(subject))
+        for subject in differing(parts, near.parts)
     ]
     return explanation

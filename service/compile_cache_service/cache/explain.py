@@ -5,17 +5,19 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
+from compile_cache.protocol.events import counter_of
 from compile_cache_service.cache.catalog import scan
 from compile_cache_service.cache.causes import ago, describe_removal, explain_event, removal_behind
 from compile_cache_service.cache.nearest import Neighbours
 from compile_cache_service.cache.selection import resolve_key
-from compile_cache_service.cache.statistics import counter_of
 from compile_cache_service.errors import NotFound
+from compile_cache_service.reports.scope import Scope
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import LoggedEvent, Record, Removal
 
-# Kernels and probes miss by the dozen, and only because their graph or platform is new.
-ROUTINE_KINDS = frozenset({"cpp", "isa"})
+# Kernels and probes miss by the dozen, and only because their graph or platform is new. A
+# job's prefetch list misses whenever the job is.
+ROUTINE_KINDS = frozenset({"cpp", "isa", "job"})
 
 
 @dataclass
@@ -36,41 +38,40 @@ class _Group:
         self.ranks.add(logged.source.rank)
 
 
-def explain_key(backend: Backend, text: str, namespace: str | None) -> Explained:
-    key = resolve_key(backend, text)
-    result = _explain(backend, backend.events.of_key(key), namespace, routine=())
+def explain_key(backend: Backend, text: str, scope: Scope, neighbours: Neighbours) -> Explained:
+    key = resolve_key(backend, text, scope.namespaces)
+    result = _explain(neighbours, backend.events.of_key(key), scope, routine=())
     result.key = key
     result.entries = [
         _summary(record)
         for records in scan(backend, key)
         for record in records
-        if namespace in (None, record.id.namespace)
+        if record.id.namespace in scope
     ]
     if not (result.entries or result.outcomes):
-        raise NotFound(f"the key {key} is not stored{_within(namespace)} and has no recent events")
+        raise NotFound(f"the key {key} is not stored{scope.words} and has no recent events")
     return result
 
 
-def explain_job(backend: Backend, job: str, namespace: str | None) -> Explained:
-    result = _explain(backend, backend.events.of_job(job), namespace, ROUTINE_KINDS)
+def explain_job(backend: Backend, job: str, scope: Scope, neighbours: Neighbours) -> Explained:
+    result = _explain(neighbours, backend.events.of_job(job), scope, ROUTINE_KINDS)
     result.job = job.strip()
     if not result.outcomes:
-        raise NotFound(f"the job {result.job!r} has no recent events{_within(namespace)}")
+        raise NotFound(f"the job {result.job!r} has no recent events{scope.words}")
     return result
 
 
 def _explain(
-    backend: Backend, events: Iterable[LoggedEvent], namespace: str | None, routine: Collection[str]
+    neighbours: Neighbours, events: Iterable[LoggedEvent], scope: Scope, routine: Collection[str]
 ) -> Explained:
-    neighbours = Neighbours(backend)
     outcomes: Counter[str] = Counter()
     routine_misses: Counter[str] = Counter()
     groups: dict[Hashable, _Group] = {}
     for logged in events:
         event = logged.event
-        if namespace not in (None, logged.namespace):
+        if logged.namespace not in scope or not (counter := counter_of(event)):
             continue
-        outcomes[counter_of(event)] += 1
+        outcomes[counter] += 1
         if event.outcome == "miss" and event.kind in routine:
             routine_misses[event.kind] += 1
         elif event.outcome != "hit":
@@ -117,7 +118,3 @@ def _summary(record: Record) -> EntrySummary:
     else:
         summary.status = describe_removal(record.removals[0])
     return summary
-
-
-def _within(namespace: str | None) -> str:
-    return f" in the namespace {namespace}" if namespace else ""

@@ -1,67 +1,100 @@
 """Finds the stored entry that a missed key most resembles."""
 
+import re
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
+import zstandard
 
 from compile_cache.protocol.parts import Parts, differing
-from compile_cache_service.cache.statistics import reported_parts
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import manifest_name
-from compile_cache_service.storage.records import EntryId, Record, Variant
+from compile_cache_service.storage.records import EntryId, Record, Variant, fold_label
 
 # Of one function, the most recently stored entries that a miss is compared with.
 MAX_CANDIDATES = 256
+
+# The parts that say what a function computes, and those that say on what.
+_PROGRAM = ("the graph", "the function's code")
+_INPUT_COUNT = "the number of inputs"
+_INPUT = re.compile(r"\binputs?\b")
 
 
 class Neighbour(NamedTuple):
     key: str
     parts: Parts
+    job: str
+
+
+def nearest(parts: Parts, function: str, job: str, stored: list[Neighbour]) -> Neighbour | None:
+    """The same program if there is one, else an edited one. Of equally near ones, the first."""
+    same = [each for each in stored if all(parts.get(s) == each.parts.get(s) for s in _PROGRAM)]
+    related = same or [each for each in stored if _may_be_edited(parts, function, job, each)]
+    return min(related, key=lambda each: len(differing(parts, each.parts)), default=None)
+
+
+def _may_be_edited(parts: Parts, function: str, job: str, other: Neighbour) -> bool:
+    """Whether another program of this name is likely an earlier form, and no namesake."""
+    if function.removesuffix(" (backward)").endswith(">"):  # <lambda>, <module>, <graph>
+        return False
+    if fold_label(job) == fold_label(other.job):
+        return True
+    changed = differing(parts, other.parts)
+    if "." in function:  # Its class vouches for it, and a new batch size can alter a graph.
+        return _INPUT_COUNT not in changed
+    return not any(map(_INPUT.search, changed))
 
 
 class Neighbours:
     """Lives for one request, in which many misses are compared with the same entries."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, chain: Callable[[str], Sequence[str]]) -> None:
+        """`chain` gives a namespace followed by those that it reads through to."""
         self._backend = backend
-        self._known: dict[EntryId, Parts | None] = {}
+        self._chain = chain
+        self._known: dict[EntryId, Neighbour | None] = {}
         self.record = lru_cache(4 * MAX_CANDIDATES)(self._record)
 
     def parts_of(self, entry: EntryId) -> Parts | None:
         """As reported with a miss, or else as published."""
-        return reported_parts(self._backend, entry) or self._stored_parts([entry])[0]
+        if packed := self._backend.events.parts(entry):
+            return msgspec.msgpack.decode(zstandard.decompress(packed), type=Parts)
+        return next((each.parts for each in self.stored([entry])), None)
 
     def candidates(self, entry: EntryId, function: str, before: float) -> list[EntryId]:
-        found = self._backend.index.of_function(entry, function, before, MAX_CANDIDATES + 1)
-        return [other for other in found if other != entry][:MAX_CANDIDATES]
-
-    def nearest(self, parts: Parts, candidates: list[EntryId]) -> Neighbour | None:
-        """Of equally near ones, the first."""
-        neighbours = [
-            Neighbour(entry.key, theirs)
-            for entry, theirs in zip(candidates, self._stored_parts(candidates), strict=True)
-            if theirs is not None
+        found = [
+            other
+            for like in self._along_chain(entry)
+            for other in self._backend.index.of_function(like, function, before, MAX_CANDIDATES + 1)
         ]
-        return min(neighbours, key=lambda n: len(differing(parts, n.parts)), default=None)
+        return [other for other in found if other.key != entry.key][:MAX_CANDIDATES]
+
+    def stored(self, entries: list[EntryId]) -> list[Neighbour]:
+        if len(self._known) > 8 * MAX_CANDIDATES:
+            self._known.clear()
+        if unknown := [entry for entry in entries if entry not in self._known]:
+            records = [record for record in self._backend.index.get(unknown) if record.variants]
+            names = [manifest_name(record.variants[0]) for record in records]
+            contents = self._backend.store.read_many(names)
+            self._known.update(dict.fromkeys(unknown))
+            for record, content in zip(records, contents, strict=True):
+                self._known[record.id] = _neighbour_in(content)
+        return [found for entry in entries if (found := self._known[entry])]
 
     def _record(self, entry: EntryId) -> Record:
-        return self._backend.index.get([entry])[0]
+        """From the first namespace of the chain that has lost the entry, if any has."""
+        records = self._backend.index.get(self._along_chain(entry))
+        return next((record for record in records if record.removals), records[0])
 
-    def _stored_parts(self, entries: list[EntryId]) -> list[Parts | None]:
-        if len(self._known) > 2 * MAX_CANDIDATES:
-            self._known.clear()
-        unknown = [entry for entry in entries if entry not in self._known]
-        stored = [record for record in self._backend.index.get(unknown) if record.variants]
-        contents = self._backend.store.read_many([manifest_name(r.variants[0]) for r in stored])
-        self._known.update(dict.fromkeys(unknown))
-        for record, content in zip(stored, contents, strict=True):
-            self._known[record.id] = _parts_in(content)
-        return [self._known[entry] for entry in entries]
+    def _along_chain(self, entry: EntryId) -> list[EntryId]:
+        return [entry._replace(namespace=namespace) for namespace in self._chain(entry.namespace)]
 
 
-def _parts_in(stored_variant: bytes | None) -> Parts | None:
+def _neighbour_in(stored_variant: bytes | None) -> Neighbour | None:
     try:
-        return msgspec.msgpack.decode(stored_variant or b"", type=Variant).manifest.parts
+        manifest = msgspec.msgpack.decode(stored_variant or b"", type=Variant).manifest
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None  # Purged a moment ago, or damaged: the other candidates will do.
+    return Neighbour(manifest.key, manifest.parts, manifest.writer.job)

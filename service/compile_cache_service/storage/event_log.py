@@ -1,11 +1,11 @@
-"""The contract of the event log: running totals, and a bounded window of recent events."""
+"""The contract of the event log: a bounded window of recent events, and their roll-ups."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from compile_cache.protocol.limits import MIB
-from compile_cache_service.storage.index import Tally
 from compile_cache_service.storage.records import EntryId, LoggedEvent
+from compile_cache_service.storage.tables import Tables
 
 MAX_PARTS_BYTES = 64 * MIB
 PAGE = 1000
@@ -14,10 +14,14 @@ PAGE = 1000
 class EventLog(Protocol):
     """Every failure raises `Unavailable`."""
 
-    def append(self, events: Sequence[LoggedEvent], totals: Mapping[Tally, float]) -> None:
-        """Adds both atomically, and forgets the oldest events past the limit."""
+    @property
+    def tables(self) -> Tables: ...
 
-    def totals(self) -> Mapping[Tally, float]: ...
+    def append(self, events: Sequence[LoggedEvent]) -> None:
+        """Forgets the oldest events past the limit."""
+
+    def forget(self, received_before: float) -> int:
+        """Forgets up to `PAGE` of the oldest events, and says how many."""
 
     def of_job(self, job: str) -> Iterator[LoggedEvent]:
         """In order of arrival. Jobs are compared by `fold_label`."""

@@ -5,35 +5,49 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import msgpack
 
 from compile_cache_service.storage.event_log import MAX_PARTS_BYTES, PAGE
-from compile_cache_service.storage.index import Tally
 from compile_cache_service.storage.records import EntryId, LoggedEvent, fold_label
 from compile_cache_service.storage.redis_client import (
     AFTER_ALL,
     RedisClient,
-    add_tallies,
     short_hash,
 )
 from compile_cache_service.storage.redis_lru import RedisLru
+from compile_cache_service.storage.redis_tables import RedisTables
 
-# ARGV is the limit, then the job, key and body of each event. `order` remembers "job/key/number"
-# so that an old event can be taken out of both sets. At most 2,000 go in one call: a limit that
-# was lowered is reached gradually, without stalling Redis.
-_APPEND = """
+# `order` remembers "job/key/number/time" so that an old event can be taken out of both sets.
+_COMMON = """
 local last, order, bodies, by_job, by_key = unpack(KEYS)
-for i = 2, #ARGV, 3 do
-    local job, key = ARGV[i], ARGV[i + 1]
-    local number = string.format('%016d', redis.call('INCR', last))
-    redis.call('RPUSH', order, job .. '/' .. key .. '/' .. number)
-    redis.call('HSET', bodies, number, ARGV[i + 2])
-    redis.call('ZADD', by_job, 0, job .. '/' .. number)
-    if key ~= '' then redis.call('ZADD', by_key, 0, key .. '/' .. number) end
-end
-for _ = 1, math.min(2000, redis.call('LLEN', order) - tonumber(ARGV[1])) do
-    local job, key, number = string.match(redis.call('LPOP', order), '^(%x*)/(%x*)/(%d+)$')
+local function forget_oldest()
+    local job, key, number = string.match(redis.call('LPOP', order), '^(%x*)/(%x*)/(%d+)')
     redis.call('HDEL', bodies, number)
     redis.call('ZREM', by_job, job .. '/' .. number)
     redis.call('ZREM', by_key, key .. '/' .. number)
 end
+"""
+# ARGV is the limit, then the job, key, time and body of each event. At most 2,000 go in one call:
+# a limit that was lowered is reached gradually, without stalling Redis.
+_APPEND = """
+local count = (#ARGV - 1) / 4
+local before = redis.call('INCRBY', last, count) - count
+for n = 1, count do
+    local job, key, time, body = unpack(ARGV, 4 * n - 2, 4 * n + 1)
+    local number = string.format('%016d', before + n)
+    redis.call('RPUSH', order, job .. '/' .. key .. '/' .. number .. '/' .. time)
+    redis.call('HSET', bodies, number, body)
+    redis.call('ZADD', by_job, '0', job .. '/' .. number)
+    if key ~= '' then redis.call('ZADD', by_key, '0', key .. '/' .. number) end
+end
+for _ = 1, math.min(2000, redis.call('LLEN', order) - tonumber(ARGV[1])) do forget_oldest() end
+"""
+_FORGET = """
+for forgotten = 0, ARGV[2] - 1 do
+    local oldest = redis.call('LINDEX', order, 0)
+    if not oldest or tonumber(string.match(oldest, '[^/]+$')) >= tonumber(ARGV[1]) then
+        return forgotten
+    end
+    forget_oldest()
+end
+return tonumber(ARGV[2])
 """
 
 _decode_event = msgpack.Decoder(LoggedEvent).decode
@@ -49,22 +63,24 @@ class RedisEventLog:
             client.key(f"events:{name}") for name in ("last", "order", "bodies", "by-job", "by-key")
         ]
         self._bodies, self._by_job, self._by_key = self._keys[2:]
-        self._totals = client.key("events:totals")
+        self._append = client.script(_COMMON + _APPEND)
+        self._forget = client.script(_COMMON + _FORGET)
+        self.tables = RedisTables(client)
         self._parts = RedisLru(client, "events:parts", max_parts_bytes)
 
-    def append(self, events: Sequence[LoggedEvent], totals: Mapping[Tally, float]) -> None:
+    def append(self, events: Sequence[LoggedEvent]) -> None:
+        jobs = {label: _job(label) for label in {logged.source.job for logged in events}}
         fields = [
             field
-            for logged in events
-            for field in (_job(logged.source.job), logged.event.key or "", msgpack.encode(logged))
+            for e in events
+            for field in (jobs[e.source.job], e.event.key or "", e.received_at, msgpack.encode(e))
         ]
-        with self._client.session() as db, db.pipeline() as transaction:
-            transaction.eval(_APPEND, len(self._keys), *self._keys, self._max_events, *fields)
-            add_tallies(transaction, self._totals, totals)
-            transaction.execute()
+        with self._client.session():
+            self._append(self._keys, [self._max_events, *fields])
 
-    def totals(self) -> Mapping[Tally, float]:
-        return self._client.tallies(self._totals)
+    def forget(self, received_before: float) -> int:
+        with self._client.session():
+            return int(self._forget(self._keys, [received_before, PAGE]))
 
     def of_job(self, job: str) -> Iterator[LoggedEvent]:
         return self._under(self._by_job, _job(job))

@@ -7,12 +7,14 @@ from typing import Literal
 from msgspec import msgpack
 
 from compile_cache_service.storage.event_log import MAX_PARTS_BYTES, PAGE
-from compile_cache_service.storage.index import Tally
 from compile_cache_service.storage.records import EntryId, LoggedEvent, fold_label
-from compile_cache_service.storage.sqlite import Database, add_tallies
+from compile_cache_service.storage.sqlite import Database
+from compile_cache_service.storage.sqlite_tables import SCHEMA, SqliteTables
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY, job TEXT, key TEXT, event BLOB);
+CREATE TABLE IF NOT EXISTS events (
+    number INTEGER PRIMARY KEY, job TEXT, key TEXT, received_at REAL, event BLOB
+);
 CREATE INDEX IF NOT EXISTS by_job ON events (job);
 CREATE INDEX IF NOT EXISTS by_key ON events (key);
 CREATE TABLE IF NOT EXISTS parts (number INTEGER PRIMARY KEY, id TEXT UNIQUE, parts BLOB);
@@ -29,25 +31,33 @@ _decode_event = msgpack.Decoder(LoggedEvent).decode
 
 class SqliteEventLog:
     def __init__(self, path: Path, max_events: int, max_parts_bytes: int = MAX_PARTS_BYTES) -> None:
-        self._database = Database(path, _SCHEMA)
+        self._database = Database(path, _SCHEMA + SCHEMA)
+        self.tables = SqliteTables(self._database)
         self._max_events = max_events
         self._max_parts_bytes = max_parts_bytes
 
     def close(self) -> None:
         self._database.close()
 
-    def append(self, events: Sequence[LoggedEvent], totals: Mapping[Tally, float]) -> None:
-        rows = [(fold_label(e.source.job), e.event.key, msgpack.encode(e)) for e in events]
+    def append(self, events: Sequence[LoggedEvent]) -> None:
+        rows = [
+            (fold_label(e.source.job), e.event.key, e.received_at, msgpack.encode(e))
+            for e in events
+        ]
         with self._database.transaction() as db:
-            db.executemany("INSERT INTO events (job, key, event) VALUES (?, ?, ?)", rows)
+            db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", rows)
             db.execute(
                 "DELETE FROM events WHERE number <= (SELECT max(number) FROM events) - ?",
                 [self._max_events],
             )
-            add_tallies(db, totals)
 
-    def totals(self) -> Mapping[Tally, float]:
-        return self._database.tallies()
+    def forget(self, received_before: float) -> int:
+        with self._database.transaction() as db:
+            return db.execute(
+                "DELETE FROM events WHERE received_at < ? "
+                "AND number < (SELECT min(number) FROM events) + ?",
+                [received_before, PAGE],
+            ).rowcount
 
     def of_job(self, job: str) -> Iterator[LoggedEvent]:
         return self._where("job", fold_label(job))

@@ -5,7 +5,7 @@ import click
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.options import json_option, namespace_option, url_option
 from compile_cache.cli.text import duration, printable, size
-from compile_cache.protocol.admin import Counts, Stats
+from compile_cache.protocol.reports import Counts, Stats
 
 
 @click.command()

@@ -1,0 +1,44 @@
+"""The route that Prometheus scrapes."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import Metric, generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.concurrency import run_in_threadpool
+
+from compile_cache_service.api.context import Context
+from compile_cache_service.api.request_metrics import RequestMetrics
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.reports import metrics
+
+
+@dataclass
+class _Scrape:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+def metrics_routes(context: Context, requests: RequestMetrics) -> APIRouter:
+    router = APIRouter()
+
+    def scrape() -> bytes:
+        health, index_answers = context.keeper.health.run()
+        found = [metrics.health_metric(health), *metrics.limit_metrics(context.settings.retention)]
+        if index_answers:
+            # Better absent than too low, which would read as a counter's reset.
+            with suppress(Unavailable):
+                context.upkeep.require_index()
+                context.keeper.require_history()
+                found += metrics.fleet_metrics(context.backend)
+        return generate_latest(_Scrape([*found, *requests.collect()]))
+
+    @router.get("/metrics")
+    async def get_metrics(request: Request) -> Response:
+        (await context.caller(request)).require("read", None)
+        return Response(await run_in_threadpool(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router

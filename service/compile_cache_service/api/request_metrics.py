@@ -1,0 +1,87 @@
+"""Counts and times this replica's requests, over all of its workers."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, multiprocess
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from compile_cache_service.reports.counters import LATENCY_BOUNDS
+from compile_cache_service.reports.metrics import OTHER, PREFIX
+
+_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
+
+
+@contextmanager
+def shared_by_workers() -> Iterator[None]:
+    """Workers spawned within this keep their counts in files, where any of them can read all."""
+    with tempfile.TemporaryDirectory(prefix="compile-cache-metrics-") as folder:
+        os.environ[_FOLDER_VARIABLE] = folder
+        try:
+            yield
+        finally:
+            del os.environ[_FOLDER_VARIABLE]
+
+
+class RequestMetrics:
+    def __init__(self, workers: int) -> None:
+        self._registry = CollectorRegistry()
+        own = self._registry if workers == 1 else None
+        if own is None:
+            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        self._requests = Counter(
+            f"{PREFIX}http_requests",
+            "Requests that this replica answered.",
+            ["route", "method", "status"],
+            registry=own,
+        )
+        self._seconds = Histogram(
+            f"{PREFIX}http_request_seconds",
+            "What this replica took to answer, to the last byte.",
+            ["route"],
+            registry=own,
+            buckets=LATENCY_BOUNDS,
+        )
+        # Finding a series by its labels takes longer than adding to it.
+        self._series: dict[tuple[str, str, int], tuple[Counter, Histogram]] = {}
+
+    def observe(self, route: str, method: str, status: int, seconds: float) -> None:
+        labels = route, method if method in _METHODS else OTHER, status
+        if (series := self._series.get(labels)) is None:
+            series = self._requests.labels(*labels), self._seconds.labels(route)
+            self._series[labels] = series
+        series[0].inc()
+        series[1].observe(seconds)
+
+    def collect(self) -> Iterable[Metric]:
+        for metric in self._registry.collect():
+            # Workers have no such samples, and nothing should depend on how many there are.
+            metric.samples = [s for s in metric.samples if not s.name.endswith("_created")]
+            yield metric
+
+
+class MeasureRequests:
+    def __init__(self, app: ASGIApp, metrics: RequestMetrics) -> None:
+        self._app = app
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        start, status = time.perf_counter(), 500
+
+        async def note_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, note_status)
+        finally:
+            # The route's template, never the path, of which there is no end.
+            route = getattr(scope.get("route"), "path", OTHER)
+            self._metrics.observe(route, scope["method"], status, time.perf_counter() - start)

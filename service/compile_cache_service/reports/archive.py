@@ -1,0 +1,128 @@
+"""Keeps the hourly sums in the blob store, so that they outlive Redis.
+
+A record is a copy of what one generation of the tables counted in one hour. Those sums only grow,
+so of several copies the one with the most changes holds the others, whichever replica wrote it.
+Different generations counted different events, and are added.
+"""
+
+import io
+import logging
+import re
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import msgpack
+
+from compile_cache_service.reports import counters, rollups
+from compile_cache_service.reports.counters import CHANGES
+from compile_cache_service.reports.periods import HOURLY, Period
+from compile_cache_service.reports.rollups import HOURS, STATE, UNSAVED_HOURS
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.tables import Batch, Field, Row, Tables
+
+FOLDER = "v1/records/statistics/"
+_RESTORED = (STATE.name, ("restored",))
+_READ_TOGETHER = 100
+
+log = logging.getLogger(__name__)
+
+
+class _Record(msgspec.Struct, kw_only=True):
+    format: Literal[1] = 1
+    saved_at: float
+    # Namespace, kind and torch version, with the columns of `counters`.
+    rows: list[tuple[tuple[str, str, str], list[float]]]
+
+
+class _Copy(NamedTuple):
+    hour: int
+    generation: str
+    changes: int
+
+    @property
+    def name(self) -> str:
+        return f"{_folder_of(self.hour)}{self.generation}-{self.changes}"
+
+
+def save(backend: Backend) -> None:
+    tables = backend.events.tables
+    for (life, hour), unsaved in tables.read([UNSAVED_HOURS.name])[0]:
+        if rows := _held(tables, life, hour):
+            copy = _Copy(hour, life, int(sum(row[CHANGES] for row in rows.values())))
+            record = _Record(saved_at=time.time(), rows=list(rows.items()))
+            backend.store.put(copy.name, io.BytesIO(msgpack.encode(record)))
+            others = _copies(backend.store.names(_folder_of(hour)))
+            backend.store.delete([c.name for c in others if c[:2] == copy[:2] and c < copy])
+        batch = Batch()
+        cell = (UNSAVED_HOURS.name, (life, hour))
+        batch.expected[cell] = unsaved
+        batch.removed.append(cell)
+        tables.apply(batch)
+
+
+def is_restored(tables: Tables) -> bool:
+    return tables.get([_RESTORED])[0] is not None
+
+
+def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
+    """Adds whatever the records hold and the tables lack. Replicas may do so at the same time."""
+    tables = backend.events.tables
+    life = rollups.generation(tables)
+    latest = {(c.generation, c.hour): c for c in _copies(backend.store.names(FOLDER))}
+    known = dict(tables.read([HOURS.name])[0])
+    wanted = [copy for hour, copy in latest.items() if copy.changes > known.get(hour, [0])[0]]
+    is_whole = True
+    for start in range(0, len(wanted), _READ_TOGETHER):
+        if is_stopping():
+            return
+        copies = wanted[start : start + _READ_TOGETHER]
+        contents = backend.store.read_many([copy.name for copy in copies])
+        for copy, content in zip(copies, contents, strict=True):
+            # One that is gone has been replaced, which the next round will see.
+            is_whole &= content is not None and _absorb(tables, copy, content)
+    if is_whole:
+        batch = Batch()
+        rollups.expect_generation(batch, life)
+        batch.add(STATE, _RESTORED[1], [1])
+        tables.apply(batch)
+
+
+def _absorb(tables: Tables, copy: _Copy, content: bytes) -> bool:
+    """False if another writer came in between."""
+    try:
+        record = msgpack.decode(content, type=_Record)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        log.warning("%s is left out of the statistics: %s", copy.name, error)
+        return True
+    now, period = time.time(), Period(HOURLY, copy.hour)
+    cell = (HOURS.name, (copy.generation, copy.hour))
+    batch = Batch()
+    [batch.expected[cell]] = tables.get([cell])
+    held = _held(tables, copy.generation, copy.hour)
+    if batch.expected[cell] and not held:
+        return True  # Counted already, and too old to compare with.
+    # Minutes are not archived, so the hour's events all go in the last that can have had any.
+    moment = max(period.start, min(record.saved_at, now, period.end - 1))
+    for field, row in record.rows:
+        ours = held.get(field) or counters.new_row()
+        lacking = [max(0, a - b) for a, b in zip(counters.total([row]), ours, strict=False)]
+        if lacking[CHANGES]:
+            rollups.add(batch, copy.generation, field, lacking, moment, now)
+    return tables.apply(batch)
+
+
+def _held(tables: Tables, life: str, hour: int) -> dict[Field, Row]:
+    [rows] = tables.read([rollups.table_of(Period(HOURLY, hour)).name])
+    return {field[:3]: row for field, row in rows if field[3] == life}
+
+
+def _folder_of(hour: int) -> str:
+    return f"{FOLDER}{hour:012d}/"
+
+
+def _copies(names: Iterable[str]) -> list[_Copy]:
+    """In order, so that the latest of each hour and generation comes last."""
+    found = (re.fullmatch(rf"{FOLDER}(\d{{12}})/([0-9a-f]+)-(\d+)", name) for name in names)
+    return sorted(_Copy(int(match[1]), match[2], int(match[3])) for match in found if match)

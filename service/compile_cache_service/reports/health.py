@@ -1,0 +1,73 @@
+"""Asks the index and the store whether they work, without waiting long for either."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from compile_cache.protocol.reports import Health
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.reports.rollups import STATE
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.layout import FORMAT_MARKER
+from compile_cache_service.storage.tables import Batch
+
+PATIENCE_SECONDS = 2.0
+
+
+class _Check:
+    """One question, on a thread of its own because storage may never answer."""
+
+    def __init__(self, role: Literal["index", "store"], name: str, ask: Callable[[], object]):
+        self.done = threading.Event()
+        self._start = time.monotonic()
+        detail = f"{name} has not answered within {PATIENCE_SECONDS:g} s"
+        self._health = Health(role=role, name=name, ok=False, detail=detail)
+        threading.Thread(target=self._run, args=[ask], name="health", daemon=True).start()
+
+    def _run(self, ask: Callable[[], object]) -> None:
+        health = Health(role=self._health.role, name=self._health.name, ok=False)
+        try:
+            ask()
+            health.ok = True
+        except Unavailable as error:
+            health.detail = str(error)
+        finally:
+            health.seconds = round(time.monotonic() - self._start, 4)
+            self._health = health
+            self.done.set()
+
+    def result(self) -> Health:
+        self.done.wait(self._start + PATIENCE_SECONDS - time.monotonic())
+        return self._health
+
+
+class HealthChecks:
+    """Requests share a check that is under way, so a hung store holds up one thread only."""
+
+    def __init__(self, backend: Backend, *, shared: bool) -> None:
+        self._backend = backend
+        self._names = ("Redis", "S3") if shared else ("SQLite", "folder")
+        self._lock = threading.Lock()
+        self._index: _Check | None = None
+        self._store: _Check | None = None
+
+    def run(self) -> tuple[list[Health], bool]:
+        """Also says whether the index answered at all, and so is worth asking for more."""
+        with self._lock:
+            if self._index is None or self._index.done.is_set():
+                self._index = _Check("index", self._names[0], self._ask_index)
+            if self._store is None or self._store.done.is_set():
+                self._store = _Check("store", self._names[1], self._ask_store)
+            index, store = self._index, self._store
+        return [index.result(), store.result()], index.done.is_set()
+
+    def _ask_index(self) -> None:
+        # A write, because a Redis that is full or has become a replica still answers reads.
+        batch = Batch()
+        batch.add(STATE, ("checked",), [time.time()])
+        self._backend.events.tables.apply(batch)
+
+    def _ask_store(self) -> None:
+        if self._backend.store.size(FORMAT_MARKER) is None:
+            raise Unavailable(f"the store has lost its {FORMAT_MARKER}")

@@ -1,0 +1,48 @@
+"""Takes a job's report: adds it to every sum in one write, and logs its events."""
+
+import time
+
+import zstandard
+from msgspec import msgpack, structs
+
+from compile_cache.protocol.events import Event, Report, counter_of
+from compile_cache_service.reports import ranking, rollups, runs
+from compile_cache_service.reports.periods import MAX_EVENT_AGE, MINUTE
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import EntryId, LoggedEvent
+from compile_cache_service.storage.tables import Batch
+
+
+def record(backend: Backend, namespace: str, report: Report, kept: float) -> None:
+    """`kept` is for how many seconds events, jobs and causes are kept."""
+    if not report.events:
+        return
+    now, source, tables = time.time(), report.source, backend.events.tables
+    parts = {EntryId(e.key, namespace, e.kind): e.parts for e in report.events if e.key and e.parts}
+    if parts:
+        # First, so that they are there when the miss is explained.
+        packed = {entry: zstandard.compress(msgpack.encode(each)) for entry, each in parts.items()}
+        backend.events.put_parts(packed)
+    events = [_as_kept(event, now) for event in report.events]
+    report = structs.replace(report, events=events)
+    # In whole minutes, so that most reports leave a table's lifetime as it is.
+    until = (now + kept) // MINUTE * MINUTE + 2 * MINUTE
+    batch = Batch()
+    run = runs.join(tables, batch, namespace, report, now, until)
+    runs.add_events(batch, run, source, events, now, until)
+    ranking.add_events(batch, run, source, events, now, kept)
+    life = rollups.generation(tables)
+    rollups.add_events(batch, life, namespace, source.torch_version, events, now)
+    tables.apply(batch)
+    served = (e for e in events if counter_of(e) == "hits")
+    backend.recency.count_hits([EntryId(e.key, namespace, e.kind) for e in served if e.key])
+    logged = [LoggedEvent(namespace, source, e, now) for e in events if counter_of(e)]
+    backend.events.append(logged)
+
+
+def _as_kept(event: Event, now: float) -> Event:
+    """Without its parts, and dated by our clock if the client's is plainly wrong."""
+    is_plausible = now - MAX_EVENT_AGE <= event.time <= now
+    if is_plausible and not event.parts:
+        return event
+    return structs.replace(event, parts={}, time=event.time if is_plausible else now)

@@ -1,0 +1,88 @@
+"""Reads the list of jobs, and one job's ranks and timeline."""
+
+import time
+from typing import Any
+
+from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank
+from compile_cache_service.errors import NotFound
+from compile_cache_service.reports import counters, ranking
+from compile_cache_service.reports.runs import RUNS, Run
+from compile_cache_service.reports.scope import Scope
+from compile_cache_service.reports.timeline import Timeline
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import fold_label
+from compile_cache_service.storage.tables import Row, Rows, Tables
+
+# So that an export of every job never holds all their timelines at once.
+_READ_TOGETHER = 50
+
+
+def list_jobs(backend: Backend, scope: Scope, search: str, since: float, page: slice) -> Jobs:
+    tables, words = backend.events.tables, fold_label(search).split()
+    found = [each for each in _runs(tables, scope, since) if all(w in each[0][1] for w in words)]
+    runs = {Run(*field): row for field, row in found[page]}
+    sizes = tables.sizes([run.table("ranks").name for run in runs])
+    jobs = {
+        run: JobSummary(**_summary(run, row), rank_count=size)
+        for (run, row), size in zip(runs.items(), sizes, strict=True)
+    }
+    several = [run for run, job in jobs.items() if job.rank_count > 1]
+    for start in range(0, len(several), _READ_TOGETHER):
+        some = several[start : start + _READ_TOGETHER]
+        graphs = tables.read([run.table("graphs").name for run in some])
+        for run, rows in zip(some, graphs, strict=True):
+            jobs[run].disagreeing_ranks = len(Timeline(rows, []).disagreeing)
+    return Jobs(jobs=list(jobs.values()), total=len(found))
+
+
+def one_job(
+    backend: Backend, scope: Scope, name: str, number: int | None, kept: float, page: slice
+) -> Job:
+    tables, folded = backend.events.tables, fold_label(name)
+    runs = {Run(*field): row for field, row in _runs(tables, scope, kept) if field[1] == folded}
+    if not runs:
+        raise NotFound(f"the job {name.strip()!r} has no recent events{scope.words}")
+    # Of a name that several namespaces use, the one that used it last.
+    namespace = next(iter(runs)).namespace
+    numbers = sorted((run.number for run in runs if run.namespace == namespace), reverse=True)
+    run = Run(namespace, folded, numbers[0] if number is None else number)
+    if run not in runs:
+        raise NotFound(f"the job {name.strip()!r} has no run {number}; its latest is {numbers[0]}")
+    parts = [run.table(part).name for part in ("ranks", "graphs", "kernels", "causes")]
+    ranks, graphs, kernels, causes = tables.read(parts)
+    timeline = Timeline(graphs, kernels)
+    steps, odd = timeline.steps(), timeline.disagreeing
+    return Job(
+        **_summary(run, runs[run]),
+        rank_count=len(ranks),
+        disagreeing_ranks=len(odd),
+        runs=numbers,
+        ranks=[
+            Rank(rank=rank, host=row[0], disagrees=rank in odd, **counters.activity(row[1:]))
+            for (rank,), row in sorted(ranks)
+        ],
+        steps=steps[page],
+        total_steps=len(steps),
+        causes=ranking.of_run(tables, causes, runs[run][0]),
+        catching_up=ranking.is_behind(tables),
+    )
+
+
+def _runs(tables: Tables, scope: Scope, since: float) -> Rows:
+    """The latest active first."""
+    start = time.time() - since
+    rows = [(f, row) for f, row in tables.read([RUNS.name])[0] if row[3] >= start and f[0] in scope]
+    return sorted(rows, key=lambda each: (-each[1][3], each[0]))
+
+
+def _summary(run: Run, row: Row) -> dict[str, Any]:
+    job, torch_version, first_time, last_time, *activity = row
+    return {
+        "namespace": run.namespace,
+        "job": job,
+        "run": run.number,
+        "torch_version": torch_version,
+        "first_time": first_time,
+        "last_time": last_time,
+        **counters.activity(activity),
+    }

@@ -1,0 +1,96 @@
+"""Writes the sums by time, namespace, kind and torch version."""
+
+import re
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from compile_cache.protocol.events import Event
+from compile_cache_service.reports import counters, periods
+from compile_cache_service.reports.counters import CHANGES, COLUMN
+from compile_cache_service.reports.periods import HOURLY, MINUTE, Period
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import Variant
+from compile_cache_service.storage.tables import Batch, Field, Row, Table, Tables
+
+# A field is (namespace, kind, torch version). In an hour's table the generation follows.
+ALL_TIME = Table("sums/all", "+")
+# When each namespace was first heard of.
+NAMESPACES = Table("namespaces", "<")
+# How many changes each (generation, hour) holds, and which have some that are not archived.
+HOURS = Table("hours", "+")
+UNSAVED_HOURS = Table("unsaved-hours", "+")
+STATE = Table("state", "=")
+_GENERATION = (STATE.name, ("generation",))
+
+_VERSION = re.compile(
+    r"(\d{1,2}\.\d{1,3}(?:\.\d{1,2})?)(\.dev\d*|a\d)?"
+    r"(\+(?:cpu|xpu|cu\d{2,3}|rocm\d\.\d{1,2}(?:\.\d)?)\Z)?",
+    re.ASCII,
+)
+
+
+def table_of(period: Period) -> Table:
+    return Table(f"sums/{period.name}", "+", period.until)
+
+
+def generation(tables: Tables) -> str:
+    """Names this life of the tables. Another begins when they are lost."""
+    while (row := tables.get([_GENERATION])[0]) is None:
+        batch = Batch()
+        batch.expected[_GENERATION] = None
+        batch.add(STATE, _GENERATION[1], [uuid.uuid4().hex[:16]])
+        tables.apply(batch)
+    return str(row[0])
+
+
+def expect_generation(batch: Batch, name: str) -> None:
+    batch.expected[_GENERATION] = [name]
+
+
+@lru_cache(256)
+def version_group(version: str) -> str:
+    """Nightly and source builds of a release go together, or there would be no end of groups."""
+    if match := _VERSION.match(version.strip().lower()):
+        return match[1] + (".dev" if match[2] else "") + (match[3] or "")
+    return "other" if version.strip() else "unknown"
+
+
+def add_events(
+    batch: Batch, life: str, namespace: str, version: str, events: Sequence[Event], now: float
+) -> None:
+    rows: dict[tuple[float, str], Row] = defaultdict(counters.new_row)
+    for event in events:
+        counters.count(rows[event.time // MINUTE * MINUTE, event.kind], event)
+    for (minute, kind), row in rows.items():
+        _add_new(batch, life, (namespace, kind, version_group(version)), row, minute, now)
+
+
+def count_evictions(backend: Backend, variants: Iterable[Variant]) -> None:
+    rows: dict[Field, Row] = defaultdict(counters.new_row)
+    for variant in variants:
+        manifest = variant.manifest
+        row = rows[variant.namespace, manifest.kind, version_group(manifest.writer.torch_version)]
+        row[CHANGES] += 1
+        row[COLUMN["evictions"]] += 1
+        row[COLUMN["evicted_bytes"]] += float(manifest.blob.size)
+    if rows:
+        batch, life, now = Batch(), generation(backend.events.tables), time.time()
+        for field, row in rows.items():
+            _add_new(batch, life, field, row, now, now)
+        backend.events.tables.apply(batch)
+
+
+def add(batch: Batch, life: str, field: Field, row: Row, moment: float, now: float) -> None:
+    batch.add(ALL_TIME, field, row)
+    for period in periods.holding(moment, now):
+        batch.add(table_of(period), (*field, life) if period.resolution is HOURLY else field, row)
+    batch.add(NAMESPACES, field[:1], [moment])
+    batch.add(HOURS, (life, Period.around(moment, HOURLY).start), [row[CHANGES]])
+
+
+def _add_new(batch: Batch, life: str, field: Field, row: Row, moment: float, now: float) -> None:
+    add(batch, life, field, row, moment, now)
+    batch.add(UNSAVED_HOURS, (life, Period.around(moment, HOURLY).start), [row[CHANGES]])

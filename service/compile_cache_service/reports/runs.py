@@ -1,0 +1,151 @@
+"""Writes the sums of each run of a job: its totals, its ranks and its timeline."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from compile_cache.protocol.entries import Source
+from compile_cache.protocol.events import GRAPH_KINDS, Event, Report
+from compile_cache_service.reports import counters
+from compile_cache_service.reports.periods import DAY, MINUTE
+from compile_cache_service.storage.records import fold_label
+from compile_cache_service.storage.tables import (
+    MASK_BITS,
+    Batch,
+    Field,
+    Row,
+    Table,
+    Tables,
+    field_text,
+)
+
+MAX_RUNS = 10_000
+# A process that starts this long after a run's last report is no straggler of that run.
+_STRAGGLER_SECONDS = 10 * MINUTE
+
+# The job as it was spelled, its torch version, its first and last time, then `counters.ACTIVITY`.
+RUNS = Table("runs", "==<>+")
+_RULES = {
+    # By rank: its host, then `counters.ACTIVITY`.
+    "ranks": "=+",
+    # The steps. Graphs are apart, as they alone decide whether ranks disagree.
+    "graphs": "<>|>=+",
+    "kernels": "<>|>=+",
+    # By cause: examples of functions and of keys, events and compile seconds.
+    "causes": "~~+",
+}
+# The columns of a step.
+START, END, MASK, NESTED, REASON, EVENTS, LOCAL_HITS, WAITS = range(8)
+LOOKUP_SECONDS, WAITED_SECONDS, COMPILE_SECONDS, SAVED_SECONDS = range(8, 12)
+
+
+def digest(*names: object) -> str:
+    """Stands for users' text in the name of a table."""
+    return hashlib.sha256(field_text(names).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Run:
+    namespace: str
+    # Folded.
+    job: str
+    number: int
+
+    @property
+    def field(self) -> Field:
+        return self.namespace, self.job, self.number
+
+    @cached_property
+    def _prefix(self) -> str:
+        return f"run/{digest(*self.field)}/"
+
+    def table(self, part: str, until: float = 0.0) -> Table:
+        return Table(self._prefix + part, _RULES[part], until)
+
+
+def join(
+    tables: Tables, batch: Batch, namespace: str, report: Report, now: float, until: float
+) -> Run:
+    """The run that a process belongs to: the job's latest, unless its rank is taken there.
+
+    Ranks that race to begin the next run all arrive at the same number.
+    """
+    job, rank = fold_label(report.source.job), report.source.rank
+    seats = Table(f"job/{digest(namespace, job)}", ">", until)
+    # By day of start, so that a job which is launched for ever does not keep every process.
+    processes = Table(f"{seats.name}/{int(report.started // DAY)}", "<", until)
+    process = (rank, report.started)
+    known, latest, seat = tables.get(
+        [(processes.name, process), (seats.name, ()), (seats.name, (rank,))]
+    )
+    if known:
+        number = known[0]
+    elif latest is None:
+        number = 1
+    else:
+        is_taken = seat is not None and seat[0] == latest[0]
+        is_late = min(report.started, now) > latest[1] + _STRAGGLER_SECONDS
+        number = latest[0] + (is_taken or is_late)
+    batch.add(processes, process, [number])
+    batch.add(seats, (rank,), [number])
+    batch.add(seats, (), [number, max(event.time for event in report.events)])
+    return Run(namespace, job, number)
+
+
+def add_events(
+    batch: Batch, run: Run, source: Source, events: Sequence[Event], now: float, until: float
+) -> None:
+    sums = counters.new_row()
+    graphs, kernels = run.table("graphs", until), run.table("kernels", until)
+    steps: dict[Field, Row] = {}
+    for event in events:
+        counters.count(sums, event)
+        _add_to_step(steps, event, source.rank)
+    for field, row in steps.items():
+        batch.add(graphs if field[0] in GRAPH_KINDS else kernels, field, row)
+    activity = sums[: len(counters.ACTIVITY)]
+    first, last = min(row[0] for row in steps.values()), max(row[1] for row in steps.values())
+    batch.add(
+        RUNS,
+        run.field,
+        [source.job.strip(), source.torch_version, first, min(last, now), *activity],
+    )
+    batch.add(run.table("ranks", until), (source.rank,), [source.host, *activity])
+
+
+def _add_to_step(steps: dict[Field, Row], event: Event, rank: int) -> None:
+    """A step has a row for each block of ranks, with a bit for each rank."""
+    is_loaded_along = event.nested and event.outcome == "hit"
+    if event.kind in GRAPH_KINDS:
+        function, key = event.function, event.key or ""
+    else:
+        function, key = "" if is_loaded_along else event.function, ""
+    block, bit = divmod(rank, MASK_BITS)
+    field = (event.kind, function, key, event.outcome, int(is_loaded_along), block)
+    start = event.time - min(event.seconds, DAY)
+    end = event.time + min(event.compile_seconds or 0.0, DAY)
+    if (row := steps.get(field)) is None:
+        row = steps[field] = [start, end, 1 << bit, 0, "", 0, 0, 0, 0, 0, 0, 0]
+    row[START], row[END] = min(row[START], start), max(row[END], end)
+    row[NESTED] |= event.nested
+    row[REASON] = event.reason or row[REASON]
+    if event.compile_seconds is not None:
+        row[COMPILE_SECONDS] += event.compile_seconds
+        return
+    row[EVENTS] += 1
+    row[LOCAL_HITS] += event.local
+    row[WAITS] += event.waited_seconds > 0
+    row[LOOKUP_SECONDS] += counters.own_seconds(event)
+    row[WAITED_SECONDS] += event.waited_seconds
+    row[SAVED_SECONDS] += event.saved_seconds
+
+
+def prune(tables: Tables, before: float) -> None:
+    """Forgets the runs that ended before then, and the oldest past the limit."""
+    rows = sorted(tables.read([RUNS.name])[0], key=lambda each: each[1][3], reverse=True)
+    gone = [Run(*f) for place, (f, row) in enumerate(rows) if place >= MAX_RUNS or row[3] < before]
+    batch = Batch()
+    batch.removed += [(RUNS.name, run.field) for run in gone]
+    tables.apply(batch)
+    tables.drop([run.table(part).name for run in gone for part in _RULES])

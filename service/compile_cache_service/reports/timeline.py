@@ -1,0 +1,110 @@
+"""Turns a run's rows into its steps, and finds the ranks that disagree."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import get_args
+
+from compile_cache.protocol.events import LookupOutcome
+from compile_cache.protocol.reports import Step
+from compile_cache_service.reports import runs
+from compile_cache_service.reports.counters import rounded
+from compile_cache_service.reports.rank_set import RankSet
+from compile_cache_service.storage.tables import Field, Row, Rows
+
+_LOOKUP_OUTCOMES = get_args(LookupOutcome)
+
+
+@dataclass
+class _Strand:
+    """What some ranks did with one key."""
+
+    kind: str
+    function: str
+    key: str
+    outcome: str
+    is_loaded_along: bool
+    rows: list[Row]
+    ranks: RankSet
+    disagrees: bool = False
+
+
+class Timeline:
+    def __init__(self, graphs: Rows, kernels: Rows) -> None:
+        self._graphs, self._kernels = _strands(graphs), _strands(kernels)
+        of_function: dict[Hashable, list[_Strand]] = defaultdict(list)
+        for strand in self._graphs:
+            if strand.outcome in _LOOKUP_OUTCOMES:
+                of_function[strand.kind, strand.function].append(strand)
+        for strands in of_function.values():
+            _mark_minorities(strands)
+        self.disagreeing = RankSet.union(each.ranks for each in self._graphs if each.disagrees)
+
+    def steps(self) -> list[Step]:
+        """Minorities that differ only by key make one step, lest each rank have its own."""
+        alike: dict[Hashable, list[_Strand]] = defaultdict(list)
+        for s in self._graphs + self._kernels:
+            key = None if s.disagrees else s.key
+            alike[s.kind, s.function, key, s.outcome, s.is_loaded_along].append(s)
+        steps = map(_step, alike.values())
+        return sorted(steps, key=lambda s: (s.start, s.kind, s.function, s.outcome, s.key or ""))
+
+
+def _strands(rows: Rows) -> list[_Strand]:
+    blocks: dict[Field, dict[int, Row]] = defaultdict(dict)
+    for field, row in rows:
+        blocks[field[:-1]][field[-1]] = row
+    strands = []
+    for (kind, function, key, outcome, along), found in sorted(blocks.items()):
+        ranks = RankSet((block, row[runs.MASK]) for block, row in found.items())
+        in_order = [found[block] for block in sorted(found)]
+        strands.append(_Strand(kind, function, key, outcome, bool(along), in_order, ranks))
+    return strands
+
+
+def _mark_minorities(strands: list[_Strand]) -> None:
+    """Marks what fewer than half of a function's ranks did. The lowest rank breaks a tie."""
+    if len(strands) == 1:
+        return
+    everyone = RankSet.union(strand.ranks for strand in strands)
+    total, lowest = len(everyone), everyone.ranges()[0][0]
+    # One rank compiling while the others wait for its result is how they agree.
+    shared = {s.key for s in strands if any(row[runs.WAITS] for row in s.rows)}
+    camps: dict[Hashable, list[_Strand]] = defaultdict(list)
+    for s in strands:
+        camps[s.key, "hit" if s.outcome == "miss" and s.key in shared else s.outcome].append(s)
+    for camp in camps.values():
+        ranks = camp[0].ranks if len(camp) == 1 else RankSet.union(s.ranks for s in camp)
+        if 2 * len(ranks) + (lowest in ranks) <= total:
+            for strand in camp:
+                strand.disagrees = True
+
+
+def _step(strands: list[_Strand]) -> Step:
+    first = strands[0]
+    ranks = RankSet.union(strand.ranks for strand in strands)
+    columns = list(zip(*(row for strand in strands for row in strand.rows), strict=False))
+    return Step(
+        start=min(columns[runs.START]),
+        end=max(columns[runs.END]),
+        kind=first.kind,
+        function=first.function,
+        key=first.key if first.key and len(strands) == 1 else None,
+        outcome=first.outcome,
+        nested=any(columns[runs.NESTED]),
+        reason=next(filter(None, columns[runs.REASON]), ""),
+        events=sum(columns[runs.EVENTS]),
+        local_hits=sum(columns[runs.LOCAL_HITS]),
+        waits=sum(columns[runs.WAITS]),
+        ranks=ranks.ranges(),
+        rank_count=len(ranks),
+        disagrees=first.disagrees,
+        lookup_seconds=_seconds(columns[runs.LOOKUP_SECONDS]),
+        waited_seconds=_seconds(columns[runs.WAITED_SECONDS]),
+        compile_seconds=_seconds(columns[runs.COMPILE_SECONDS]),
+        saved_seconds=_seconds(columns[runs.SAVED_SECONDS]),
+    )
+
+
+def _seconds(column: Iterable[float]) -> float:
+    return rounded(sum(column))

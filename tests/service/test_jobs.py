@@ -1,0 +1,137 @@
+import random
+import time
+
+import pytest
+
+from tests.service.protocol_client import Client, event, key, problem
+from tests.service.reporting import costing, report, sheet, view
+
+
+def disagreeing(client):
+    job = view(client, "job", job="train")
+    ranks = [rank["rank"] for rank in job["ranks"] if rank["disagrees"]]
+    assert job["disagreeing_ranks"] == len(ranks)
+    assert view(client, "jobs")["jobs"][0]["disagreeing_ranks"] == len(ranks)
+    return ranks
+
+
+def test_a_timeline_has_function_outcome_and_cost(client):
+    start = time.time() - 100
+    for rank in (0, 1):
+        report(
+            client,
+            event("hit", "a", function="embed", time=start + 1, seconds=1, saved_seconds=9),
+            *costing(event("miss", "b", time=start + 2), 30),
+            *costing(event("miss", "k1", kind="cpp", time=start + 3), 4, nested=True),
+            *costing(event("miss", "k2", kind="cpp", time=start + 4), 5, nested=True),
+            *costing(event("bypass", function="loss", reason="a hook", time=start + 40), 2),
+            rank=rank,
+        )
+    job = view(client, "job", job=" TRAIN\n")
+    columns = "kind function outcome key events nested compile_seconds saved_seconds reason".split()
+    assert [[step[name] for name in columns] for step in job["steps"]] == [
+        ["fx", "embed", "hit", key("a"), 2, False, 0, 18, ""],
+        ["fx", "forward", "miss", key("b"), 2, False, 60, 0, ""],
+        ["cpp", "forward", "miss", None, 4, True, 18, 0, ""],
+        ["fx", "loss", "bypass", None, 2, False, 4, 0, "a hook"],
+    ]
+    spans = [step[edge] - start for step in job["steps"] for edge in ("start", "end")]
+    assert spans == pytest.approx([0, 1, 2, 32, 3, 9, 40, 42], abs=1e-3)
+    assert [(rank["host"], rank["compile_seconds"]) for rank in job["ranks"]] == [("node0", 32)] * 2
+    assert (job["job"], job["compile_seconds"], job["misses"]) == ("train", 64, 6)
+    causes = [(cause["reasons"], cause["compile_seconds"]) for cause in job["causes"]]
+    assert causes == [(["first seen"], 60), (["a hook"], 4)]
+    page = view(client, "job", job="train", limit=2, offset=1)
+    assert (page["steps"], page["total_steps"]) == (job["steps"][1:3], 4)
+
+
+def test_a_large_job_folds_into_a_few_steps(client):
+    ranks = [*range(160), 1023, 1 << 48]
+    random.Random(0).shuffle(ranks)
+    for rank in ranks:
+        own = event("miss", f"key of {rank}") if rank in (49, 50, 1023) else event("hit", "a")
+        report(client, own, rank=rank)
+    steps = view(client, "job", job="train")["steps"]
+    assert sorted((s["outcome"], s["ranks"], s["key"], s["disagrees"]) for s in steps) == [
+        ("hit", [[0, 48], [51, 159], [1 << 48, 1 << 48]], key("a"), False),
+        ("miss", [[49, 50], [1023, 1023]], None, True),
+    ]
+    assert disagreeing(client) == [49, 50, 1023]
+
+
+HIT, MISS = {"outcome": "hit", "name": "a"}, {"outcome": "miss", "name": "a"}
+WAITED = {**HIT, "seconds": 9, "waited_seconds": 8}
+
+
+@pytest.mark.parametrize(
+    ("by_rank", "expected"),
+    [
+        pytest.param([[HIT], [MISS], [HIT]], [1], id="a miss among hits"),
+        pytest.param([[MISS], [HIT]], [1], id="a tie"),
+        pytest.param([[HIT], [HIT], [{**HIT, "name": "b"}]], [2], id="another key"),
+        pytest.param([[HIT, {**MISS, "name": "b"}], [HIT], [HIT]], [0], id="a recompile"),
+        pytest.param([[HIT], [{**HIT, "outcome": "timeout"}], [HIT]], [1], id="a timeout"),
+        pytest.param([[HIT], [{**HIT, "local": True}], [HIT]], [], id="a local hit"),
+        pytest.param([[MISS], [WAITED], [WAITED], [HIT]], [], id="compiled once for all"),
+        pytest.param([[HIT], [HIT], [{**MISS, "function": "tail"}]], [], id="pipeline stages"),
+        pytest.param([[{**each, "kind": "cpp"}] for each in (HIT, HIT, MISS)], [], id="kernels"),
+    ],
+)
+def test_which_ranks_disagree(client, by_rank, expected):
+    for rank, events in enumerate(by_rank):
+        report(client, *(event(**fields) for fields in events), rank=rank)
+    assert disagreeing(client) == expected
+
+
+def test_a_job_launched_again_is_a_new_run(client):
+    start = time.time() - 5000
+
+    def launch(at, outcome, ranks):
+        for rank in ranks:
+            started = start + at + rank
+            report(client, event(outcome, "a", time=started + 5), rank=rank, started=started)
+
+    launch(0, "miss", [0, 1])
+    launch(60, "hit", [1, 0, 2])
+    launch(0, "error", [1])  # a process of the first run, still going
+    launch(4000, "hit", [7, 0])
+    runs = [
+        (j["run"], j["rank_count"], j["hits"], j["errors"]) for j in view(client, "jobs")["jobs"]
+    ]
+    assert runs == [(3, 2, 2, 0), (2, 3, 3, 0), (1, 2, 0, 1)]
+    latest, first = view(client, "job", job="train"), view(client, "job", job="train", run=1)
+    assert (latest["run"], latest["runs"], first["misses"]) == (3, [3, 2, 1], 2)
+    missing = client.request("GET", f"/v1/job?job=train&run=4&namespace={client.namespace}")
+    assert problem(missing) == (404, "the job 'train' has no run 4; its latest is 3")
+
+
+def test_jobs_are_searched_and_paged(client):
+    names = ["Llama 70B", "llama-8b", "a%b_*[é]/\0", "resnet"]
+    for age, name in enumerate(names):
+        report(client, event("hit", "a", time=time.time() - 1000 * age), job=name)
+    report(Client(client.url, client.namespace + "-other"), event("hit", "a"), job="llama")
+
+    def found(**query):
+        answer = view(client, "jobs", **query)
+        return [job["job"] for job in answer["jobs"]], answer["total"]
+
+    assert found() == (names, 4)
+    assert found(limit=2, offset=1) == (names[1:3], 4)
+    assert found(search=" LLAMA\n") == found(since=1900) == (names[:2], 2)
+    assert found(search="70b llama") == (names[:1], 1)
+    assert found(search="%") == found(search="*[É]") == (names[2:3], 1)
+    assert len(sheet(client, "jobs", limit=1)) == 4
+
+
+def test_exports_keep_users_text_as_text(client):
+    text = '=HYPERLINK("x", "é")'
+    failure = event("bypass", function=text, reason=text, remedy=text, seconds=0.5)
+    report(client, *costing(failure, 3), job=text, torch=text)
+    [job], [cause] = sheet(client, "jobs"), sheet(client, "causes")
+    [step], [rank] = sheet(client, "timeline", job=text), sheet(client, "ranks", job=text)
+    cells = [job["job"], job["torch_version"], step["function"], step["reason"]]
+    cells += [cause[name] for name in ("functions", "reasons", "remedy", "jobs")]
+    assert set(cells) == {f"'{text}"}
+    [kind], series = sheet(client, "stats", by="Layer"), sheet(client, "series")
+    assert {row["compile_seconds"] for row in (job, cause, step, rank, kind)} == {"3.0"}
+    assert sum(int(point["bypasses"]) for point in series) == 1
