@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
+from compile_cache.protocol.admin import EntrySummary, Explained, Explanation, parse_key_prefix
 from compile_cache.protocol.events import counter_of
 from compile_cache_service.cache.catalog import scan
 from compile_cache_service.cache.causes import ago, describe_removal, explain_event, removal_behind
 from compile_cache_service.cache.nearest import Neighbours
 from compile_cache_service.cache.selection import resolve_key
-from compile_cache_service.errors import NotFound
+from compile_cache_service.errors import Ambiguous, NotFound
 from compile_cache_service.reports.scope import Scope
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import LoggedEvent, Record, Removal
@@ -18,6 +18,7 @@ from compile_cache_service.storage.records import LoggedEvent, Record, Removal
 # Kernels and probes miss by the dozen, and only because their graph or platform is new. A
 # job's prefetch list misses whenever the job is.
 ROUTINE_KINDS = frozenset({"cpp", "isa", "job"})
+_KEYS_TRIED = 16
 
 
 @dataclass
@@ -39,7 +40,7 @@ class _Group:
 
 
 def explain_key(backend: Backend, text: str, scope: Scope, neighbours: Neighbours) -> Explained:
-    key = resolve_key(backend, text, scope.namespaces)
+    key = _resolve(backend, text, scope)
     result = _explain(neighbours, backend.events.of_key(key), scope, routine=())
     result.key = key
     result.entries = [
@@ -59,6 +60,23 @@ def explain_job(backend: Backend, job: str, scope: Scope, neighbours: Neighbours
     if not result.outcomes:
         raise NotFound(f"the job {result.job!r} has no recent events{scope.words}")
     return result
+
+
+def _resolve(backend: Backend, text: str, scope: Scope) -> str:
+    """`resolve_key` sees the log only when every namespace may be seen."""
+    try:
+        return resolve_key(backend, text, scope.namespaces)
+    except NotFound:
+        missed = [
+            key
+            for key in backend.events.keys(parse_key_prefix(text), _KEYS_TRIED)
+            if any(logged.namespace in scope for logged in backend.events.of_key(key))
+        ]
+        if len(missed) > 1:
+            raise Ambiguous(f"several keys start so, such as {missed[0]} and {missed[1]}") from None
+        if not missed:
+            raise
+        return missed[0]
 
 
 def _explain(
