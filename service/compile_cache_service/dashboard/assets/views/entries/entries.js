@@ -21,14 +21,11 @@ import { PurgeMatching } from "./purge-matching.js";
 const ENTRIES_A_PAGE = 25;
 const EXPORT_PAGE = 1000;
 const MAX_EXPORTED = 100_000;
-const SEARCHES = [["", "Function or key"], ["function", "Function"], ["key", "Key"], ["job", "Job"], ["writer", "Writer"]];
-// Long enough, and with a digit, so that "add" and "decade" are taken for functions.
-const LIKE_A_KEY = /^(?=.*\d)[0-9a-f]{6,64}$|^[0-9a-f]{12,64}$/i;
+const SEARCHES = [["", "Function, job or key"], ["function", "Function"], ["key", "Key"], ["job", "Job"], ["writer", "Writer"]];
 
 function filtersOf({ q = "", by, kind, pinned }) {
-  const text = q.trim();
   const [field] = SEARCHES.find(([name]) => name === by) ?? [];
-  return { [field || (LIKE_A_KEY.test(text) ? "key" : "function")]: text, kind, pinned };
+  return { [field || "search"]: q.trim(), kind, pinned };
 }
 
 export function Entries() {

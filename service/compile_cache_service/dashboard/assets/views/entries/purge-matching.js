@@ -39,8 +39,8 @@ export function PurgeMatching({ initial, onClose }) {
   const filters = Object.fromEntries(age ? [...given, ["older_than_seconds", Number(age)]] : given);
   return html`
     <${Dialog} title="Purge entries" onClose=${onClose}>
-      ${(initial.function || initial.pinned) && html`
-        <${Notice} tone="miss">A purge cannot choose by function or by pin. Only the filters below apply.<//>`}
+      ${(initial.search || initial.function || initial.pinned) && html`
+        <${Notice} tone="miss">A purge does not follow the list's search or its pin filter. Only the filters below apply.<//>`}
       <fieldset class="form" disabled=${locked}>
         ${choice("namespace", "Namespace", administersAll ? [["", "All"], ...namespaces] : namespaces)}
         ${choice("kind", "Layer", [["", "All"], ...LAYERS])}
