@@ -13,9 +13,6 @@ from compile_cache_service.cache.export_plan import Scope, plan_job, plan_namesp
 def transfer_routes(context: Context) -> APIRouter:
     router = APIRouter()
 
-    def chain(namespace: str) -> list[str]:
-        return [namespace]
-
     @router.get("/v1/export")
     async def get_export(
         request: Request, job: str | None = None, namespace: str | None = None
@@ -24,6 +21,7 @@ def transfer_routes(context: Context) -> APIRouter:
         scope = Scope(optional_namespace(namespace), caller.readable)
         if scope.namespace:
             caller.require("read", scope.namespace)
+        chain = context.access.policy.chain
         if job is None:
             plan = await context.run(plan_namespaces, scope, chain)
         else:
