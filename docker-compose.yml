@@ -1,4 +1,4 @@
-# The service on Redis and SeaweedFS. It needs two secrets in .env; see docs/service.md.
+# The service on Redis and SeaweedFS. It needs three secrets in .env; see docs/deploy.md.
 name: compile-cache
 
 x-image: &image
@@ -24,21 +24,23 @@ services:
     environment:
       <<: [*s3-credentials, *bucket]
       COMPILE_CACHE_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env, for example to the output of openssl rand -hex 24}@redis:6379/0
-      # It listens on the container's network, which only the port below opens, to this machine.
-      COMPILE_CACHE_ALLOW_UNAUTHENTICATED: "true"
-      COMPILE_CACHE_ALLOWED_HOST: ${COMPILE_CACHE_ALLOWED_HOST:-service}
+      COMPILE_CACHE_ADMIN_TOKEN: ${COMPILE_CACHE_ADMIN_TOKEN:?set it in .env, for example to the output of openssl rand -hex 24}
+      COMPILE_CACHE_LOG_FORMAT: json
+      COMPILE_CACHE_WORKERS: ${COMPILE_CACHE_WORKERS:-2}
+      COMPILE_CACHE_MAX_SIZE: ${COMPILE_CACHE_MAX_SIZE:-50GB}
+      COMPILE_CACHE_TTL: ${COMPILE_CACHE_TTL:-}
     ports:
-      - 127.0.0.1:${COMPILE_CACHE_PORT:-8471}:8471
+      - ${COMPILE_CACHE_PUBLISH_ADDRESS:-127.0.0.1}:${COMPILE_CACHE_PORT:-8471}:8471
     volumes:
-      # Large uploads wait here while their digest is checked.
-      - /tmp
+      # For uploads whose digest is being checked, and recent large blobs.
+      - scratch:/tmp
     networks: [default, storage]
     depends_on:
       redis:
         condition: service_healthy
       bucket:
         condition: service_completed_successfully
-    stop_grace_period: 30s
+    stop_grace_period: 35s
     restart: unless-stopped
 
   bucket:
@@ -104,4 +106,5 @@ networks:
 
 volumes:
   redis:
+  scratch:
   seaweedfs:

@@ -9,8 +9,8 @@ RUN /opt/compile-cache/bin/pip install --no-cache-dir "/source[service]"
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group cache && install -d -o cache -g cache -m 700 /data
 COPY --from=build /opt/compile-cache /opt/compile-cache
-COPY deploy/prepare_bucket.py /opt/compile-cache/
-# The server still refuses this address until COMPILE_CACHE_ALLOW_UNAUTHENTICATED is set.
+COPY deploy/check_health.py deploy/prepare_bucket.py /opt/compile-cache/
+# The server still refuses this address until it is given an admin token.
 ENV PATH=/opt/compile-cache/bin:$PATH \
     COMPILE_CACHE_HOST=0.0.0.0 \
     COMPILE_CACHE_PORT=8471 \
@@ -18,6 +18,6 @@ ENV PATH=/opt/compile-cache/bin:$PATH \
 USER 10001:10001
 EXPOSE 8471
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD ["python", "-c", "import os, urllib.request as r; r.urlopen(f'http://127.0.0.1:{os.environ[\"COMPILE_CACHE_PORT\"]}/readyz')"]
+    CMD ["python", "/opt/compile-cache/check_health.py"]
 ENTRYPOINT ["cachectl"]
 CMD ["serve"]
