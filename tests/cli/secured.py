@@ -1,6 +1,5 @@
 """A server that asks for tokens, behind a private CA."""
 
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -7,9 +7,22 @@ import venv
 import pytest
 
 from tests.cli.secured import secured  # noqa: F401
+from tests.service.protocol_client import Client
 from tests.support.servers import cachectl
 
 # ruff: noqa: F811
+
+# A torch of a supported version in which one function has another name.
+VENDOR_BUILD = """
+from importlib.machinery import SourceFileLoader
+
+def get_code(loader, name, usual=SourceFileLoader.get_code):
+    if name != "torch._inductor.cpu_vec_isa":
+        return usual(loader, name)
+    return compile(loader.get_source(name).replace("check_build", "try_build"), loader.path, "exec")
+
+SourceFileLoader.get_code = get_code
+"""
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +107,7 @@ def test_a_token_that_only_reads_needs_the_mode_to_match(secured, job):
     assert (code, "expires in" in expiry, "MODE=read-only" in rights) == (5, True, True)
     job["COMPILE_CACHE_MODE"] = "read-only"
     assert [doctor(job, "--skip-torch", *flag)[0] for flag in ([], ["--strict"])] == [0, 1]
-    reader = secured.client()
-    reader = type(reader)(secured.url, token=token, ca_file=secured.ca_file)
-    reader.post("probe", b"", status=403)
+    Client(secured.url, token=token, ca_file=secured.ca_file).post("probe", b"", status=403)
 
 
 def test_a_store_that_takes_no_writes_fails_the_round_trip(own_server, job):
@@ -116,16 +127,7 @@ def test_an_interpreter_without_the_client_is_named(job, tmp_path):
 
 
 def test_a_changed_seam_a_missing_compiler_and_switches_are_found(job, tmp_path):
-    # A torch of a supported version that lacks one function, as a vendor's build might.
-    (tmp_path / "vendor_patch.py").write_text(
-        "from wrapt import register_post_import_hook as after\n"
-        "after(lambda module: delattr(module, 'update_automatic_dynamic'), 'torch._dynamo.pgo')\n"
-    )
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\n"
-        "if hooks := sys.modules.get('compile_cache.hooks'):\n"
-        "    hooks.broken['isa_probe'] = Exception('VecISA.check_build is missing')\n"
-    )
+    (tmp_path / "sitecustomize.py").write_text(VENDOR_BUILD)
     variables = {
         "PYTHONPATH": str(tmp_path),
         "CXX": str(tmp_path / "no-compiler"),
@@ -138,5 +140,5 @@ def test_a_changed_seam_a_missing_compiler_and_switches_are_found(job, tmp_path)
         "compiler",
         "switches",
     ]
-    assert "layers are off: isa" in faults[0]
+    assert "(VecISA.check_build is missing), so these layers are off: isa" in faults[0]
     assert "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES" in faults[2]

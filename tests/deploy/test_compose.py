@@ -92,7 +92,9 @@ def test_the_stack_runs_as_plain_processes(stack, tmp_path):
     # The first two are what the image's entry point adds.
     weed += ["-volume.max=0", "-master.volumeSizeLimitMB=256", f"-s3.port={s3_port}"]
     names = ["s3.port.grpc"]
-    names += [f"{part}.port{end}" for part in ("master", "volume", "filer") for end in ("", ".grpc")]
+    names += [
+        f"{part}.port{end}" for part in ("master", "volume", "filer") for end in ("", ".grpc")
+    ]
     weed += [f"-{name}={number}" for name, number in zip(names, others, strict=True)]
     weed_health = local(services["seaweedfs"]["healthcheck"]["test"][-1])
 

@@ -15,7 +15,12 @@ from tests.deploy.processes import ADMIN_TOKEN, DEPLOY
 from tests.service.protocol_client import Client, event, key, ref
 from tests.support.servers import S3, Server, cachectl
 
-OBJECT_ACTIONS = {"GET": "GetObject", "HEAD": "GetObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
+OBJECT_ACTIONS = {
+    "GET": "GetObject",
+    "HEAD": "GetObject",
+    "PUT": "PutObject",
+    "DELETE": "DeleteObject",
+}
 
 
 def rights_for(method, target, body):

@@ -5,11 +5,9 @@ import uuid
 
 from fastapi import APIRouter, Request, Response
 
-from compile_cache.protocol.names import parse_namespace
 from compile_cache.protocol.probe import Probe
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
-from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 
@@ -20,9 +18,8 @@ def probe_routes(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/namespaces/{namespace}/probe")
-    async def post_probe(namespace: str, request: Request) -> Response:
-        caller = await context.caller(request)
-        caller.require("write", parsed(parse_namespace, namespace))
+    async def post_probe(request: Request) -> Response:
+        await context.admit(request, "write")
         return msgpack_response(await context.run(_echo, await read_message(request, Probe)))
 
     return router
