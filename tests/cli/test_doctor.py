@@ -72,12 +72,15 @@ def test_a_sound_machine_passes_and_nothing_changes(secured, job, tmp_path):
         ("MODE", "verify", 0, "warning settings: verify mode"),
         ("NAME_SPACE", "team", 0, "Rename it to COMPILE_CACHE_NAMESPACE"),
         ("LOCAL_DIR", f"{__file__}/local", 1, "failed local folder"),
+        ("SIGNING_KEY_FILE", __file__, 1, "is not an Ed25519 private key"),
+        ("TRUSTED_KEYS", f"ed25519:{'A' * 43}=", 0, "it stores unsigned entries"),
         ("CA_FILE", "", 3, "point COMPILE_CACHE_CA_FILE at"),
         ("CA_FILE", __file__, 3, "holds no certificate"),
         ("TOKEN", "", 5, "failed token"),
         ("TOKEN", "a-mistyped-secret", 5, "failed token"),
         ("NAMESPACE", "other", 5, "Set COMPILE_CACHE_NAMESPACE to one of: default"),
     ],
+    ids=lambda value: str(value)[-20:],
 )
 def test_each_wrong_variable_is_the_one_finding(job, name, value, exit_code, words):
     code, [fault] = doctor(job | {f"COMPILE_CACHE_{name}": value}, "--skip-torch")

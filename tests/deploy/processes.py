@@ -1,11 +1,11 @@
 """Runs what a deployment file describes as a plain process, on loopback."""
 
+import gc
 import json
 import re
 import shlex
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from compile_cache.cli.commands.serve import serve
 from tests.service.protocol_client import Client, ref
 from tests.support.programs import find
 from tests.support.servers import clean_environment
+from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -91,10 +92,8 @@ def running(command, variables, log, is_ready):
             stderr=subprocess.STDOUT,
         )
     try:
-        deadline = time.monotonic() + 180
-        while not is_ready():
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
-            time.sleep(0.3)
+        wait_until(lambda: process.poll() is not None or is_ready())
+        assert process.poll() is None, log.read_text()[-4000:]
         yield process
     finally:
         # Workers end by themselves once their parent has.
@@ -107,6 +106,8 @@ def check_serves_and_stops(process, url, log, ca_file=None):
     client = Client(url, token=ADMIN_TOKEN, ca_file=ca_file)
     client.store("entry")
     assert client.lookup(ref("entry"))[1] == [b"entry"]
+    del client
+    gc.collect()  # closes idle connections, for which the server would wait
     process.terminate()
     assert process.wait(120) == 0
     assert ADMIN_TOKEN not in log.read_text()

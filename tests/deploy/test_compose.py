@@ -115,6 +115,8 @@ def test_the_stack_runs_as_plain_processes(stack, tmp_path):
         assert services["service"]["ports"][0]["target"] == int(given["COMPILE_CACHE_PORT"])
         given = processes.on_loopback(given, port)
         command = processes.image_command()
-        service = start("service", command, given, lambda: processes.image_is_healthy(given))
         url = f"http://127.0.0.1:{port}"
+        assert not processes.image_is_healthy(given)
+        service = start("service", command, given, lambda: answers(f"{url}/readyz"))
+        assert processes.image_is_healthy(given)
         processes.check_serves_and_stops(service, url, tmp_path / "service.log")

@@ -9,7 +9,7 @@ import urllib3
 from packaging.requirements import Requirement
 
 from benchmarks.compiler import CountingCompiler
-from benchmarks.machine import fresh_machine
+from benchmarks.machine import clean_environment, fresh_machine
 from benchmarks.servers import embedded_server
 from tests.packaging.installation import link_package, run
 
@@ -82,6 +82,22 @@ def server_url(with_service):
 def test_the_service_runs_without_torch(with_service, server_url):
     assert "torch" not in with_service.distributions()
     assert urllib3.request("GET", f"{server_url}/readyz", timeout=30).status == 200
+
+
+def test_the_installed_service_serves_every_file_of_the_dashboard(repository, server_url):
+    folder = repository / "service/compile_cache_service/dashboard"
+    assets = [path for path in (folder / "assets").rglob("*") if path.is_file()]
+    assert folder / "assets/app.js" in assets
+    routes = {"": folder / "index.html"} | {path.relative_to(folder): path for path in assets}
+    for route, path in routes.items():
+        assert urllib3.request("GET", f"{server_url}/{route}", timeout=30).data == path.read_bytes()
+
+
+def test_doctor_without_torch_says_so(from_wheel, server_url):
+    command = [from_wheel.cachectl, "doctor", "--json", "--url", server_url]
+    done = subprocess.run(command, capture_output=True, env=clean_environment(), timeout=120)
+    checks = json.loads(done.stdout)["checks"]
+    assert [each["check"] for each in checks if each["status"] == "failed"] == ["torch"]
 
 
 def test_a_second_machine_builds_nothing(from_wheel, server_url, tmp_path):

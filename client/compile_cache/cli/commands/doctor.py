@@ -89,6 +89,7 @@ def _examine(variables: dict[str, str], url: str, python: str | None) -> Iterato
         if not os.environ.get("COMPILE_CACHE_URL", "").strip():
             fix = f"Before a job: export COMPILE_CACHE_URL={settings.url}"
             yield warning("settings", "the URL comes from --url, which a job does not see", fix)
+        yield environment.check_signing(settings)
         yield environment.check_local_folder(settings)
         yield from server.ServerChecks(settings).run()
     else:

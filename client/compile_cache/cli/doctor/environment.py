@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from compile_cache.cli.text import size
-from compile_cache.findings import Finding, failed, ok, warning
+from compile_cache.cli.text import counted, size
+from compile_cache.findings import Finding, failed, ok, skipped, warning
 from compile_cache.local import LocalTier
 from compile_cache.settings import PREFIX, Settings, read_settings
+from compile_cache.signing import Keyring
 
 _LOW_DISK_BYTES = 500_000_000
 
@@ -68,6 +69,24 @@ def _costly(settings: Settings) -> Iterator[Finding]:
     for name, cost in costs.items():
         if cost:
             yield warning("settings", cost, f"Unset {PREFIX}{name} unless that is meant.")
+
+
+def check_signing(settings: Settings) -> Finding:
+    if not (settings.signing_key_file or settings.trusted_keys):
+        return skipped("signing", "no key is set, so any entry in the namespace is loaded")
+    try:
+        Keyring(settings.signing_key_file, settings.trusted_keys)
+    except (ValueError, OSError) as error:
+        fix = "Install the `signing` extra, and give keys that `cachectl keygen` made."
+        return failed("signing", str(error), fix)
+    if settings.signing_key_file:
+        return ok("signing", "signs what it stores, and loads only what is signed")
+    if settings.mode != "read-only":
+        detail = "it stores unsigned entries, which it would itself refuse to load"
+        return warning(
+            "signing", detail, f"Set {PREFIX}SIGNING_KEY_FILE or {PREFIX}MODE=read-only."
+        )
+    return ok("signing", f"trusts {counted(len(settings.trusted_keys), 'key')}")
 
 
 def check_local_folder(settings: Settings) -> Finding:

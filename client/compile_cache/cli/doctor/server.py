@@ -199,8 +199,9 @@ class ServerChecks:
         server = Server(self._settings, Ledger())
         timings = []
         for _ in range(3):
+            request = Lookup([Ref("doctor", os.urandom(32).hex())])
             start = time.perf_counter()
-            server.lookup(Lookup([Ref("doctor", os.urandom(32).hex())]), _ignore, _ignore)
+            server.lookup(request, _ignore, _ignore, _ignore)
             timings.append(time.perf_counter() - start)
         return min(timings)
 
