@@ -8,15 +8,6 @@ def run(server, client, *args, input=""):
     return server.cachectl(*args, "--namespace", client.namespace.upper(), input=input)
 
 
-def test_stats_for_people_and_for_programs(server, client):
-    client.store("a")
-    client.report(*[event("hit", "a", saved_seconds=60)] * 3, event("miss", "b", kind="aot"))
-    assert json.loads(run(server, client, "stats", "--json").stdout) == client.stats()
-    rows = [" ".join(line.split()) for line in run(server, client, "stats").stdout.splitlines()]
-    assert rows[0] == "Total aot fx"
-    assert {"Time saved 3.0 min 0.0 s 3.0 min", "Hit rate 75.0% 0.0% 100.0%"} < set(rows)
-
-
 def test_the_url_may_be_typed_loosely(server):
     result = cachectl("stats", "--json", "--url", f" 127.0.0.1:{server.port}/\n")
     assert (result.returncode, result.stderr) == (0, "")

@@ -34,7 +34,7 @@ def closed_port():
         (["purge"], "say what to purge"),
         (["purge", "--all", "--job", "a"], "cannot go with"),
         (["purge", "--older-than", "7"], "needs a unit"),
-        (["explain"], "either a KEY or --job"),
+        (["explain", "a", "--job", "b"], "either a KEY or --job"),
         (["explain", "--job", "\udcff"], "not valid UTF-8"),
         (["stats", "--url", "ftp://127.0.0.1"], "must start with http"),
         (["serve", "--s3-bucket", "b"], "needs both --redis-url and --s3-bucket"),

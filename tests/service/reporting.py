@@ -2,7 +2,6 @@
 
 import csv
 import io
-import time
 from urllib.parse import urlencode
 
 from msgspec import structs
@@ -10,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import Report
+from tests.support.waiting import wait_until
 
 
 def costing(event, seconds, nested=False):
@@ -22,14 +22,6 @@ def report(client, *events, job="train", rank=0, torch="2.13.0+cpu", started=0.0
     client.post("events", Report(source, list(events), started), 204)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
-
-
 def view(client, route, **query):
     """Within the client's namespace, once every miss has been explained."""
 
@@ -37,7 +29,7 @@ def view(client, route, **query):
         answer = client.query(route, namespace=client.namespace, **query)
         return None if answer.get("catching_up") else answer
 
-    return eventually(settled)
+    return wait_until(settled)
 
 
 def sheet(client, name, **query):

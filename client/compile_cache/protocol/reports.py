@@ -5,6 +5,7 @@ read. `since` is an age in seconds. Times are seconds since the epoch.
 """
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct, field
@@ -79,6 +80,9 @@ class Stats(Counts, kw_only=True):
     kinds: dict[str, Counts] = {}
     namespaces: dict[str, Counts] = {}
     torch_versions: dict[str, Counts] = {}
+
+    def by(self, grouping: str) -> dict[str, Counts]:
+        return {"kind": self.kinds, "namespace": self.namespaces}.get(grouping, self.torch_versions)
 
 
 class Point(Activity, kw_only=True):
@@ -211,6 +215,12 @@ def parse_grouping(text: str) -> str:
     if name not in _GROUPINGS:
         raise ValueError(f"{text[:80]!r} is not one of layer, namespace and torch-version")
     return _GROUPINGS[name]
+
+
+def ranges_of(ranks: Iterable[int]) -> list[tuple[int, int]]:
+    """[0, 1, 2, 5] gives [(0, 2), (5, 5)]."""
+    runs = groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    return [(run[0][1], run[-1][1]) for run in (list(pairs) for _, pairs in runs)]
 
 
 def describe_ranks(ranges: Iterable[tuple[int, int]]) -> list[str]:

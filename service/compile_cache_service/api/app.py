@@ -38,7 +38,7 @@ def create_app(context: Context, loopback_only: bool) -> FastAPI:
         dashboard_routes,
     ):
         app.include_router(routes(context))
-    requests = RequestMetrics(context.settings.workers)
+    requests = RequestMetrics()
     app.include_router(metrics_routes(context, requests))
     # The last one added sees a request first.
     app.add_middleware(Entrance, context=context)

@@ -8,14 +8,12 @@ from starlette.concurrency import run_in_threadpool
 
 from compile_cache.protocol.admin import Explained
 from compile_cache.protocol.events import Report
-from compile_cache.protocol.names import parse_namespace
 from compile_cache.protocol.reports import MAX_PAGE, Causes, Job, Jobs, Overview, Stats
 from compile_cache_service.api.bodies import json_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.report_query import Query
 from compile_cache_service.cache.explain import explain_job, explain_key
 from compile_cache_service.cache.nearest import Neighbours
-from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Invalid, Unavailable
 from compile_cache_service.reports import ingest, jobs, overview, ranking, spreadsheet
 
@@ -87,10 +85,9 @@ def report_routes(context: Context) -> APIRouter:
     views = _Views(context)
 
     @router.post("/namespaces/{namespace}/events")
-    async def post_events(namespace: str, request: Request) -> Response:
-        namespace = parsed(parse_namespace, namespace)
+    async def post_events(request: Request) -> Response:
         # A job that may only read has hits and misses to report too.
-        (await context.caller(request)).require("read", namespace)
+        _, namespace = await context.admit(request, "read")
         report = await read_message(request, Report)
         # Needs no index, so the errors that jobs meet during a rebuild are still counted.
         kept = context.settings.event_ttl_seconds

@@ -28,9 +28,9 @@ def shared_by_workers() -> Iterator[None]:
 
 
 class RequestMetrics:
-    def __init__(self, workers: int) -> None:
+    def __init__(self) -> None:
         self._registry = CollectorRegistry()
-        own = self._registry if workers == 1 else None
+        own = None if _FOLDER_VARIABLE in os.environ else self._registry
         if own is None:
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
         self._requests = Counter(

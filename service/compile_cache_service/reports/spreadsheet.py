@@ -31,14 +31,13 @@ _FORMULA_WITHIN = re.compile(r"(?<=[;\t\r\n])(?=[\"' ]*[=+\-@])")
 
 
 def stats_table(stats: Stats, by: str) -> bytes:
-    groups = {"kind": stats.kinds, "namespace": stats.namespaces}.get(by, stats.torch_versions)
     stored = () if by == "torch_version" else ("entries", "variants", "stored_bytes", "max_bytes")
     latencies = {f"latency_{name}_seconds": name for name in Latency.__struct_fields__}
     rows = (
         structs.asdict(counts)
         | {column: getattr(counts.latency, name, None) for column, name in latencies.items()}
         | {by: group}
-        for group, counts in groups.items()
+        for group, counts in stats.by(by).items()
     )
     return _table([by, *_ACTIVITY, *latencies, *stored], rows)
 

@@ -1,20 +1,19 @@
 """`cachectl explain`"""
 
 from collections.abc import Iterator
-from itertools import groupby
 
 import click
 
+from compile_cache.cli import reporting
 from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.listing import moment
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
-from compile_cache.cli.text import counted, printable, size
+from compile_cache.cli.reporting import SHORT_KEY_LENGTH, Heading, listed, title
+from compile_cache.cli.text import counted, duration, size
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
-from compile_cache.protocol.names import DEFAULT_NAMESPACE
+from compile_cache.protocol.reports import Causes, describe_ranks, ranges_of
 
-SHORT_KEY_LENGTH = 12
-# Longer lists are cut short here; --json has them whole.
-MAX_REASONS = 12
-MAX_LISTED = 4
+DEFAULT_CAUSES = 10
 
 _OUTCOMES = {
     "hits": "hit",
@@ -31,26 +30,61 @@ _OUTCOMES = {
 @click.command()
 @click.argument("key", type=text, required=False)
 @click.option("--job", type=text, metavar="JOB", help="Explain all that this job did not hit.")
+@reporting.since_option
+@reporting.limit_option
+@reporting.offset_option
 @namespace_option
 @json_option
+@reporting.csv_option
 @url_option
 def explain(
-    key: str | None, job: str | None, namespace: str | None, as_json: bool, url: str
+    key: str | None,
+    job: str | None,
+    since: str | None,
+    limit: int | None,
+    offset: int,
+    namespace: str | None,
+    as_json: bool,
+    as_csv: bool,
+    url: str,
 ) -> None:
-    """Say why a key, or a job's lookups, did not hit.
+    """Say why a key, a job or the fleet did not hit.
 
-    KEY may be the start of a key.
+    KEY may be the start of a key. With no KEY and no --job, causes are ranked by the compile time
+    that they cost.
     """
-    if (key is None) == (job is None):
-        raise click.UsageError("give either a KEY or --job JOB")
-    query = {"key": key, "job": job, "namespace": namespace}
-    answer = Connection(url).get("/v1/explain", query, Explained)
+    reporting.refuse_together(json=as_json, csv=as_csv)
+    if key is not None and job is not None:
+        raise click.UsageError("give either a KEY or --job JOB, not both")
+    is_ranking = key is None and job is None
+    if not is_ranking and (since or limit or offset or as_csv):
+        raise click.UsageError("--since, --limit, --offset and --csv go with no KEY and no --job")
+    query = {"key": key, "job": job, "namespace": namespace, "since": since}
+    if as_csv:
+        reporting.print_csv(Connection(url), "causes", query)
+        return
+    answer: Causes | Explained
+    if is_ranking:
+        page = {"limit": str(limit or DEFAULT_CAUSES), "offset": str(offset)}
+        answer = Connection(url).get("/v1/causes", query | page, Causes)
+        lines = _ranking_lines(answer, offset)
+    else:
+        answer = Connection(url).get("/v1/explain", query, Explained)
+        lines = _lines(answer)
     if as_json:
         print_json(answer)
-        return
-    for line in _lines(answer):
-        is_heading = not line.startswith(" ")
-        click.secho(printable(line), bold=is_heading or None)
+    else:
+        reporting.print_lines(lines)
+
+
+def _ranking_lines(answer: Causes, offset: int) -> Iterator[str]:
+    cost = f"{counted(answer.total, 'cause')} cost {duration(answer.compile_seconds)} of compiling"
+    yield Heading(f"{cost if answer.total else 'Nothing missed'} since {moment(answer.start or 0)}")
+    for cause in answer.causes:
+        yield from reporting.cause_lines(cause, name_jobs=True)
+    yield from reporting.more(len(answer.causes), offset, answer.total, "cause")
+    if answer.catching_up:
+        yield reporting.CATCHING_UP
 
 
 def _lines(answer: Explained) -> Iterator[str]:
@@ -60,7 +94,7 @@ def _lines(answer: Explained) -> Iterator[str]:
         if name in answer.outcomes
     ]
     subject = f"Key {answer.key}" if answer.key else f"Job {answer.job}"
-    yield f"{subject}: {', '.join(counts) or 'no recent lookups'}"
+    yield Heading(f"{subject}: {', '.join(counts) or 'no recent lookups'}")
     if answer.key:
         yield from map(_entry_line, answer.entries)
         if not answer.entries:
@@ -76,7 +110,7 @@ def _lines(answer: Explained) -> Iterator[str]:
 
 
 def _entry_line(entry: EntrySummary) -> str:
-    line = f"  {_title(entry.kind, entry.function, entry.namespace)}: {entry.status}"
+    line = f"  {title(entry.kind, entry.function, entry.namespace)}: {entry.status}"
     if entry.writer and entry.writer.job:
         line += f" by job {entry.writer.job}"
     if entry.variants:
@@ -85,42 +119,14 @@ def _entry_line(entry: EntrySummary) -> str:
 
 
 def _explanation_lines(explanation: Explanation, name_jobs: bool) -> Iterator[str]:
-    details = [_listed("rank", _ranges(explanation.ranks), len(explanation.ranks))]
+    details = [listed("rank", describe_ranks(ranges_of(explanation.ranks)), len(explanation.ranks))]
     if name_jobs:
-        details.append(_listed("job", explanation.jobs, len(explanation.jobs)))
+        details.append(listed("job", explanation.jobs, len(explanation.jobs)))
     elif keys := explanation.keys:
-        details.append(_listed("key", [key[:SHORT_KEY_LENGTH] for key in keys], len(keys)))
-    title = _title(explanation.kind, explanation.function, explanation.namespace)
-    times = f" {explanation.events:,} times" if explanation.events > 1 else ""
-    yield f"{title}: {explanation.outcome.replace('_', ' ')}{times} ({'; '.join(details)})"
-    for reason in explanation.reasons[:MAX_REASONS]:
-        yield f"  {reason}"
-    if len(explanation.reasons) > MAX_REASONS:
-        yield f"  and {len(explanation.reasons) - MAX_REASONS} more; --json has them all"
-    if explanation.nearest_key:
-        yield f"  (compared with {explanation.nearest_key[:SHORT_KEY_LENGTH]})"
-    if explanation.remedy:
-        yield f"  To cache it: {explanation.remedy}"
-
-
-def _title(kind: str, function: str, namespace: str) -> str:
-    title = f"{kind} {function}" if function else kind
-    return title if namespace == DEFAULT_NAMESPACE else f"{title} in {namespace}"
-
-
-def _listed(noun: str, items: list[str], count: int) -> str:
-    shown = ", ".join(items[:MAX_LISTED])
-    rest = f", ... {count:,} in all" if len(items) > MAX_LISTED else ""
-    return f"{noun}{'' if count == 1 else 's'} {shown}{rest}"
-
-
-def _ranges(numbers: list[int]) -> list[str]:
-    """[0, 1, 2, 5] gives ["0-2", "5"]."""
-    runs = (
-        [number for _, number in run]
-        for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    )
-    return [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+        details.append(listed("key", [key[:SHORT_KEY_LENGTH] for key in keys], len(keys)))
+    subject = title(explanation.kind, explanation.function, explanation.namespace)
+    yield Heading(f"{subject}: {reporting.outcome_words(explanation)} ({'; '.join(details)})")
+    yield from reporting.reason_lines(explanation)
 
 
 COMMANDS = [explain]

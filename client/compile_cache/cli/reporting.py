@@ -1,0 +1,112 @@
+"""What `stats`, `jobs` and `explain` share."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib.parse import urlencode
+
+import click
+
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.text import aligned, counted, duration, printable
+from compile_cache.protocol.admin import Explanation
+from compile_cache.protocol.names import DEFAULT_NAMESPACE
+from compile_cache.protocol.reports import MAX_PAGE, RankedCause
+from compile_cache.quantities import parse_span
+
+SHORT_KEY_LENGTH = 12
+# Longer lists are cut short here; --json has them whole.
+MAX_REASONS = 12
+MAX_LISTED = 4
+CATCHING_UP = "Some recent misses are still being explained."
+
+Query = Mapping[str, str | None]
+
+
+class Heading(str):
+    """A line that is printed in bold."""
+
+
+def _since(text: str) -> str:
+    if (seconds := parse_span(text)) <= 0:
+        raise ValueError(f"{text!r} is no time at all")
+    return repr(seconds)
+
+
+since_option = click.option(
+    "--since", type=_since, metavar="AGE", help="Only this far back, as in 30m, 36h or 7d."
+)
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, MAX_PAGE), metavar="COUNT", help="Show at most this many."
+)
+offset_option = click.option(
+    "--offset", type=click.IntRange(0), default=0, metavar="COUNT", help="Skip this many first."
+)
+
+
+def refuse_together(**given: object) -> None:
+    if len(names := [f"--{name}" for name, value in given.items() if value]) > 1:
+        raise click.UsageError(f"{' and '.join(names)} do not go together")
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.secho(printable(line), bold=isinstance(line, Heading) or None)
+
+
+def print_csv(connection: Connection, name: str, query: Query) -> None:
+    given = urlencode({field: value for field, value in query.items() if value is not None})
+    content = connection.request("GET", f"/v1/{name}.csv?{given}").data
+    if sys.stdout.isatty():
+        print_lines(content.decode("utf-8-sig", "replace").splitlines())
+    else:
+        click.echo(content, nl=False)
+
+
+def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
+    """The first row is the headings."""
+    headings, *rest = aligned(rows, alignment)
+    return [Heading(headings), *rest]
+
+
+def more(shown: int, offset: int, total: int, noun: str) -> Iterator[str]:
+    if (end := offset + shown) < total:
+        yield ""
+        yield f"Showing {shown:,} of {counted(total, noun)}; --offset {end} has the next."
+
+
+def title(kind: str, function: str, namespace: str) -> str:
+    words = f"{kind} {function}" if function else kind
+    return words if namespace == DEFAULT_NAMESPACE else f"{words} in {namespace}"
+
+
+def listed(noun: str, items: Sequence[str], count: int) -> str:
+    shown = ", ".join(items[:MAX_LISTED])
+    rest = f", ... {count:,} in all" if len(items) > MAX_LISTED else ""
+    return f"{noun}{'' if count == 1 else 's'} {shown}{rest}"
+
+
+def outcome_words(explanation: Explanation) -> str:
+    times = f" {explanation.events:,} times" if explanation.events > 1 else ""
+    return explanation.outcome.replace("_", " ") + times
+
+
+def reason_lines(explanation: Explanation) -> Iterator[str]:
+    for reason in explanation.reasons[:MAX_REASONS]:
+        yield f"  {reason}"
+    if len(explanation.reasons) > MAX_REASONS:
+        yield f"  and {len(explanation.reasons) - MAX_REASONS} more; --json has them all"
+    if explanation.nearest_key:
+        yield f"  (compared with {explanation.nearest_key[:SHORT_KEY_LENGTH]})"
+    if explanation.remedy:
+        yield f"  To cache it: {explanation.remedy}"
+
+
+def cause_lines(cause: RankedCause, *, name_jobs: bool) -> Iterator[str]:
+    functions = ", ".join(cause.functions[:2]) + (", ..." if len(cause.functions) > 2 else "")
+    subject = title(cause.kind, functions, cause.namespace)
+    yield ""
+    yield Heading(f"{duration(cause.compile_seconds)}  {subject}: {outcome_words(cause)}")
+    yield from reason_lines(cause)
+    if name_jobs:
+        yield f"  Seen in: {', '.join(cause.jobs)}"
