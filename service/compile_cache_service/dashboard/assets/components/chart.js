@@ -11,16 +11,16 @@ const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity
 
 /**
  * `times` are the starts of buckets of `step` seconds; each of `series` is `{label, tone, values}`.
- * `axis` is `{format, increments}`.
+ * `axis` is a constant `{format, increments}`.
  */
 export function Chart(props) {
-  const { label, times, step, series, format } = props;
+  const { label, times, step, series, format, axis } = props;
   const holder = useRef();
   const plot = useRef();
   const latest = useRef();
   latest.current = props;
   const [pointed, setPointed] = useState(null);
-  const looks = [theme.use(), ...series.map(({ tone }) => tone)].join();
+  const looks = [theme.use(), axis];
 
   useLayoutEffect(() => {
     const element = holder.current;
@@ -31,7 +31,7 @@ export function Chart(props) {
       resizes.disconnect();
       plot.current.destroy();
     };
-  }, [looks]);
+  }, looks);
   useLayoutEffect(() => plot.current.setData(stacked(props)), [JSON.stringify([times, series])]);
 
   function onKeyDown(event) {
@@ -86,8 +86,8 @@ function options(element, latest, onPoint) {
       { ...axis, size: 26, space: 80, grid: { show: false }, values: (_, ticks) => ticks.map(timeLabel) },
       {
         ...axis,
-        size: 52,
-        space: 40,
+        size: 48,
+        space: 32,
         grid: { stroke: colour("line"), width: 1 },
         incrs: latest.current.axis.increments,
         values: (_, ticks) => ticks.map((tick) => latest.current.axis.format(tick, ticks[1])),

@@ -6,6 +6,8 @@ import { shared } from "./shared.js";
 import { token } from "./token.js";
 
 const REFRESH_MS = 5000;
+// While the service says that its answer is about to grow.
+const CATCHING_UP_MS = 1000;
 
 export const paused = shared(false);
 /** When the server last answered, and whether it has failed to since. */
@@ -47,7 +49,8 @@ export function useLive(path, query = {}, everyMs = REFRESH_MS) {
         ...next,
         asked,
       }));
-      timer = setTimeout(again, next.error ? REFRESH_MS : everyMs);
+      const wait = next.error ? REFRESH_MS : next.data.catching_up ? CATCHING_UP_MS : everyMs;
+      timer = setTimeout(again, wait);
     }
     function again() {
       if (!document.hidden && (!paused.get() || contact.get().lost)) load();

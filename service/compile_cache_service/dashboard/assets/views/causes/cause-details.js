@@ -19,7 +19,7 @@ export function CauseDetails({ cause, withinJob }) {
     <div class="cause-details stack">
       ${differences.length > 0
         ? html`<${Difference} differences=${differences} cached=${nearest && keyLink(nearest)} />`
-        : cause.cause !== "first_seen" && html`
+        : cause.reasons.length > 1 && html`
           <ul class="reasons">${cause.reasons.map((reason) => html`<li><bdi>${reason}</bdi></li>`)}</ul>`}
       ${remedy && html`<p class="remedy"><b>${cause.remedy ? "To cache it" : "What to do"}</b><bdi>${remedy}</bdi></p>`}
       <${Facts} items=${[

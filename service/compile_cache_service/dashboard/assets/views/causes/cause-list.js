@@ -3,7 +3,7 @@
 import { Icon } from "../../components/icon.js";
 import { Layer, Meter, Name, Outcome } from "../../components/marks.js";
 import { useKeptFocus } from "../../lib/focus.js";
-import { counted, duration, percent } from "../../lib/format.js";
+import { count, duration, percent } from "../../lib/format.js";
 import { html, useRef } from "../../lib/html.js";
 import { describeOutcome } from "../../lib/outcomes.js";
 import { link, route, setParams } from "../../lib/route.js";
@@ -14,8 +14,9 @@ import { headline } from "./wording.js";
 export function CauseList({ causes, total, withinJob }) {
   useKeptFocus();
   // Kept, so that a refresh that ranks another first does not close what is being read.
-  const first = useRef(causes[0]?.id).current;
-  const open = route.use().params.open?.split(",") ?? [first];
+  const first = useRef();
+  if (!causes.some(({ id }) => id === first.current)) first.current = causes[0]?.id;
+  const open = route.use().params.open?.split(",") ?? [first.current];
   function toggle(id) {
     const others = open.filter((each) => each !== id && causes.some((cause) => cause.id === each));
     const ids = open.includes(id) ? others : [...others, id];
@@ -52,14 +53,14 @@ function Summary({ cause, total }) {
   const functions = cause.functions.length ? cause.functions : [cause.function];
   return html`
     <span class="cause-text">
-      <span class="line">
+      <span class="line headline">
         <${Name} text=${headline(cause)} />
         ${more > 0 && html`<small class="extra">and ${more} more</small>`}
       </span>
       <small class="line">
         <${Outcome} of=${cause} /><${Layer} kind=${cause.kind} />
         <${Name} text=${functions.filter(Boolean).join(", ")} unnamed="" />
-        <span class="extra">${counted(cause.events, "time")} in ${cause.namespace}</span>
+        <span class="extra">${cause.events === 1 ? "once" : `${count(cause.events)} times`} in ${cause.namespace}</span>
       </small>
     </span>
     <span class="cause-cost" title="${percent(share)} of the time spent compiling">

@@ -7,7 +7,7 @@ import { NoResults } from "../../components/no-results.js";
 import { NamespaceFilter, RangeFilter } from "../../components/scope-filters.js";
 import { NumberedPager, usePage } from "../../components/table.js";
 import { getFile } from "../../lib/api.js";
-import { counted, duration } from "../../lib/format.js";
+import { counted, duration, moment } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { useLive } from "../../lib/live.js";
 import { useScope } from "../../lib/scope.js";
@@ -22,14 +22,15 @@ export function Causes() {
     <${PageHead} title="Why it missed" subtitle="Causes, ranked by the compile time that they cost the fleet.">
       <${NamespaceFilter} /><${RangeFilter} />
     <//>
-    <${Loaded} answer=${answer}>${({ causes, total, events, compile_seconds: cost, catching_up }) => html`
+    <${Loaded} answer=${answer}>${({ causes, total, events, compile_seconds: cost, start, catching_up }) => html`
       ${catching_up && html`<${Notice} tone="accent">Some misses are still being explained, and will join the list.<//>`}
       ${total
         ? html`
-          <${Card} title="${duration(cost)} of compiling, after ${counted(events, "lookup")}" actions=${csv} flush>
+          <${Card} title="${duration(cost)} of compiling, after ${counted(events, "lookup")}"
+            note=${start && `Since ${moment(start)}`} actions=${csv} flush>
             <${CauseList} causes=${causes} total=${cost} />
             <${NumberedPager} page=${page} total=${total} noun="cause" />
           <//>`
-        : html`<${Card}><${NoResults} title="Nothing missed in this range" /><//>`}`}
+        : !catching_up && html`<${Card}><${NoResults} title="Nothing missed in this range" /><//>`}`}
     <//>`;
 }

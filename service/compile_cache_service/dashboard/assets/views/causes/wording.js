@@ -7,7 +7,7 @@ const BY_CAUSE = {
   },
   changed: {
     advice:
-      "If the change was meant, later runs will hit. If not, make this the same in every run, or mark a size that varies with torch._dynamo.mark_dynamic.",
+      "If the change was meant, later runs will hit. If not, make it the same in every run and on every rank.",
   },
   no_variant: {
     advice:
@@ -21,6 +21,8 @@ const BY_CAUSE = {
   unknown: { advice: "Run the job again with the same change to see what differs." },
 };
 
+const SHAPES =
+  "If this size varies, pad it to a few fixed ones, or mark it with torch._dynamo.mark_dynamic so that one graph serves them all.";
 const UNREACHED = "Run cachectl doctor on the job's machine, and see the service's health on the overview.";
 const BY_OUTCOME = {
   error: UNREACHED,
@@ -31,5 +33,8 @@ const BY_OUTCOME = {
 
 export const headline = ({ cause, reasons }) => BY_CAUSE[cause]?.headline ?? reasons[0] ?? cause;
 
-export const advice = ({ cause, outcome, remedy }) =>
-  remedy || (BY_CAUSE[cause]?.advice ?? BY_OUTCOME[outcome]);
+export function advice({ cause, outcome, remedy, differences }) {
+  if (remedy) return remedy;
+  if (differences.some(({ subject }) => subject.startsWith("the shape of"))) return SHAPES;
+  return BY_CAUSE[cause]?.advice ?? BY_OUTCOME[outcome];
+}

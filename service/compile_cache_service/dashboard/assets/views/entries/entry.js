@@ -32,6 +32,8 @@ export function Entry() {
         <${Card}>
           <${Nothing} title="Nothing is stored under this key">
             Its compile may still be running, or its job may not write to the cache.
+            ${namespace && html` A hit may have come from a namespace that this one reads through to:${" "}
+              <a href=${link("entries", { namespace: null, by: "key", q: key })}>look in all of them</a>.`}
           <//>
         <//>`
       : html`<${Loaded} answer=${answer}>${(entry) => html`<${Details} entry=${entry} />`}<//>`}`;

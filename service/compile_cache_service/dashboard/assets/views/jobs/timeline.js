@@ -10,29 +10,25 @@ import { html } from "../../lib/html.js";
 import { entryLink } from "../../lib/links.js";
 import { describeOutcome } from "../../lib/outcomes.js";
 import { route, setParams } from "../../lib/route.js";
+import { place } from "./time-scale.js";
 
 export const STEPS_A_PAGE = 500;
 
 export function Timeline({ job, page }) {
   const { params } = route.use();
   const rank = params.rank ? Number(params.rank) : null;
-  const steps = job.steps
-    .map((step, position) => ({ ...step, position }))
+  const steps = place(job.steps)
     .filter((step) => params.steps !== "missed" || step.outcome !== "hit")
     .filter((step) => rank === null || step.ranks.some(([from, to]) => from <= rank && rank <= to));
-  const start = Math.min(...job.steps.map((step) => step.start));
-  const span = Math.max(...job.steps.map((step) => step.end)) - start || 1;
+  const origin = Math.min(job.first_time, job.steps[0]?.start);
   const columns = [
     { label: "Function", kind: "main", cell: (step) => html`<${Subject} step=${step} job=${job} />` },
     { label: "Outcome", cell: (step) => html`<${Outcome} of=${step} />` },
     job.rank_count > 1 && { label: "Ranks", kind: "extra", cell: (step) => html`<${StepRanks} step=${step} job=${job} />` },
     { label: "Took", hint: "The lookup and any compile, for an average rank", kind: "number", cell: took },
     { label: "Saved", hint: "For an average rank", kind: "number wide", cell: saved },
-    {
-      label: html`<span class="ruler"><span>0</span><span>${duration(span / 2)}</span><span>${duration(span)}</span></span>`,
-      kind: "track extra",
-      cell: (step) => html`<${Bar} step=${step} start=${start} span=${span} />`,
-    },
+    { label: "Began", hint: "After the run's first lookup", kind: "number muted extra", cell: (step) => `+${duration(step.start - origin)}` },
+    { label: "When", kind: "track extra", cell: (step) => html`<${Bar} step=${step} />` },
   ];
   const query = { namespace: job.namespace, job: job.job, run: job.run };
   const actions = html`
@@ -41,7 +37,7 @@ export function Timeline({ job, page }) {
     <${Tabs} label="Steps" param="steps" options=${[["", "All"], ["missed", "Not hits"]]} />
     <${CsvButton} name="timeline" file=${() => getFile("timeline.csv", query)} />`;
   return html`
-    <${Card} title="Timeline" note="An indented step is part of another, whose time includes it." actions=${actions} flush>
+    <${Card} title="Timeline" note="An indented step is part of another, whose time includes it. Long idle stretches are drawn shorter." actions=${actions} flush>
       ${steps.length
         ? html`<${Table} label="Timeline" columns=${columns.filter(Boolean)} rows=${steps}
             rowKey=${(step) => step.position} rowTone=${(step) => (step.disagrees ? "flagged" : "")} />`
@@ -74,10 +70,6 @@ const took = (step) => duration((step.lookup_seconds + step.compile_seconds) / s
 const saved = (step) =>
   step.saved_seconds > 0 && html`<span class=${step.nested ? "muted" : "text hit"}>${duration(step.saved_seconds / step.rank_count)}</span>`;
 
-function Bar({ step, start, span }) {
-  const share = (seconds) => `${(100 * seconds) / span}%`;
-  const words = `From ${duration(step.start - start)} to ${duration(step.end - start)}`;
-  return html`
-    <span class="bar ${describeOutcome(step).tone} ${step.nested ? "thin" : ""}" role="img" aria-label=${words}
-      title=${words} style=${{ marginLeft: share(step.start - start), width: share(step.end - step.start) }} />`;
-}
+const Bar = ({ step }) => html`
+  <span class="bar ${describeOutcome(step).tone} ${step.nested ? "thin" : ""}" aria-hidden="true"
+    style=${{ marginLeft: `${100 * step.left}%`, width: `${100 * step.width}%` }} />`;

@@ -1,7 +1,6 @@
 // A run's start, in a sentence or two.
 
 import { Notice } from "../../components/layout.js";
-import { Name } from "../../components/marks.js";
 import { counted, duration, ranks, sentence } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { lookups } from "../../lib/outcomes.js";
@@ -29,8 +28,9 @@ function Start({ job }) {
   return html`
     <${Notice} tone="miss">
       <b>${cost}</b>
-      ${cause && html` The costliest cause${cause.function && html`, in <code><${Name} text=${cause.function} /></code>`}:
-        ${" "}<bdi class="clamped">${headline(cause)}</bdi>.`}${waiting}
+      ${cause && html` The costliest cause${cause.function && html`, in <code><bdi>${cause.function}</bdi></code>`}:
+        ${" "}<bdi>${headline(cause)}</bdi>.`}${waiting}
+      ${job.catching_up && " Its latest misses are still being explained."}
     <//>`;
 }
 

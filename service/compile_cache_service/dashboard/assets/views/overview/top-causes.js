@@ -12,9 +12,9 @@ export function TopCauses() {
   const answer = useLive("causes", { ...useScope().query, limit: SHOWN });
   return html`
     <${Card} title="Costliest misses" actions=${html`<a href=${link("misses")}>All causes</a>`} flush>
-      <${Loaded} answer=${answer}>${({ causes, compile_seconds }) => causes.length
+      <${Loaded} answer=${answer}>${({ causes, compile_seconds, catching_up }) => causes.length
         ? html`<${CauseLinks} causes=${causes} total=${compile_seconds} />`
-        : html`<${Nothing} title="Nothing missed in this range" />`}
+        : html`<${Nothing} title=${catching_up ? "Explaining the latest misses…" : "Nothing missed in this range"} />`}
       <//>
     <//>`;
 }

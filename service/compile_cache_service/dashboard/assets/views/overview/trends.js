@@ -1,13 +1,14 @@
 // Lookups and compile time, over time.
 
 import { Chart } from "../../components/chart.js";
-import { CsvButton } from "../../components/controls.js";
+import { CsvButton, Tabs } from "../../components/controls.js";
 import { Card } from "../../components/layout.js";
 import { Legend } from "../../components/marks.js";
 import { getFile } from "../../lib/api.js";
-import { compact, count, duration } from "../../lib/format.js";
+import { compact, count, duration, percent } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
-import { OUTCOMES } from "../../lib/outcomes.js";
+import { OUTCOMES, lookups } from "../../lib/outcomes.js";
+import { route } from "../../lib/route.js";
 import { useScope } from "../../lib/scope.js";
 
 const TIMES = [
@@ -15,8 +16,12 @@ const TIMES = [
   { field: "compile_seconds", label: "Spent compiling", tone: "miss" },
 ];
 
+const MOST_BARS = 75;
+const BAR_SECONDS = [1, 5, 10, 30, 60, 180, 360, 720, 1440, 2880, 10080].map((minutes) => minutes * 60);
+
 const ROUND = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
 const COUNT_AXIS = { increments: ROUND, format: compact };
+const SHARE_AXIS = { increments: [0.25], format: (share) => `${share * 100}%` };
 const TIME_AXIS = {
   increments: [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, ...ROUND.map((n) => n * 3600)],
   format(seconds, step) {
@@ -27,26 +32,45 @@ const TIME_AXIS = {
 
 export function Trends({ overview }) {
   const { query } = useScope();
-  const csv = html`<${CsvButton} name="series" file=${() => getFile("series.csv", query)} />`;
+  const { points, step } = widened(overview.series, overview.step_seconds);
+  const asShares = route.use().params.lookups === "share";
+  const seriesOf = (fields, format, value = (point, field) => point[field]) =>
+    fields.map(({ field, label, tone }) => (
+      { label, tone, value: format(value(overview, field)), values: points.map((point) => value(point, field)) }
+    ));
+  const common = { step, times: points.map(({ time }) => time) };
+  const tabs = html`<${Tabs} label="Show lookups as" param="lookups" options=${[["", "Count"], ["share", "Rate"]]} />`;
+  const counts = asShares
+    ? { series: seriesOf(OUTCOMES, percent, shareOf), format: percent, axis: SHARE_AXIS }
+    : { series: seriesOf(OUTCOMES, count), format: count, axis: COUNT_AXIS };
   return html`
     <div class="columns">
-      <${Trend} title="Lookups" overview=${overview} fields=${OUTCOMES} format=${count} axis=${COUNT_AXIS} />
-      <${Trend} title="Compile time" overview=${overview} fields=${TIMES} format=${duration} axis=${TIME_AXIS}
-        actions=${csv} />
+      <${Trend} label="Lookups" ...${common} ...${counts} actions=${tabs} />
+      <${Trend} label="Compile time" ...${common} series=${seriesOf(TIMES, duration)} format=${duration} axis=${TIME_AXIS}
+        actions=${html`<${CsvButton} name="series" file=${() => getFile("series.csv", query)} />`} />
     </div>`;
 }
 
-function Trend({ title, overview, fields, format, axis, actions }) {
-  const { series: points, step_seconds: step } = overview;
-  const series = fields.map(({ field, label, tone }) => (
-    { label, tone, value: format(overview[field]), values: points.map((point) => point[field]) }
-  ));
-  return html`
-    <${Card} title=${title} note="Each bar is ${stepInWords(step)}" actions=${actions}>
-      <${Chart} label=${title} times=${points.map(({ time }) => time)} step=${step} series=${series}
-        format=${format} axis=${axis} />
-      <${Legend} items=${series} />
-    <//>`;
+const shareOf = (counts, field) => counts[field] / lookups(counts) || 0;
+
+const Trend = ({ actions, ...chart }) => html`
+  <${Card} title=${chart.label} note="Each bar is ${stepInWords(chart.step)}" actions=${actions}>
+    <${Chart} ...${chart} />
+    <${Legend} items=${chart.series} />
+  <//>`;
+
+/** Sums the service's steps into bars that are wide enough to read. */
+function widened(series, fineStep) {
+  const fits = (step) => step % fineStep === 0 && (series.length * fineStep) / step <= MOST_BARS;
+  const step = BAR_SECONDS.find(fits) ?? fineStep;
+  const bars = new Map();
+  for (const point of series) {
+    const time = point.time - (point.time % step);
+    const bar = bars.get(time) ?? { time };
+    for (const { field } of [...OUTCOMES, ...TIMES]) bar[field] = (bar[field] ?? 0) + point[field];
+    bars.set(time, bar);
+  }
+  return { points: [...bars.values()], step };
 }
 
 function stepInWords(seconds) {
