@@ -1,5 +1,7 @@
 """Runs the service until it is told to stop."""
 
+import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -30,6 +32,9 @@ DRAIN_SECONDS = 20
 CLOSE_SECONDS = 8
 # Longer than a compile between two lookups, and than load balancers keep a connection idle.
 KEEP_ALIVE_SECONDS = 620
+GC_ALLOCATIONS = 20_000
+# What a closed TLS connection has to send its last bytes.
+TLS_LINGER_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -113,6 +118,9 @@ def _answer_requests(
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )
+        # With the defaults, much of a busy server's time goes into looking for cycles.
+        gc.freeze()
+        gc.set_threshold(GC_ALLOCATIONS)
         _DrainingServer(config, context).run([port])
 
 
@@ -136,3 +144,15 @@ class _DrainingServer(uvicorn.Server):
             log.info("draining")
             self._close_at = time.monotonic() + self._context.settings.drain_delay_seconds
         return self.force_exit or time.monotonic() >= self._close_at
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        closing_down = asyncio.ensure_future(super().shutdown(sockets))
+        # Closing TLS waits for the client's own goodbye, which an idle job never says.
+        while self.config.is_ssl and not closing_down.done():
+            await asyncio.sleep(0)
+            transports = [connection.transport for connection in self.server_state.connections]
+            closed = [transport for transport in transports if transport.is_closing()]
+            await asyncio.wait([closing_down], timeout=TLS_LINGER_SECONDS)
+            for transport in closed:
+                transport.abort()
+        await closing_down

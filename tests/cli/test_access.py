@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 from tests.cli.test_start import assert_one_line
-from tests.service.protocol_client import ADMIN_TOKEN
+from tests.service.protocol_client import ADMIN_TOKEN, Client
 from tests.support.servers import CACHECTL, Server, cachectl, clean_environment
 
 
@@ -78,9 +78,14 @@ def test_tls_with_a_private_ca(tmp_path):
     assert_one_line(cachectl(*serve, "--tls-cert", other_ca), 1, "a PEM certificate and its key")
     environment = clean_environment(COMPILE_CACHE_ADMIN_TOKEN=ADMIN_TOKEN)
     command = [*CACHECTL, *serve, "--tls-cert", cert]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as server:
         try:
-            url = re.search(r"https://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+            url = next(line for line in server.stdout if "Listening" in line).split()[2]
+            assert url.startswith("https://127.0.0.1:")
+            idle_job = Client(url, token=ADMIN_TOKEN, ca_file=str(ca))
+            idle_job.store("a")
             ask = ["token", "list", "--token", ADMIN_TOKEN, "--url", url]
             assert cachectl(*ask, "--ca-file", ca).stdout.startswith("No tokens")
             assert cachectl(*ask, COMPILE_CACHE_CA_FILE=f"{ca}\n").returncode == 0
@@ -89,4 +94,6 @@ def test_tls_with_a_private_ca(tmp_path):
             assert_one_line(cachectl(*ask, "--ca-file", key), 2, "cannot read certificates")
         finally:
             server.terminate()
-    assert server.returncode == 0
+        output = server.stdout.read()
+    # uvicorn logs an error if it has to wait out the drain for an idle connection.
+    assert (server.returncode, "ERROR" in output) == (0, False), output

@@ -10,8 +10,10 @@ from msgspec import msgpack
 
 from compile_cache.protocol.entries import CONTENT_TYPE, Lookup, Offer, Publish, Quarantine
 from compile_cache.protocol.names import digest_of
-from compile_cache_service.api.app import create_app
+from compile_cache_service.api.app import routed_app
 from tests.service.protocol_client import Client, event, key, manifest, problem, ref
+
+pytestmark = pytest.mark.filterwarnings("ignore:Duplicate Operation ID")
 
 PUBLIC = ("/", "/healthz", "/readyz", "/favicon.ico")
 
@@ -19,7 +21,7 @@ PUBLIC = ("/", "/healthz", "/readyz", "/favicon.ico")
 def routes(namespace):
     """Taken from the app, so that a route added later is tested too."""
     values = {"namespace": namespace, "digest": digest_of(b"private bytes"), "key": key("a")}
-    paths = create_app(MagicMock(), True).openapi()["paths"]
+    paths = routed_app(MagicMock(), MagicMock()).openapi()["paths"]
     paths["/v1/namespaces/{namespace}/lookup"] = ["post"]
     found = [
         (method.upper(), re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], "train"), path))

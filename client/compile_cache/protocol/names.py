@@ -11,6 +11,7 @@ from compile_cache.protocol.limits import MAX_LABEL_LENGTH, MAX_TEXT_LENGTH
 DEFAULT_NAMESPACE = "default"
 NAMESPACE_PATTERN = r"\A[a-z0-9][a-z0-9._-]{0,62}\Z"
 DIGEST_PATTERN = r"\Asha256-[0-9a-f]{64}\Z"
+_NAMESPACE = re.compile(NAMESPACE_PATTERN)
 
 Namespace = Annotated[str, Meta(pattern=NAMESPACE_PATTERN)]
 # An open set, so that a server accepts the layers of a newer client.
@@ -32,7 +33,7 @@ def digest_of(data: bytes) -> str:
 def parse_namespace(text: str) -> str:
     """The namespace that a person meant by `text`."""
     name = text.strip().lower()
-    if not re.match(NAMESPACE_PATTERN, name):
+    if not _NAMESPACE.match(name):
         raise ValueError(
             f"the namespace {text!r} must be 1 to 63 letters, digits, dots, dashes or "
             "underscores, starting with a letter or digit"

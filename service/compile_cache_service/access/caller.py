@@ -1,7 +1,8 @@
 """Whoever made a request, and what they may do."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from compile_cache.protocol.access import ALL_NAMESPACES, Right
 from compile_cache_service.errors import Forbidden
@@ -10,8 +11,7 @@ EVERY_RIGHT: Mapping[str, Right] = {ALL_NAMESPACES: "admin"}
 _STRENGTH = {None: 0, "read": 1, "write": 2, "admin": 3}
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(Struct, frozen=True):
     # The token's name; empty on a server that asks for no token.
     name: str
     grants: Mapping[str, Right]

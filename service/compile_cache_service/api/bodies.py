@@ -3,8 +3,9 @@
 from typing import TypeVar
 
 import msgspec
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import Scope
 
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE
 from compile_cache.protocol.entries import CONTENT_TYPE
@@ -18,13 +19,20 @@ BYTES_CONTENT_TYPE = "application/octet-stream"
 Message = TypeVar("Message", bound=msgspec.Struct)
 
 
+def header(scope: Scope, lower_case_name: bytes) -> str:
+    for name, value in scope["headers"]:
+        if name == lower_case_name:
+            return str(value, "latin-1")
+    return ""
+
+
 def optional_namespace(text: str | None) -> str | None:
     return None if text is None else parsed(parse_namespace, text)
 
 
 def refuse_declared_excess(request: Request, what: str, limit: int) -> None:
     # The HTTP parser has already refused a length that is not a number.
-    if int(request.headers.get("content-length", 0)) > limit:
+    if int(header(request.scope, b"content-length") or 0) > limit:
         raise TooLarge(f"{what} may have at most {limit} bytes")
 
 
@@ -32,12 +40,18 @@ async def read_message(
     request: Request, kind: type[Message], content_type: str = CONTENT_TYPE
 ) -> Message:
     # Browsers send neither of our types to another origin without a preflight, which fails.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != content_type:
+    given = header(request.scope, b"content-type")
+    if given.partition(";")[0].strip().lower() != content_type:
         raise WrongContentType(f"this route needs the header Content-Type: {content_type}")
     refuse_declared_excess(request, "a message", MAX_MESSAGE_BYTES)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
+    body, more = bytearray(), True
+    # Not `request.stream()`: an asynchronous generator is dear beside a lookup.
+    while more:
+        piece = await request.receive()
+        if piece["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += piece.get("body", b"")
+        more = piece.get("more_body", False)
         if len(body) > MAX_MESSAGE_BYTES:
             raise TooLarge(f"a message may have at most {MAX_MESSAGE_BYTES} bytes")
     try:

@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from compile_cache.protocol.entries import Publish, Published, Quarantine
 from compile_cache.protocol.limits import MAX_BLOB_BYTES
 from compile_cache.protocol.names import DIGEST_PATTERN
 from compile_cache_service.api.bodies import (
-    BYTES_CONTENT_TYPE,
     msgpack_response,
     read_message,
     refuse_declared_excess,
 )
 from compile_cache_service.api.context import Context
+from compile_cache_service.api.streams import Stream
 from compile_cache_service.cache import blobs
 from compile_cache_service.cache.lookup import home_of
 from compile_cache_service.cache.publish import publish, quarantine
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.blob_store import CHUNK_BYTES
 from compile_cache_service.storage.layout import blob_name
 from compile_cache_service.storage.records import BlobId
 
@@ -46,9 +46,14 @@ def client_routes(context: Context) -> APIRouter:
         blob = BlobId(namespace, _parse_digest(digest))
         refuse_declared_excess(request, "a blob", MAX_BLOB_BYTES)
         with closing(await context.run(blobs.Upload, blob)) as upload:
+            # The socket gives small pieces, and each hop to a thread is dear.
+            pending = bytearray()
             async for chunk in request.stream():
-                if chunk:
-                    await run_in_threadpool(upload.write, chunk)
+                pending += chunk
+                if len(pending) >= CHUNK_BYTES:
+                    await run_in_threadpool(upload.write, bytes(pending))
+                    pending.clear()
+            await run_in_threadpool(upload.write, bytes(pending))
             await run_in_threadpool(upload.commit)
         return Response(status_code=204)
 
@@ -80,8 +85,7 @@ def _answer_download(
             url = backend.presign(name, PRESIGNED_SECONDS)
             return Response(status_code=307, headers={"Location": url, "Cache-Control": "no-store"})
     found = blobs.download(backend, blob)
-    headers = {"Content-Length": str(found.size), "X-Content-Type-Options": "nosniff"}
-    return StreamingResponse(found.chunks, headers=headers, media_type=BYTES_CONTENT_TYPE)
+    return Stream(found.chunks, size=found.size)
 
 
 def _parse_digest(text: str) -> str:

@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from compile_cache_service.access.caller import EVERY_RIGHT, Caller
+from compile_cache_service.api.bodies import header
 from compile_cache_service.api.context import CALLER, Context
 from compile_cache_service.api.problems import answer
 from compile_cache_service.api.rate_limit import RateLimit
@@ -57,8 +58,5 @@ def _is_public(path: str) -> bool:
 
 
 def _bearer(scope: Scope) -> str:
-    for name, value in scope["headers"]:
-        if name == b"authorization":
-            scheme, _, secret = str(value, "latin-1").partition(" ")
-            return secret.strip() if scheme.lower() == "bearer" else ""
-    return ""
+    scheme, _, secret = header(scope, b"authorization").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""

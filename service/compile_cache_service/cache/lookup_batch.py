@@ -1,7 +1,8 @@
 """Answers many lookups with the round trips of one. Nothing is kept from batch to batch."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.frames import frame
@@ -18,7 +19,7 @@ from compile_cache_service.storage.records import BlobId, EntryId, Record
 INLINE_BYTES = MIB
 
 
-class Question(NamedTuple):
+class Question(Struct, frozen=True, cache_hash=True, gc=False):
     """A lookup in a form that compares and hashes, since a job's ranks all ask the same."""
 
     chain: tuple[str, ...]
@@ -26,7 +27,7 @@ class Question(NamedTuple):
     have: tuple[str, ...]
 
 
-class Answer(NamedTuple):
+class Answer(Struct, gc=False):
     # The first frame, and the blobs that were at hand.
     start: bytes
     rest: list[Attachment]
