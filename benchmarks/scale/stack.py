@@ -1,5 +1,7 @@
 """The servers under test and their baselines, all on loopback."""
 
+import getpass
+import grp
 import os
 import re
 import secrets
@@ -25,7 +27,7 @@ NAMESPACE = "default"
 RATE_LIMIT = 1_000_000
 
 _NGINX = """
-daemon off; master_process off; pid nginx.pid;
+user {user}; daemon off; master_process off; pid nginx.pid;
 events {{}}
 http {{
     access_log off; sendfile on; tcp_nopush on;
@@ -86,8 +88,10 @@ class Stack:
 
     @contextmanager
     def nginx(self, root: Path) -> Iterator[int]:
+        # Started by root, nginx would look for a group "nobody".
+        user = f"{getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name}"
         template = self.folder / "nginx.conf"
-        template.write_text(_NGINX.format(root=root, host=LOOPBACK))
+        template.write_text(_NGINX.format(user=user, root=root, host=LOOPBACK))
         # nginx takes its port in its file, and `_serving` gives it as `--port PORT`.
         script = (
             'sed "s/@PORT@/$2/" "$0" >nginx.conf && exec nginx -p "$PWD" -e stderr -c nginx.conf'
