@@ -54,6 +54,11 @@ def test_the_help_lists_each_command_once_under_a_heading():
     assert sorted(listed) == sorted(root.commands)
 
 
+def test_the_reference_has_every_command():
+    rows = [line.split("|")[1] for line in REFERENCE.read_text().splitlines() if line[:1] == "|"]
+    assert [name for name in root.commands if not any(f"`{name}`" in row for row in rows)] == []
+
+
 def test_a_wrong_command_is_one_line():
     for args in (["stat"], ["completion", "csh"], ["import"], ["--nonsense"]):
         done = cachectl(*args)
