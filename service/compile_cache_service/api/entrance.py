@@ -14,8 +14,8 @@ from compile_cache_service.errors import ServiceError, Unauthenticated
 
 _PUBLIC_PATHS = {"/", "/favicon.ico", "/healthz", "/readyz"}
 _PUBLIC_FOLDER = "/assets/"
-# These are POSTs that need only the right to read, so they go on while the store is down.
-_READING_POSTS = ("/lookup", "/events", "/revocations")
+# These POSTs change no entry, so they go on while the store is down, as GETs do.
+_READING_POSTS = ("/lookup", "/events", "/revocations", "/recall", "/claim", "/renew")
 
 
 class Entrance:
