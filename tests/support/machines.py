@@ -64,6 +64,8 @@ def base_environment(temporary):
         "TORCH_WARM_POOL": "0",
         # A loaded test machine must not look like a slow server.
         "COMPILE_CACHE_TIMEOUT": "60",
+        # A frame's hit would hide the layers below it. Tests that want frames unset this.
+        "COMPILE_CACHE_FRAMES": "0",
     }
 
 

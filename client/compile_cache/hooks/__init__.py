@@ -22,6 +22,13 @@ HOOKS = {
     "dynamo_skip": ("torch._dynamo.trace_rules",),
     # No layer needs it: it only saves time.
     "dynamo_names": ("torch._dynamo.symbolic_convert",),
+    # No layer needs it: without it, the prefetch starts at the first lookup.
+    "early_start": ("torch.version", "torch._dynamo.config"),
+    "dynamo_watch": ("torch._dynamo",),
+    "frame_cache": ("torch._dynamo.convert_frame",),
+    # No layer needs these two: they only save time.
+    "light_imports": (_CODECACHE, "torch._dynamo"),
+    "source_hash": (_CODECACHE,),
     "triton_kernels": ("triton.compiler.compiler",),
     "triton_helpers": ("triton.runtime.build",),
     "triton_bundle": ("torch._inductor.triton_bundler",),
@@ -65,6 +72,11 @@ LAYERS = {
     "autotune_padding": ("autotune_padding",),
     "fx": _FX,
     "aot": (*_FX, "aot_cache", "aot_cacheability", "aot_compile", "ddp_buckets"),
+    # Only what loading needs, which spares importing the compiler: storing needs "aot" to work.
+    "frame": (
+        *("dynamo_skip", "operator_registry", "dynamo_watch", "frame_cache"),
+        *("candidates", "fx_cache", "triton_bundle", "aot_cache"),
+    ),
 }
 
 # Each hook that could not be installed, and why.

@@ -165,6 +165,11 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
             needs=[needed.lookup.ref for needed in graphs],
             details=details | verification.trace_details(graph, graphs),
         )
+        graph.lookup.compile_seconds = seconds + graph.reused_seconds
+        graph.shape_guards = entry.guards_expr or ""
+        when_held, graph.when_held = graph.when_held, None
+        if when_held:
+            when_held()
 
 
 def _depend_on(graph: Graph, name: str) -> None:

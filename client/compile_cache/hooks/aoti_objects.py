@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compile_cache.hooks import compiling, cpp_header, seams, toolchain
+from compile_cache.hooks import cache_switches, compiling, cpp_header, seams, toolchain
 from compile_cache.hooks.cpp_command import BuildPlan, kernel_parts
 from compile_cache.local import write_atomically
 from compile_cache.lookup import Lookup
@@ -66,7 +66,7 @@ def _build(original: seams.Original, self: Any) -> Any:
 
 
 def _parts(builder: Any, target: Path) -> Parts:
-    toolchain.check_builds_are_cached()
+    cache_switches.check_builds_are_cached()
     plan = BuildPlan(target.name, target, [builder.get_command_line()])
     source = _COMMENTS.sub("", Path(builder._sources_args).read_text())
     return toolchain.compiler_parts() | kernel_parts(plan, [source])

@@ -35,7 +35,7 @@ def _iterate_over_candidates(
     graph = key.graph
     if graph.lookup.finished:  # see aot_cache._try_load
         return
-    for candidate, entry in _unpickled(graph):
+    for candidate, entry in unpickled(graph):
         if graph.lookup.session.settings.mode == "verify":
             with graph.lookup.absorbing():
                 guards = entry.guards_expr
@@ -52,7 +52,7 @@ def _iterate_over_candidates(
         graph.lookup.miss_reason = "it is stored for other sizes than " + str(graph.hints)
 
 
-def _unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
+def unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
     from compile_cache.hooks.keying import dependencies, process_groups
 
     for candidate in graph.lookup.candidates(lambda name: dependencies.resolve(graph, name)):
@@ -73,6 +73,8 @@ def _unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
 def conclude(graph: Graph, *, loaded: bool) -> None:
     """Gives the lookup its outcome, once PyTorch has loaded a candidate or given up."""
     graph.loading = False
+    if held := graph.offered if loaded else graph.expected:
+        graph.shape_guards = held[1].guards_expr or ""
     if loaded and graph.offered:
         graph.lookup.hit(graph.offered[0])
         graph.dependencies = dict(graph.offered[0].manifest.dependencies)

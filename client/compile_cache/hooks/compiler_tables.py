@@ -1,15 +1,13 @@
 """Finds what users have added to, replaced in or taken from the compiler's own tables."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 from types import ModuleType
 from typing import Any
 
 from compile_cache import hooks
 from compile_cache.hooks import seams
-from compile_cache.keys.ownership import is_user_code
+from compile_cache.keys.ownership import attribute_at, is_user_code
 from compile_cache.keys.scan import Scans
 
 _DECOMPOSITION = "torch._inductor.decomposition"
@@ -64,8 +62,7 @@ def tables(
 ) -> Iterator[tuple[str, Mapping[Any, Any]]]:
     """`decompositions` is what the backend hands to AOTAutograd, in place of Inductor's own."""
     for noun, (module, path) in _TABLES.items():
-        start: Any = sys.modules.get(module)
-        table = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), start)
+        table = attribute_at(module, path)
         if noun == _DECOMPOSITIONS and decompositions is not None:
             table = decompositions
         if table is not None:

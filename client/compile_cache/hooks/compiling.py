@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from compile_cache.bundle import Files
+from compile_cache.hooks.frames import recording
 from compile_cache.lookup import Candidate, Lookup
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.parts import Parts
@@ -69,6 +70,10 @@ class Graph:
     guards_before: int = 0
     # An Inductor graph that the offered entry names could not be loaded.
     lacks_needed: bool = False
+    # Once the cache holds it, what tells its variant from the others.
+    shape_guards: str | None = None
+    # For the frame that waits to be stored with it.
+    when_held: Callable[[], None] | None = None
 
 
 class Ticket(str):
@@ -137,6 +142,8 @@ def function_name() -> str:
     """The user's function that is being compiled, past any decorators."""
     if graph := innermost():
         return graph.lookup.function
+    if frame := recording.current.paused:
+        return frame.function
     traced = getattr(torch._guards.TracingContext.try_get(), "traced_code", None) or []
     named = [
         code

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import remedies
+from compile_cache.hooks import light_imports, remedies
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -50,6 +50,9 @@ class _Borrower(pickle.Unpickler):
 
     def persistent_load(self, pid: int) -> Any:
         return self.borrowed[pid]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return light_imports.deferred(module, name) or super().find_class(module, name)
 
 
 def dumps(entry: Any, borrowed: list[Any]) -> bytes:

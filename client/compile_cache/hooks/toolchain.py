@@ -5,8 +5,6 @@ from pathlib import Path
 
 import torch
 
-from compile_cache import session
-from compile_cache.errors import Bypass
 from compile_cache.keys.key import opaque
 from compile_cache.keys.platform import native_code_parts, python_parts
 from compile_cache.protocol.parts import Parts
@@ -44,17 +42,3 @@ def host_parts() -> Parts:
     if parts["the C++ compiler"] != "missing":
         parts |= {"the vector ISA": str(pick_vec_isa())}
     return parts | {"the number of CPU threads": str(torch.get_num_threads())}
-
-
-def check_caches_enabled() -> None:
-    if torch.compiler.config.force_disable_caches:
-        raise Bypass(
-            "PyTorch's caches are switched off",
-            "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, or the option force_disable_caches.",
-        )
-
-
-def check_builds_are_cached() -> None:
-    check_caches_enabled()
-    if (active := session.current()) and active.settings.mode == "verify":
-        raise Bypass("verify mode builds every kernel", "Nothing: its graph is what is checked.")

@@ -40,9 +40,9 @@ StandIn = Callable[[Any], Any]
 MAX_VALUES = 200_000
 _BYTES_PER_VALUE = 100
 _HEAP_TYPE = 1 << 9
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
+ATOMS = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()), type(NotImplemented))
-_NATIVE_CALLABLES = (
+NATIVE_CALLABLES = (
     types.BuiltinFunctionType,
     types.MethodDescriptorType,
     types.WrapperDescriptorType,
@@ -141,7 +141,7 @@ class _Encoder:
 
     def _add(self, value: Any) -> None:
         kind = type(value)
-        if kind in _ATOMS:
+        if kind in ATOMS:
             self._tokens.append(repr(value))
         elif kind is tuple:
             self._add_all("(", value)
@@ -207,7 +207,7 @@ class _Encoder:
             return self._class(value)
         if isinstance(value, types.ModuleType):
             return self._module(value)
-        if isinstance(value, _NATIVE_CALLABLES):
+        if isinstance(value, NATIVE_CALLABLES):
             return self._native_callable(value)
         return self._wrapper(value) or self._instance(value)
 

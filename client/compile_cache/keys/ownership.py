@@ -49,6 +49,14 @@ def is_fixed_function(function: types.FunctionType) -> bool:
     return is_fixed_module(function.__globals__.get("__name__"))
 
 
+def attribute_at(start: Any, path: str) -> Any:
+    """Follows a dotted path from an object or an imported module's name. None if it breaks off."""
+    found = sys.modules.get(start) if type(start) is str else start
+    for name in filter(None, path.split(".")):
+        found = getattr(found, name, None)
+    return found
+
+
 def is_found_by_name(value: Any) -> bool:
     """Whether `value` is the very object that a fixed module holds under its qualified name."""
     if not is_fixed_module(module := str(getattr(value, "__module__", None))):

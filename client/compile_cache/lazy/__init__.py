@@ -60,7 +60,7 @@ def _lookup(graph_hash: str) -> Lookup | None:
 
 
 def _key_parts(graph_hash: str) -> Parts:
-    from compile_cache.hooks import toolchain
+    from compile_cache.hooks import cache_switches, toolchain
 
-    toolchain.check_caches_enabled()
+    cache_switches.check_caches_enabled()
     return {"the graph hash": as_label(graph_hash)} | toolchain.build_parts()

@@ -1,6 +1,5 @@
 """Key parts for what users have done to the compiler itself: its tables, patterns and functions."""
 
-import functools
 import re
 import sys
 import types
@@ -14,7 +13,7 @@ from compile_cache.hooks import compiler_tables
 from compile_cache.hooks.keying import operator_rules, operators
 from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
-from compile_cache.keys.ownership import holds_user_code, is_user_code
+from compile_cache.keys.ownership import attribute_at, holds_user_code, is_user_code
 from compile_cache.keys.scan import Scans
 from compile_cache.protocol.parts import Parts
 
@@ -151,7 +150,7 @@ def _passes() -> Iterator[tuple[str, Any]]:
     for config in (torch._inductor.config, torch._functorch.config):
         for name in config._config:
             if name.endswith(_PASS_OPTIONS):
-                value = functools.reduce(getattr, name.split("."), config)
+                value = attribute_at(config, name)
                 if any(map(callable, _as_list(value))):
                     yield f"the code of {name}", value
 
@@ -160,6 +159,8 @@ def _code_generators() -> Iterator[tuple[str, Any]]:
     for device, backend in torch._inductor.codegen.common.device_codegens.items():
         if own := [part for part in vars(backend).values() if is_user_code(part)]:
             yield f"the code generator for {device}", own
+    if "torch._inductor.choices" not in sys.modules:  # asking would import it
+        return
     choices = torch._inductor.virtualized.V.choices
     if is_user_code(type(choices)) and not torch._inductor.config.inductor_choices_class:
         yield "the handler of Inductor's choices", choices

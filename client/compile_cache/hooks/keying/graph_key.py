@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import artifact_users, ddp_buckets, remedies, toolchain
+from compile_cache.hooks import artifact_users, ddp_buckets, light_imports, remedies, toolchain
 from compile_cache.hooks.compiling import HOST, Graph
 from compile_cache.hooks.keying import (
     collectives,
@@ -80,6 +80,17 @@ def fx_parts(graph: Graph, details: Any, gm: Any, inputs: Sequence[Any]) -> Part
         parts |= describer.part("the set of donated buffers", donated or [])
     parts |= describer.part("RNG functionalization", torch._functorch.config.functionalize_rng_ops)
     return _shared_parts(graph, details, gm, inputs, describer, parts)
+
+
+def ambient_parts(describer: Describer) -> Parts:
+    """All of a graph's key that does not come from the graph, for a frame that names it."""
+    collectives.check_ranks_are_independent()
+    details = light_imports.hash_details_of_no_graph()
+    details.autograd_config = torch._functorch.config.save_config()
+    parts = compiler_changes.parts(describer) | _pytorch_parts(details, describer)
+    if dtensor_settings := process_groups.dtensor_settings():
+        parts |= describer.part("DTensor's current mesh or mode", dtensor_settings)
+    return parts | switch_parts(describer) | toolchain.build_parts()
 
 
 def _shared_parts(

@@ -14,6 +14,7 @@ import torch
 
 from compile_cache.hooks.compiling import Graph
 from compile_cache.hooks.keying import operators
+from compile_cache.keys.ownership import attribute_at
 from compile_cache.protocol.parts import Parts
 
 # The dependency of an entry whose code cannot be rebound.
@@ -114,10 +115,7 @@ def _named_groups(tree: ast.AST) -> Iterator[ast.Constant]:
             "torch",
             "ops",
         ]:
-            start: Any = torch.ops
-            target = functools.reduce(
-                lambda owner, name: getattr(owner, name, None), path[2:], start
-            )
+            target = attribute_at(torch.ops, ".".join(path[2:]))
             if operators.is_operator(target) and (position := _position(target)) is not None:
                 by_keyword = [word.value for word in call.keywords if word.arg == _ARGUMENT]
                 for argument in (*call.args[position : position + 1], *by_keyword):

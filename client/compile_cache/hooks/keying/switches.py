@@ -10,7 +10,7 @@ import torch
 
 from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
-from compile_cache.keys.ownership import is_fixed_module
+from compile_cache.keys.ownership import attribute_at, is_fixed_module
 from compile_cache.protocol.parts import Parts
 
 # Under torch. Those that a release lacks, or refuses to read, are left out.
@@ -63,8 +63,8 @@ _HARMLESS_TEXT = re.compile(r"[A-Za-z_,-]{0,20}")
 
 def _read(path: str) -> str | None:
     try:
-        value = functools.reduce(getattr, path.split("."), torch)
-        return str(value() if callable(value) else value)
+        value = attribute_at(torch, path)
+        return None if value is None else str(value() if callable(value) else value)
     except (AttributeError, RuntimeError):
         return None
 

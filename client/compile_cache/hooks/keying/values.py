@@ -48,7 +48,7 @@ class Describer:
         """`runs_later` is for code that the compiled graph calls, and the compile does not."""
         self._runs_later = runs_later
         try:
-            return {subject: fingerprint(value, self._stand_in, lenient=lenient or runs_later)}
+            return {subject: fingerprint(value, self.stand_in, lenient=lenient or runs_later)}
         except Unfingerprintable as error:
             raise Bypass(
                 f"{subject} depends on {error}",
@@ -75,7 +75,7 @@ class Describer:
             self._symbols[symbol] = type(symbol)(name, **symbol.assumptions0)
         return str(expression.xreplace(self._symbols))
 
-    def _stand_in(self, value: Any) -> Any:
+    def stand_in(self, value: Any) -> Any:
         kind = type(value)
         if kind is types.FunctionType:
             return self._function(value)

@@ -1,0 +1,1 @@
+"""Stores what Dynamo made of a frame, and installs it in another process; see docs/frames.md."""

@@ -1,0 +1,57 @@
+"""Tells automatic dynamic shapes of a frame's sizes, as tracing it would have."""
+
+import copy
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.frames.entry import Changed
+from compile_cache.hooks.frames.scene import Scene
+
+
+def pattern(entry: Any) -> str:
+    """Which of a value's sizes and strides have been seen to vary."""
+    varies = torch._dynamo.pgo.auto_dynamic
+    return "/".join(
+        "".join("?" if item is varies else "-" for item in _as_tuple(field))
+        for field in (entry.scalar, entry.size, entry.stride)
+    )
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+@contextmanager
+def observing(scene: Scene, *, for_good: bool = True) -> Iterator[None]:
+    """Raises Changed if other sizes would be dynamic now. Any failure takes it all back."""
+    pgo, frame = torch._dynamo.pgo, scene.frame
+    tracer = types.SimpleNamespace(f_code=frame.code, closure=frame.closure, distributed_state=None)
+    takes_closure = pgo.CodeId.make.__code__.co_argcount > 1
+    code_id = pgo.CodeId.make(frame.code, *[frame.closure] * takes_closure)
+    state = pgo.get_code_state()[code_id].automatic_dynamic
+    before = {name: copy.copy(entry) for name, entry in state.items()}
+    is_kept = False
+    try:
+        for number, place in enumerate(scene.entry.places):
+            if place.dynamism is not None:
+                seen = _observe(tracer, scene.sources[number].name, scene.values[number])
+                if pattern(seen) != place.dynamism:
+                    raise Changed(f"other sizes of {scene.subject(number)} are dynamic")
+        yield
+        is_kept = for_good
+    finally:
+        if not is_kept:
+            state.clear()
+            state.update(before)
+    pgo.put_code_state()
+
+
+def _observe(tracer: Any, name: str, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return torch._dynamo.variables.builder.record_automatic_dynamic(tracer, name, value)
+    pgo = torch._dynamo.pgo
+    return pgo.process_automatic_dynamic(tracer, name, pgo.FrameStateSizeEntry.make_scalar(value))

@@ -1,0 +1,113 @@
+"""The stored form of a frame. Fields typed `Constant` are written by `constants.py`."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from compile_cache.errors import Bypass
+
+KIND = "frame"
+FILE = "frame.msgpack"
+# In the key, so that a client reads only entries whose checks it computes alike.
+FORMAT = "1"
+
+Constant = Any
+
+
+def untraced(reason: str, remedy: str = "Nothing.") -> Bypass:
+    return Bypass(reason, f"{remedy} The frame is traced, and its graphs can still hit.")
+
+
+class Changed(Exception):
+    """Tracing here would not give what the entry holds. The message says why."""
+
+
+class Check(Struct, array_like=True):
+    """One of Dynamo's guards, without the value that it expects."""
+
+    kind: str
+    arguments: dict[str, Constant]
+    # False for what Dynamo takes for granted once it has traced: that is checked on loading only.
+    is_guard: bool
+
+
+class Place(Struct, array_like=True):
+    """One of Dynamo's sources: the way from the frame to a value."""
+
+    kind: str
+    fields: list[Constant]
+    # None for a place that only leads to others.
+    checks: list[Check] | None = None
+    # For a tensor, with None for each that is dynamic.
+    sizes: list[int | None] | None = None
+    strides: list[int | None] | None = None
+    # Tracing marks a module's tensors as staying at one address.
+    static_mark: str | None = None
+    keeps_key_order: bool = False
+    # What automatic dynamic shapes made of it, if they were asked.
+    dynamism: str | None = None
+
+
+class Global(Struct, array_like=True):
+    """A name that Dynamo added to the frame's globals."""
+
+    name: str
+    kind: Literal["import", "module", "builtins", "graph", "resume", "resume maker"]
+    # A module's name, or a position among the entry's programs or resumes.
+    target: str | int = ""
+
+
+class Resume(Struct, array_like=True):
+    """The arguments from which Dynamo generates the code that follows a graph break."""
+
+    line: int
+    arguments: Constant
+
+
+class Step(Struct, array_like=True):
+    """Its arguments are the results of earlier steps."""
+
+    kind: Literal["input", "graph", "item", "output"]
+    arguments: list[int] = []
+    index: int = 0
+
+
+class Program(Struct):
+    """What the backend returned: one graph, or DDP's buckets with the steps that join them."""
+
+    # Each AOTAutograd entry's key, and the shape guards of its variant.
+    graphs: list[tuple[str, str]]
+    steps: list[Step] = []
+
+
+class Rewritten(Struct):
+    # Arguments of CodeType.replace.
+    fields: dict[str, Constant]
+    shape_guards: list[str]
+
+
+class Skipped(Struct):
+    """Dynamo gave up, and left the frame to run eagerly."""
+
+    action: str
+    recursive_action: str
+    applies_to_code: bool
+
+
+class Entry(Struct, kw_only=True):
+    globals: list[Global]
+    places: list[Place]
+    # Checksums of the names and strings that the traced code used.
+    mentions: list[int]
+    # Objects that Dynamo read without noting where it found them.
+    unplaced: list[Constant] = []
+    # The user's code that AOTAutograd traced.
+    graph_code: list[Constant] = []
+    # Calls that Dynamo answered while tracing: function, arguments and keywords.
+    questions: list[Constant] = []
+    # A digest for each finding of `Scene.survey`.
+    findings: list[bytes] = []
+    resumes: list[Resume] = []
+    programs: list[Program] = []
+    rewritten: Rewritten | None = None
+    skipped: Skipped | None = None

@@ -1,0 +1,226 @@
+"""One frame's lookup, and on a miss its trace and its store."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import torch
+
+from compile_cache.hooks import trace
+from compile_cache.hooks.compiling import SHARED_STORAGE, Graph
+from compile_cache.hooks.frames import dynamism, graphs, key, loading, recording
+from compile_cache.hooks.frames.entry import FILE, KIND, Changed, Entry, untraced
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.recording import Recording
+from compile_cache.hooks.keying import dependencies
+from compile_cache.keys.key import opaque
+from compile_cache.lookup import Candidate, Lookup
+from compile_cache.protocol.parts import Parts
+from compile_cache.session import Session
+
+_WRAPPERS = ("inner", "wrapper", "wrapped", "wrapped_func", "wrapped_fn", "decorate_context")
+
+
+def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], box: Any) -> Any:
+    trace.listen()
+    lookup = Lookup(session, KIND, _function_name(frame))
+    with lookup.cost.span():
+        expected = None
+        with lookup.absorbing():
+            key.check_can_skip_tracing(frame)
+            with recording.into(None), _as_while_compiling(frame):
+                if lookup.set_key(lambda: key.parts(frame)):
+                    result, expected = _look_up(lookup, frame)
+                    if result:
+                        return result
+        if lookup.key is None:
+            lookup.no_hit()
+            with recording.into(None):
+                return trace_it()
+        lookup.stop_clock()
+        return _trace(lookup, frame, trace_it, box, expected)
+
+
+def _function_name(frame: Frame) -> str:
+    code = frame.code
+    if code.co_name in _WRAPPERS and code.co_freevars:
+        for name in ("fn", "func", "f"):
+            if callable(inner := frame.locals.get(name)):
+                is_module = isinstance(inner, torch.nn.Module)
+                return f"{type(inner).__name__}.forward" if is_module else _name_of(inner)
+    name = str(getattr(code, "co_qualname", code.co_name))
+    resumed = torch._dynamo.resume_execution.ContinueExecutionCache.generated_code_metadata.get(
+        code
+    )
+    if resumed:
+        outer = getattr(resumed.code, "co_qualname", resumed.code.co_name)
+        return f"{outer} (resumed at line +{code.co_firstlineno - resumed.code.co_firstlineno})"
+    return name
+
+
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
+@contextmanager
+def _as_while_compiling(frame: Frame) -> Iterator[None]:
+    """What PyTorch's loaders and guard builders expect around them."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    context = torch._guards.TracingContext(torch._subclasses.FakeTensorMode(shape_env=ShapeEnv()))
+    context.traced_code.append(frame.code)
+    with torch._guards.tracing(context):
+        yield
+
+
+def _resolver(lookup: Lookup, frame: Frame) -> Callable[[str], Parts]:
+    def resolve(name: str) -> Parts:
+        with torch._inductor.config.patch(frame.backend.config):
+            return dependencies.resolve(Graph(Lookup(lookup.session, "aot", "")), name)
+
+    return resolve
+
+
+def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Entry] | None]:
+    """Dynamo's result on a hit. In verify mode, the entry that would have been installed."""
+    ledger = lookup.session.ledger
+    for candidate in lookup.candidates(_resolver(lookup, frame)):
+        with lookup.absorbing():
+            entry = msgspec.msgpack.decode(candidate.files[FILE], type=Entry)
+            try:
+                scene = loading.check(frame, entry)
+                if lookup.session.settings.mode == "verify":
+                    with dynamism.observing(scene, for_good=False):
+                        return None, (candidate, entry)
+                with ledger.untimed(), _as_pytorch_compiles(frame):
+                    result = loading.install(scene, lookup)
+            except Changed as change:
+                lookup.miss_reason = lookup.miss_reason or str(change)
+                continue
+            lookup.hit(candidate)
+            return result, None
+    return None, None
+
+
+@contextmanager
+def _as_pytorch_compiles(frame: Frame) -> Iterator[None]:
+    """Jobs ask to be told of compiles, to pause their watchdogs for instance."""
+    dynamo = torch._dynamo
+    trigger = dynamo.callback.CallbackTrigger.DYNAMO
+    with dynamo.callback_handler.install_callbacks(trigger, str(frame.compile_id)):
+        yield
+
+
+def _trace(
+    lookup: Lookup,
+    frame: Frame,
+    trace_it: Callable[[], Any],
+    box: Any,
+    expected: tuple[Candidate, Entry] | None,
+) -> Any:
+    recorded = Recording(lookup.function)
+    start = time.perf_counter()
+    result = None
+    try:
+        with recording.into(recorded):
+            result = trace_it()
+        return result
+    except torch._dynamo.exc.Unsupported as refusal:
+        if not (frame.one_graph or box is None or box.error_on_graph_break):
+            result = _as_skip(refusal)
+        raise
+    finally:
+        seconds = time.perf_counter() - start - recorded.backend_seconds
+        if result is not None:
+            with lookup.absorbing(), recording.into(None), _as_while_compiling(frame):
+                _save(lookup, frame, recorded, result, seconds, expected)
+        if expected:
+            lookup.hit(expected[0], used=False)
+        lookup.no_hit()
+
+
+def _as_skip(refusal: Any) -> Any:
+    """What Dynamo is about to make of it."""
+    result = torch._dynamo.types.ConvertFrameReturn()
+    result.frame_exec_strategy = refusal.frame_exec_strategy or result.frame_exec_strategy
+    result.apply_to_code = getattr(refusal, "apply_to_code", True)
+    return result
+
+
+def _save(
+    lookup: Lookup,
+    frame: Frame,
+    recorded: Recording,
+    result: Any,
+    seconds: float,
+    expected: tuple[Candidate, Entry] | None,
+) -> None:
+    from compile_cache.hooks.frames import saving
+
+    if recorded.obstacle:
+        raise recorded.obstacle
+    if recorded.backend_failed:
+        raise untraced("its backend failed", "See PyTorch's warning.")
+    needed = [traced.graph for traced in recorded.attempt.graphs] if result.guarded_code else []
+    for graph in needed:
+        graphs.check_is_cached(graph, lookup.parts)
+    entry, programs = saving.make_entry(frame, recorded.attempt, result)
+    if expected:
+        _compare(lookup, *expected, entry, programs)
+        return
+    resolve = _resolver(lookup, frame)
+    relied_on = {name: resolve(name) for g in needed for name in graphs.keyed_dependencies(g)}
+
+    def store_once_all_are_held() -> None:
+        if all(graph.shape_guards is not None for graph in needed):
+            with lookup.storing():
+                _store(lookup, entry, programs, seconds, relied_on)
+
+    # A training graph is stored only after its backward has compiled.
+    for graph in needed:
+        graph.when_held = store_once_all_are_held
+    store_once_all_are_held()
+
+
+def _store(
+    lookup: Lookup,
+    entry: Entry,
+    programs: list[list[Graph]],
+    seconds: float,
+    relied_on: dict[str, Parts],
+) -> None:
+    needed = [graph for program in programs for graph in program]
+    if any(graph.dependencies.get(SHARED_STORAGE) for graph in needed):
+        raise untraced("it writes to inputs that share storage")
+    for program, its_graphs in zip(entry.programs, programs, strict=True):
+        program.graphs = [(graph.lookup.ref.key, graph.shape_guards or "") for graph in its_graphs]
+    condition = (
+        entry.findings,
+        entry.rewritten and entry.rewritten.shape_guards,
+        [place.dynamism for place in entry.places],
+    )
+    lookup.store(
+        {FILE: msgspec.msgpack.encode(entry)},
+        seconds + sum(graph.lookup.compile_seconds for graph in needed),
+        condition=opaque(msgspec.msgpack.encode(condition)),
+        dependencies=relied_on,
+        needs=[graph.lookup.ref for graph in needed],
+    )
+
+
+def _compare(
+    lookup: Lookup, candidate: Candidate, stored: Entry, ours: Entry, programs: list[list[Graph]]
+) -> None:
+    """Only what tracing gives alike in every process: the order of names follows the hash seed."""
+
+    def baked_in(entry: Entry) -> list[str]:
+        constants = entry.rewritten.fields["co_consts"] if entry.rewritten else []
+        return sorted(repr(constant) for constant in constants if type(constant) is not list)
+
+    theirs = [graph[0] for program in stored.programs for graph in program.graphs]
+    if theirs != [graph.lookup.key for program in programs for graph in program]:
+        lookup.mismatch(candidate, "tracing it again gave another graph than is stored")
+    elif baked_in(stored) != baked_in(ours) or stored.skipped != ours.skipped:
+        lookup.mismatch(candidate, "tracing it again gave other code than is stored")

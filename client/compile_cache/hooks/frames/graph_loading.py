@@ -1,0 +1,69 @@
+"""Loads an AOTAutograd entry that a frame names, with no graph to make its key from."""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from compile_cache import hooks
+from compile_cache.hooks import aot_compile, candidates, compiling
+from compile_cache.hooks.frames.entry import Changed
+from compile_cache.lookup import Lookup
+
+
+def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Callable[..., Any]:
+    from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+    from torch._inductor.utils import BoxedBool
+
+    if "light_imports" in hooks.broken:
+        importlib.import_module("torch._inductor.compile_fx")
+    lookup = Lookup(frame_lookup.session, "aot", frame_lookup.function, nested=True)
+    lookup.key = key
+    lookup.miss_reason = "the frame that needs it is stored, but it is not"
+    fx_config = {
+        "cudagraphs": BoxedBool(torch._inductor.config.triton.cudagraphs),
+        "boxed_forward_device_index": BoxedDeviceIndex(None),
+    }
+    bw_compiler = functools.partial(_compile_backward, backend, fx_config)
+    graph = compiling.Graph(lookup, backend={"bw_compiler": bw_compiler})
+    compiled = None
+    with compiling.working_on(graph):
+        for candidate, entry in candidates.unpickled(graph):
+            if (entry.guards_expr or "") == shape_guards:
+                graph.offered = candidate, entry
+                with lookup.absorbing(), lookup.session.ledger.untimed():
+                    compiled = _prepare(entry, fx_config, graph)
+                break
+        candidates.conclude(graph, loaded=compiled is not None)
+    if compiled is None:
+        raise Changed("it is stored, but a graph that it needs is not")
+    torch._dynamo.utils.counters["aot_autograd"].update(("total", "autograd_cache_hit", "ok"))
+
+    def run_graph(*args: Any) -> Any:
+        return compiled(list(args))
+
+    return run_graph
+
+
+def _prepare(entry: Any, fx_config: dict[str, Any], graph: compiling.Graph) -> Any:
+    entry.guards_expr = None  # the frame's own shape guards include them
+    number = next(torch._functorch.aot_autograd.AOT_COUNTER)
+    config = dataclasses.replace(entry.sanitized_aot_config, aot_id=number)
+    try:
+        return entry.wrap_post_compile([], config, fx_config)
+    except torch._functorch._aot_autograd.autograd_cache.FXGraphCacheMiss:
+        return None
+
+
+def _compile_backward(backend: Any, fx_config: dict[str, Any], gm: Any, inputs: Any) -> Any:
+    """For the rare job that cannot use the stored backward; see lazy_backward."""
+    arguments = aot_compile.arguments_of(backend)
+    # CUDA graphs of a forward and its backward share these.
+    shared = arguments["compiler_config_extra"]
+    shared.cudagraphs.value = fx_config["cudagraphs"].value
+    shared.forward_device.value = fx_config["boxed_forward_device_index"].value
+    disable = torch._dynamo.disable
+    return disable(disable(arguments["bw_compiler"])(gm, inputs))

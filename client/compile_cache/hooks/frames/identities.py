@@ -1,0 +1,255 @@
+"""Describes functions, classes and modules, which Dynamo knows by their addresses alone.
+
+Each gets a name when it is first met, and is described later, which may name others. Two processes
+that meet the same things in the same order therefore number them alike.
+"""
+
+import dataclasses
+import enum
+import functools
+import sys
+import types
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.keying.values import Describer
+from compile_cache.keys.fingerprint import ATOMS, NATIVE_CALLABLES, fingerprint
+from compile_cache.keys.key import opaque
+from compile_cache.keys.ownership import (
+    cell_values,
+    holds_user_code,
+    is_fixed_function,
+    is_fixed_module,
+)
+
+_HEAP_TYPE = 1 << 9
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+# What Dynamo and Python look up by themselves, so that traced code need not mention it.
+_IMPLICIT = frozenset(
+    "forward backward apply setup_context jvp vjp generate_vmap_rule __call__ _call_impl"
+    " _compiled_call_impl __wrapped__ __signature__ __slots__ __dataclass_fields__ _member_map_"
+    " __dataclass_params__ _fields _field_defaults __torch_function__ __torch_dispatch__"
+    " __hash__ __eq__ __len__ __bool__ __iter__ __getitem__ __contains__ __getattr__".split()
+)
+_MARKS = ("_dynamo_", "_torchdynamo_", "_is_fsdp", "_fsdp_", "_ddp_")
+STATIC_MARK = "_dynamo_static_input_type"
+_NOT_MARKS = ("_torchdynamo_wrapper_id", "_torchdynamo_disable_msg", STATIC_MARK)
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_TRACE_RULES = (
+    "is_callable_allowed",
+    "is_callable_disallowed",
+    "is_nonstrict_trace_callable",
+    "is_leaf_function",
+    "is_polyfilled_callable",
+)
+
+
+def checksum(name: str) -> int:
+    return zlib.crc32(name.encode(errors="replace"))
+
+
+def _constant_meaning(constant: Any) -> Any:
+    if isinstance(constant, types.CodeType):
+        return code_digest(constant)
+    if isinstance(constant, frozenset):  # whose order follows the hash seed
+        return sorted(map(repr, constant))
+    return constant
+
+
+_code_digests: dict[int, tuple[str, types.CodeType]] = {}
+
+
+def code_digest(code: types.CodeType) -> str:
+    """Of all but its name and where it stands."""
+    if (known := _code_digests.get(id(code))) is None:
+        meaning = (
+            (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags),
+            (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+            (code.co_code, getattr(code, "co_exceptiontable", b"")),
+            list(map(_constant_meaning, code.co_consts)),
+        )
+        known = _code_digests[id(code)] = opaque(repr(meaning)), code
+    return known[0]
+
+
+def has_identity(value: Any) -> bool:
+    return type(value) is types.FunctionType or issubclass(type(value), type | types.ModuleType)
+
+
+def title(value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        return f"the module {value.__name__}"
+    noun = "the class" if isinstance(value, type) else "the function"
+    return f"{noun} {value.__qualname__}"
+
+
+class Identities:
+    def __init__(self, mentions: Iterable[int]) -> None:
+        self.met: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._described = 0
+        self._mentions = frozenset(mentions)
+        self._describer = Describer(before_tracing=True)
+        self.is_mentioned = functools.cache(self._is_mentioned)
+        rules = torch._dynamo.trace_rules
+        self._rules = [getattr(rules, name) for name in _TRACE_RULES if hasattr(rules, name)]
+
+    def number_of(self, value: Any) -> int | None:
+        return self._numbers.get(id(value))
+
+    def meet(self, value: Any) -> int:
+        if (number := self._numbers.get(id(value))) is None:
+            number = self._numbers[id(value)] = len(self.met)
+            self.met.append(value)
+        return number
+
+    def describe_new(self) -> Iterator[tuple[str, Any]]:
+        while self._described < len(self.met):
+            value = self.met[self._described]
+            self._described += 1
+            if isinstance(value, type):
+                yield title(value), self._class(value)
+            elif isinstance(value, types.ModuleType):
+                yield title(value), self._module(value)
+            elif isinstance(value, types.FunctionType):
+                yield title(value), self._function(value)
+
+    def shallow(self, value: Any) -> Any:
+        """What `value` is, without the state that Dynamo would reach through a place."""
+        kind = type(value)
+        if kind in ATOMS:
+            return kind.__name__
+        if has_identity(value):
+            return self.meet(value)
+        if kind is types.MethodType:
+            return "bound", self.shallow(value.__func__), self.meet(type(value.__self__))
+        if kind in (staticmethod, classmethod):
+            return kind.__name__, self.shallow(value.__func__)
+        if kind is property:
+            return "property", *map(self.shallow, (value.fget, value.fset, value.fdel))
+        if issubclass(kind, NATIVE_CALLABLES):
+            return self._native(value)
+        if kind is types.CodeType:
+            return code_digest(value)
+        return "a", self.meet(kind), self._own_attributes(value)
+
+    def brief(self, value: Any) -> Any:
+        return repr(value) if type(value) in ATOMS else self.shallow(value)
+
+    def deep(self, value: Any, *, lenient: bool = False) -> Any:
+        """With all its state, but for that of the functions, classes and modules in it."""
+        if type(value) in ATOMS or has_identity(value):
+            return self.brief(value)
+        return fingerprint(value, self._stand_in, lenient=lenient)
+
+    def surroundings(self, value: Any) -> Any:
+        """What Dynamo reads straight from an object that it has no place for."""
+        if isinstance(value, types.FunctionType):
+            value = value.__defaults__, value.__kwdefaults__, cell_values(value)
+        elif isinstance(value, types.ModuleType):
+            value = self.mentioned_in(vars(value), without_modules=True)
+        return self.deep(value, lenient=True)
+
+    def mentioned_in(
+        self, namespace: Mapping[Any, Any], *, without_modules: bool = False
+    ) -> dict[str, Any]:
+        names = sorted(filter(self.is_mentioned, list(namespace)))
+        found = {name: namespace[name] for name in names}
+        if without_modules:  # a package gains those as the process imports them
+            return {k: v for k, v in found.items() if not issubclass(type(v), types.ModuleType)}
+        return found
+
+    def _is_mentioned(self, name: Any) -> bool:
+        return type(name) is str and (
+            checksum(name) in self._mentions
+            or name in _IMPLICIT
+            or (name.startswith(_MARKS) and name not in _NOT_MARKS)
+        )
+
+    def _stand_in(self, value: Any) -> Any:
+        kind = type(value)
+        if has_identity(value) or issubclass(kind, (*NATIVE_CALLABLES, types.CodeType)):
+            owner = getattr(value, "__self__", None) if kind is types.BuiltinMethodType else None
+            return self.shallow(value), None if has_identity(owner) else owner
+        if issubclass(kind, torch.Tensor):  # only ever a graph's input, which has a place
+            return (self.meet(kind),)
+        if issubclass(kind, torch.Stream):
+            return value.device, value.stream_id
+        if issubclass(kind, enum.Enum):
+            own = {name: held for name, held in vars(value).items() if name != "_inverted_"}
+            return self.meet(kind), own
+        if kind is dataclasses.Field:
+            return value.name, value.default, value.default_factory, value.init, value.kw_only
+        return self._describer.stand_in(value)
+
+    def _native(self, function: Any) -> Any:
+        owner = getattr(function, "__objclass__", None) or type(getattr(function, "__self__", None))
+        module = getattr(function, "__module__", None)
+        name = module, function.__qualname__, owner.__name__, self._marks(function)
+        if function is hash:  # Dynamo bakes in what it returns, which follows the hash seed
+            return name, hash("seed")
+        return name if module is None or is_fixed_module(module) else fingerprint(function)
+
+    def _marks(self, function: Any) -> list[bool]:
+        return [applies(function) for applies in self._rules]
+
+    def _own_attributes(self, value: Any) -> Any:
+        """Those that would hide the class's, and the marks that Dynamo's decorators leave."""
+        try:
+            own = object.__getattribute__(value, "__dict__")
+        except AttributeError:
+            return None
+        found = [
+            (name, self.deep(held, lenient=True) if name.startswith(_MARKS) else None)
+            for name, held in self.mentioned_in(own).items()
+            if not isinstance(held, torch.nn.Module) or not name.startswith(_MARKS)
+        ]
+        if issubclass(type(value), torch.nn.Module):
+            # Dynamo looks at these, and by default guards none that is empty.
+            hooks = [len(held) for name, held in own.items() if name in _MODULE_HOOKS]
+            return found, hooks
+        return (found, self._marks(value)) if callable(value) else found
+
+    def _function(self, function: types.FunctionType) -> Any:
+        code, home = function.__code__, function.__globals__
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        builtins = function.__builtins__  # type: ignore[attr-defined]
+        is_fixed = is_fixed_function(function)
+        return (
+            (home.get("__name__"), function.__name__, function.__qualname__),
+            code_digest(code),
+            [name for name in code.co_names if name in builtins and name in home],
+            () if is_fixed else list(map(self.brief, defaults)),
+            [(name, self.brief(held)) for name, held in self.mentioned_in(vars(function)).items()],
+            self._marks(function),
+        )
+
+    def _class(self, kind: type) -> Any:
+        name = kind.__module__, kind.__qualname__, self._marks(kind), self._registrations(kind)
+        if not kind.__flags__ & _HEAP_TYPE:
+            return name
+        is_fixed = is_fixed_module(kind.__module__)
+        attributes = [
+            (label, self.shallow(held) if type(held) in _METHODS else self.deep(held, lenient=True))
+            for label, held in sorted(vars(kind).items(), key=lambda item: str(item[0]))
+            if self.is_mentioned(label)
+            or (type(held) in _METHODS and (not is_fixed or holds_user_code(held)))
+        ]
+        return name, self.meet(type(kind)), list(map(self.meet, kind.__bases__)), attributes
+
+    def _registrations(self, kind: type) -> Any:
+        trees = torch.utils._pytree
+        node = trees.SUPPORTED_NODES.get(kind)
+        opaque_types = sys.modules.get("torch._library.opaque_object")
+        return (
+            node and (self.shallow(node.flatten_fn), self.shallow(node.unflatten_fn)),
+            kind in trees.CONSTANT_NODES,
+            bool(opaque_types and opaque_types.is_opaque_type(kind)),
+        )
+
+    def _module(self, module: types.ModuleType) -> Any:
+        """Dynamo puts no guard on hasattr of a module."""
+        return module.__name__, list(self.mentioned_in(vars(module), without_modules=True))

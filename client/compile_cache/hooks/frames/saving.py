@@ -1,0 +1,226 @@
+"""Turns the recording of a trace into an entry."""
+
+import functools
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from compile_cache.errors import Unfingerprintable
+from compile_cache.hooks.compiling import Graph
+from compile_cache.hooks.frames import constants, graphs, secrets
+from compile_cache.hooks.frames.entry import (
+    Changed,
+    Entry,
+    Global,
+    Program,
+    Resume,
+    Rewritten,
+    Skipped,
+    untraced,
+)
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.identities import checksum, has_identity, title
+from compile_cache.hooks.frames.places import Places
+from compile_cache.hooks.frames.recording import Attempt
+from compile_cache.hooks.frames.scene import Scene, digest
+from compile_cache.keys.ownership import cell_values, is_fixed_function, is_fixed_module
+
+# Dynamo's models of things that it changes, runs or reads freely while it traces.
+_UNSTORABLE_VARIABLES = {
+    "ComptimeVariable": "it runs code at compile time",
+    "OptimizerVariable": "it steps an optimizer",
+    "RandomVariable": "it draws Python's random numbers",
+    "NNModuleVariable": "it is specialised to one module object",
+    "TorchScriptObjectVariable": "it uses an opaque object",
+    "TensorWithTFOverrideVariable": "it uses a tensor subclass",
+    "CollectiveFunctionRewriteVariable": "its graph has collectives",
+    "CollectionsNamedTupleFunction": "it makes a class",
+}
+_CODE_FIELDS = (
+    "co_consts co_names co_varnames co_nlocals co_stacksize co_flags".split(),
+    "co_code co_linetable co_exceptiontable".split(),
+)
+
+
+def make_entry(frame: Frame, attempt: Attempt, result: Any) -> tuple[Entry, list[list[Graph]]]:
+    """Also the graphs of each program, whose variants are known only once they are stored."""
+    guarded = result.guarded_code
+    _check_variables(attempt)
+    places = Places(frame, attempt)
+    written = {text for code in attempt.traced_code for text in secrets.written_in(code)}
+    hidden = secrets.Secrets(places.texts(), written)
+    encode = constants.Encoder(frame.code, hidden, places.addresses())
+    entry = Entry(
+        globals=[Global(alias, "import", name) for alias, name in attempt.import_aliases.items()],
+        places=places.encode(encode),
+        mentions=sorted(set(map(checksum, (*written, *_other_mentions(attempt, places))))),
+    )
+    programs = _add_globals(entry, frame, attempt, is_rewritten=bool(guarded))
+    try:
+        with torch._C.DisableTorchFunction():
+            encode.scene = scene = Scene(frame, entry)
+            _add_references(scene, attempt, encode)
+            if guarded:
+                _add_code(entry, frame, attempt, guarded.code, encode, hidden)
+                scene.resumes = list(encode.resumes)
+                # What a reader could not find, this process cannot either.
+                scene.decode(["list", *(resume.arguments for resume in entry.resumes)])
+                scene.decode(["list", *entry.rewritten.fields.values()] if entry.rewritten else 0)
+            entry.findings = [digest(found) for _, found in Scene(frame, entry).survey()]
+    except Changed as change:
+        if "a string" in str(change):
+            raise _holds_secret() from None
+        raise untraced(f"what it read cannot be found again: {change}") from None
+    except Unfingerprintable as error:
+        raise untraced(f"it depends on {error}") from None
+    if not guarded:
+        strategy = result.frame_exec_strategy
+        actions = strategy.cur_action.name, strategy.recursive_action.name
+        entry.skipped = Skipped(*actions, result.apply_to_code)
+    return entry, programs
+
+
+def _holds_secret() -> Exception:
+    return untraced(
+        "it holds text made from a variable's value, which may be a secret",
+        "Make that text outside the compiled function.",
+    )
+
+
+def _held_by(variable: Any) -> Iterator[Any]:
+    fields = vars(variable)
+    for name in ("value", "fn", "fn_cls"):
+        if name in fields:
+            yield fields[name]
+
+
+def _check_variables(attempt: Attempt) -> None:
+    for kind in {type(variable) for variable in attempt.variables}:
+        if reason := _UNSTORABLE_VARIABLES.get(kind.__name__):
+            raise untraced(reason)
+    for value in (held for variable in attempt.variables for held in _held_by(variable)):
+        if type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant"):
+            raise untraced(f"tracing runs {value.__name__} and assumes its result is constant")
+        if issubclass(type(value), type) and type(value) is not type:
+            for name in ("__instancecheck__", "__subclasscheck__"):
+                check = getattr(type(value), name)
+                if type(check) is types.FunctionType and not is_fixed_function(check):
+                    raise untraced(f"tracing may run the {name} of {value.__qualname__}")
+
+
+def _other_mentions(attempt: Attempt, places: Places) -> Iterator[str]:
+    """Names that the traced code put together as it ran."""
+    for variable in attempt.variables:
+        yield from (
+            held for held in _held_by(variable) if type(held) is str and held.isidentifier()
+        )
+    yield from (source.member for source in places.sources if hasattr(source, "member"))
+    for traced in attempt.graphs:
+        if any(subject.startswith("the storage offset") for subject in traced.graph.lookup.parts):
+            yield "storage_offset"
+
+
+def _add_globals(
+    entry: Entry, frame: Frame, attempt: Attempt, *, is_rewritten: bool
+) -> list[list[Graph]]:
+    resumes = {id(resume[0]): number for number, resume in enumerate(attempt.resumes)}
+    programs = []
+    for name, value in attempt.added_globals.items():
+        if name.startswith("__builtins_dict__"):
+            entry.globals.append(Global(name, "builtins"))
+        elif isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
+            entry.globals.append(Global(name, "module", value.__name__))
+        elif not is_rewritten:
+            continue
+        elif name.startswith("__compiled_fn"):
+            found, steps = graphs.outline(value, attempt.graphs)
+            entry.globals.append(Global(name, "graph", len(programs)))
+            entry.programs.append(Program([], steps))
+            programs.append(found)
+        elif type(value) is types.FunctionType and id(value.__code__) in resumes:
+            entry.globals.append(Global(name, "resume", resumes[id(value.__code__)]))
+        elif type(value) is types.FunctionType and id(cell_values(value).get("code")) in resumes:
+            entry.globals.append(
+                Global(name, "resume maker", resumes[id(cell_values(value)["code"])])
+            )
+        elif name.startswith("__gen_rand_values"):
+            raise untraced(_UNSTORABLE_VARIABLES["RandomVariable"])
+        else:
+            raise untraced(f"its code refers to a {type(value).__qualname__} of this process")
+    return programs
+
+
+def _add_references(scene: Scene, attempt: Attempt, encode: constants.Encoder) -> None:
+    """Makes sure that a reader meets every function, class and module that tracing met."""
+    entry = scene.entry
+    list(scene.survey_places())
+    waiting = _unplaced(scene, attempt)
+    while waiting:
+        met = [value for value in waiting if scene.names.number_of(value) is not None]
+        value = (met or waiting)[0]
+        waiting = [other for other in waiting if other is not value]
+        if reference := encode(value) if met else _by_name(value):
+            entry.unplaced.append(reference)
+            list(scene.survey_unplaced(reference))
+    entry.graph_code = [encode(code) for traced in attempt.graphs for code in traced.code]
+    asked = [encode(question) for question in attempt.questions]
+    entry.questions = list({repr(question): question for question in asked}.values())
+
+
+def _unplaced(scene: Scene, attempt: Attempt) -> list[Any]:
+    found = {}
+    for variable in attempt.variables:
+        for value in filter(has_identity, _held_by(variable)):
+            is_met = scene.names.number_of(value) is not None
+            if not is_met or (variable.source is None and not isinstance(value, type)):
+                found[id(value)] = value
+    return list(found.values())
+
+
+def _by_name(value: Any) -> Any:
+    """None for a thing of PyTorch's that needs no check."""
+    if isinstance(value, types.ModuleType):
+        is_fixed = is_fixed_module(value.__name__)
+        named = ["named", value.__name__, ""] if sys.modules.get(value.__name__) is value else None
+    else:
+        is_function = isinstance(value, types.FunctionType)
+        is_fixed = is_fixed_function(value) if is_function else is_fixed_module(value.__module__)
+        named = constants.by_name(value)
+    if is_fixed and not (named and isinstance(value, types.ModuleType)):
+        return None
+    if named is None:
+        raise untraced(f"it uses {title(value)}, which no other process could find")
+    return named
+
+
+def _add_code(
+    entry: Entry,
+    frame: Frame,
+    attempt: Attempt,
+    code: types.CodeType,
+    encode: constants.Encoder,
+    hidden: secrets.Secrets,
+) -> None:
+    if attempt.output.aotautograd_guards:
+        raise untraced("its guards depend on how inputs alias")
+    for _, outer, line, arguments in attempt.resumes:
+        if outer is not frame.code:
+            raise untraced("it breaks its graph inside an inlined call")
+        entry.resumes.append(Resume(line - outer.co_firstlineno, encode(arguments)))
+    encode.resumes = [resume[0] for resume in attempt.resumes]
+    read = functools.partial(getattr, code)
+    fields = {name: encode(read(name)) for name in _CODE_FIELDS[0]}
+    ours = {added.name for added in entry.globals}
+    fields["co_names"] = [
+        "tuple",
+        *(name if name in ours else encode(name) for name in code.co_names),
+    ]
+    fields |= {name: read(name) for name in _CODE_FIELDS[1] if hasattr(code, name)}
+    [shapes] = [guard for guard in attempt.final_guards if guard.create_fn_name() == "SHAPE_ENV"]
+    shape_guards = list(shapes.code_list or ())
+    if any(hidden.shows_in(text) for guard in shape_guards for text in guard.split("'")[1::2]):
+        raise _holds_secret()
+    entry.rewritten = Rewritten(fields, shape_guards)

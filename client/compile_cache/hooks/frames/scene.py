@@ -1,0 +1,228 @@
+"""A stored frame laid over a live one: its places evaluated here, and described.
+
+Writer and reader both go through this, so their findings are equal if what they see is.
+"""
+
+import builtins
+import functools
+import hashlib
+import importlib
+import re
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.frames import checks, constants, graphs
+from compile_cache.hooks.frames.entry import Changed, Check, Constant, Entry, Global, Place
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.identities import Identities, has_identity, title
+from compile_cache.hooks.frames.secrets import texts_in
+from compile_cache.keys.fingerprint import ATOMS
+from compile_cache.keys.key import opaque
+
+# Equal ones may or may not be one object, and nothing turns on it.
+_IMMUTABLE = ATOMS | {bytes, tuple, frozenset, types.MethodType, torch.Size, torch.device}
+_MODULE_ALIAS = re.compile(r"G\['__import_(\w+)'\]")
+_CONTAINERS = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
+_VARIABLE = re.compile(r"\b[GL]\['(\w+)'\]")
+
+Finding = tuple[Any, Any]
+
+
+def digest(description: Any) -> bytes:
+    return hashlib.sha256(repr(description).encode(errors="backslashreplace")).digest()[:16]
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(template: str) -> types.CodeType:
+    return compile(template.format("___base"), "<place>", "eval")
+
+
+def evaluate(source: Any, base: Any, scope: dict[str, Any]) -> Any:
+    """`base` is the value of the source that this one extends, if it does."""
+    if not source.name:  # the state of the process
+        return None
+    scope["___base"] = base
+    is_chained = isinstance(source, torch._guards.ChainedSource)
+    return eval(_compiled(source._name_template) if is_chained else source.name, scope)
+
+
+def guard_scope(local: dict[str, Any], global_: dict[str, Any]) -> dict[str, Any]:
+    guards = torch._dynamo.guards
+    return {**guards.SYMPY_INTERP, **guards._get_closure_vars(), "L": local, "G": global_}
+
+
+class Scene:
+    def __init__(self, frame: Frame, entry: Entry) -> None:
+        self.frame = frame
+        self.entry = entry
+        self.names = Identities(entry.mentions)
+        self.sources: list[Any] = []
+        self.values: list[Any] = []
+        self.resumes: list[types.CodeType] = []
+        # Dynamo's names are unique only within one process.
+        self.renamed = {
+            added.name: torch._dynamo.bytecode_transformation.unique_id("__cached")
+            for added in entry.globals
+            if added.kind != "import"
+        }
+        self.scope = guard_scope(frame.locals, dict(frame.globals))
+        self._first_holder: dict[int, int] = {}
+        self._texts: dict[str, str] = {}
+        self._hidden: set[str] = set()
+        self._texts_indexed = 0
+
+    def decode(self, constant: Constant) -> Any:
+        return constants.decode(constant, self)
+
+    def arguments(self, check: Check) -> dict[str, Any]:
+        return {name: self.decode(value) for name, value in check.arguments.items()}
+
+    def survey(self) -> Iterator[Finding]:
+        """Each finding's subject and description. Raises Changed for what is not there at all."""
+        yield from self.survey_places()
+        for constant in self.entry.unplaced:
+            yield from self.survey_unplaced(constant)
+        for constant in self.entry.questions:
+            function, args, kwargs = self.decode(constant)
+            yield f"what {function.__name__}() returns", self._answer(function, args, kwargs)
+        yield "what is an instance of what", self._virtual_subclasses()
+        yield from self.names.describe_new()
+        yield from graphs.code_parts(list(map(self.decode, self.entry.graph_code))).items()
+
+    def survey_places(self) -> Iterator[Finding]:
+        for place in self.entry.places:
+            self._visit(place)
+        tensors = checks.Tensors(self.names)
+        for number, place in enumerate(self.entry.places):
+            if place.checks is not None:
+                yield number, self._describe(number, place, tensors)
+        yield from self.names.describe_new()
+
+    def survey_unplaced(self, constant: Constant) -> Iterator[Finding]:
+        value = self.decode(constant)
+        self.names.meet(value)
+        yield f"the state around {title(value)}", self.names.surroundings(value)
+        yield from self.names.describe_new()
+
+    def subject(self, of_finding: Any) -> str:
+        """In a user's words, and without any text that the entry hides."""
+        if isinstance(of_finding, str):
+            return of_finding
+        return self._spell(self.sources[of_finding])
+
+    def value_of(self, added: Global) -> Any:
+        if added.kind == "builtins":
+            found = self.frame.globals.get("__builtins__", builtins)
+            return found if isinstance(found, dict) else vars(found)
+        name = str(added.target)
+        try:
+            return sys.modules.get(name) or importlib.import_module(name)
+        except ImportError:
+            raise Changed(f"the module {name} is gone") from None
+
+    def place_holding(self, value: Any) -> int | None:
+        return self._first_holder.get(id(value))
+
+    def _visit(self, place: Place) -> None:
+        fields = list(map(self.decode, place.fields))
+        if place.kind == "GlobalSource":
+            fields[0] = self._bind_global(fields[0])
+        source = getattr(torch._dynamo.source, place.kind)(*fields)
+        base = self.values[place.fields[0][1]] if hasattr(source, "base") else None
+        try:
+            value = evaluate(source, base, self.scope)
+        except Exception:
+            raise Changed(f"{self._spell(source)} is gone") from None
+        if place.checks is not None and type(value) not in _IMMUTABLE:
+            self._first_holder.setdefault(id(value), len(self.values))
+        self.sources.append(source)
+        self.values.append(value)
+
+    def _bind_global(self, name: str) -> str:
+        """Only now, so that a variant that does not fit imports as little as may be."""
+        ours = self.renamed.get(name, name)
+        for added in self.entry.globals:
+            if added.name == name:
+                self.scope["G"][ours] = self.value_of(added)
+        return ours
+
+    def _describe(self, number: int, place: Place, tensors: checks.Tensors) -> Any:
+        value = self.values[number]
+        first = self._first_holder.get(id(value), number)
+        try:
+            return (
+                None if first == number or has_identity(value) else first,
+                self.names.shallow(value),
+                place.sizes is not None and tensors.describe(number, value, place),
+                [
+                    checks.DESCRIPTIONS[check.kind](self.names, value, **self.arguments(check))
+                    for check in place.checks or ()
+                ],
+            )
+        except (TypeError, AttributeError):  # it is another kind of thing altogether
+            raise Changed(f"{self.subject(number)} changed") from None
+
+    def _answer(self, function: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            answer = function(*args, **kwargs)
+        except Exception as error:
+            answer = type(error).__name__
+        return self.names.deep(answer)
+
+    def _virtual_subclasses(self) -> Any:
+        """An abstract class can adopt others, and leave no mark on them."""
+        asked = dict.fromkeys(v for v in self.values if isinstance(v, type) and type(v) is not type)
+        kinds = dict.fromkeys([*map(type, self.values), *asked])
+        return [[_is_subclass(kind, base) for kind in kinds] for base in asked]
+
+    def _spell(self, source: Any) -> str:
+        text: str = source.name
+        for hidden in self._hidden:
+            text = text.replace(repr(hidden), "...").replace(f".{hidden}", ".(...)")
+        for name in self.renamed.values():
+            text = text.replace(f"G['{name}']", "builtins")
+        text = _MODULE_ALIAS.sub(lambda found: found[1].replace("_dot_", "."), text)
+        return _VARIABLE.sub(r"\1", _CONTAINERS.sub(r".\1", text))
+
+    # What `constants.decode` calls for each kind of reference.
+
+    def find_source(self, number: int) -> Any:
+        return self.sources[number]
+
+    def find_value(self, number: int) -> Any:
+        return self.values[number]
+
+    def find_object(self, number: int) -> Any:
+        return self.names.met[number]
+
+    def find_resume(self, number: int) -> types.CodeType:
+        return self.resumes[number]
+
+    def find_code(self, number: int | None, *path: int) -> types.CodeType:
+        code = self.frame.code if number is None else self.names.met[number].__code__
+        for index in path:
+            code = code.co_consts[index]
+        return code
+
+    def find_text(self, wanted: str) -> str:
+        """Among the values found so far, and the keys of those that have keys."""
+        while wanted not in self._texts and self._texts_indexed < len(self.values):
+            value = self.values[self._texts_indexed]
+            self._texts_indexed += 1
+            keys = dict.keys(value) if isinstance(value, dict) else ()
+            self._texts |= {opaque(text): text for text in texts_in((value, *keys))}
+        if wanted not in self._texts:
+            raise Changed("a string that it read changed")
+        self._hidden.add(self._texts[wanted])
+        return self._texts[wanted]
+
+
+def _is_subclass(kind: type, base: type) -> bool | None:
+    try:
+        return issubclass(kind, base)
+    except TypeError:  # a protocol with data members, or a typed dictionary
+        return None
