@@ -81,7 +81,7 @@ def _changed(check: str, subject: str, broken: list[str]) -> Finding:
         detail = f"{subject} has changed ({causes}), so these layers are off: {', '.join(off)}"
         return failed(check, detail, _OTHER_RELEASE)
     detail = f"{subject} has every layer, but lacks a seam that saves time ({causes})"
-    return warning(check, detail, _OTHER_RELEASE)
+    return warning(check, detail, "To gain that time, upgrade torch or torch-compile-cache.")
 
 
 def _torch_seams(version: str) -> Finding:

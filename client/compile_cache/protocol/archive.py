@@ -8,7 +8,6 @@ from msgspec import Struct
 from compile_cache.protocol.entries import Manifest, Ref
 from compile_cache.protocol.names import Count, Label, Namespace, Seconds, Text, VariantId
 
-CONTENT_TYPE = "application/vnd.compile-cache.archive"
 FORMAT = 1
 MAGIC = b"compile-cache archive\n"
 

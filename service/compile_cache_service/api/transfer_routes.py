@@ -1,11 +1,10 @@
 """Exports entries. An import needs no route of its own: it publishes, as a job does."""
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 
-from compile_cache.protocol.archive import CONTENT_TYPE
 from compile_cache_service.api.bodies import optional_namespace
 from compile_cache_service.api.context import Context
+from compile_cache_service.api.streams import Stream
 from compile_cache_service.cache.export import archive
 from compile_cache_service.cache.export_plan import Scope, plan_job, plan_namespaces
 
@@ -26,7 +25,6 @@ def transfer_routes(context: Context) -> APIRouter:
             plan = await context.run(plan_namespaces, scope, chain)
         else:
             plan = await context.run(plan_job, job, scope, chain)
-        headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-        return StreamingResponse(archive(context.backend, plan), 200, headers, CONTENT_TYPE)
+        return Stream(archive(context.backend, plan))
 
     return router

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from tempfile import SpooledTemporaryFile
 
 import msgspec
@@ -29,7 +29,7 @@ BLOB_DAMAGED = "its blob is damaged"
 log = logging.getLogger(__name__)
 
 
-def archive(backend: Backend, plan: Plan) -> Iterator[bytes]:
+def archive(backend: Backend, plan: Plan) -> Generator[bytes, None, None]:
     checksum = hashlib.sha256()
     try:
         for piece in filter(None, _pieces(backend, plan)):
