@@ -126,10 +126,9 @@ class Catalog:
     def read(self, manifest: Manifest) -> tuple[bytes, bool] | None:
         """The variant's blob and whether the server supplied it; None if it is gone."""
         blob, fetcher = manifest.blob, self._fetcher
-        data = fetcher.read(blob)
-        if data is None and (arrived := fetcher.arriving.get(blob)):
+        if arrived := fetcher.arriving.get(blob):
             self._prefetch.wait(arrived, self._patience)
-        data = data or fetcher.read(blob)
+        data = fetcher.read(blob)
         if data is None and blob not in fetcher.damaged:
             data = self._patience.call(lambda progress: self._server.download(blob, progress))
             if data is None:

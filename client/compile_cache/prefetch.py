@@ -5,6 +5,7 @@ import encodings.idna  # noqa: F401  (else the thread imports it, and a fork cou
 import os
 import threading
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from compile_cache.errors import ServerTimeout
 from compile_cache.fetcher import Fetcher
@@ -17,6 +18,8 @@ from compile_cache.usage import Identity
 
 # A process follows at most this many of the usages that share its names.
 _MAX_FOLLOWED = 3
+# Usages come from the object store, which may be slow while lookups are not.
+_SHARE_FOR_RECALL = 0.25
 
 
 class Prefetch:
@@ -26,20 +29,22 @@ class Prefetch:
         self.fetcher = Fetcher(settings)
         self.usages: list[Usage] = []
         self._followed: list[Usage] = []
+        self._recalled = threading.Event()
         self._answered = threading.Event()
-        self._answered.set()
+        self._is_awaited = False
         self._earned = 0.0
 
     def start(self) -> "Prefetch":
-        self._answered.clear()
-        try:
+        with suppress(RuntimeError):  # Python refuses new threads during exit
             threading.Thread(target=self._run, name="compile-cache-prefetch", daemon=True).start()
-        except RuntimeError:  # Python refuses new threads during exit
-            self._answered.set()
+            self._is_awaited = True
         return self
 
     def wait_for_answers(self, patience: Patience) -> None:
-        self.wait(self._answered, patience)
+        if self._is_awaited:
+            self._is_awaited = patience.wait_briefly(self._recalled, _SHARE_FOR_RECALL)
+        if self._is_awaited:
+            self.wait(self._answered, patience)
 
     def wait(self, done: threading.Event, patience: Patience) -> None:
         """On the same terms as for a request of the job's own."""
@@ -67,12 +72,14 @@ class Prefetch:
     def _run(self) -> None:
         try:
             self.usages = self.fetcher.server.recall(Recall(self.identity.names))
+            self._recalled.set()
             if guess := self.identity.guess(self.usages):
                 self._followed.append(guess)
                 self.fetcher.ask(guess.refs, self._progress, self._answered.set)
         except Exception as error:  # the job's own lookups will meet the fault, and report it
             logger.debug("the prefetch failed", exc_info=error)
         finally:
+            self._recalled.set()
             self._answered.set()
 
     def _progress(self, size: int) -> None:

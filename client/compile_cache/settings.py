@@ -78,6 +78,8 @@ def parse_switch(text: str) -> bool:
 
 
 def _existing_file(text: str) -> Path:
+    if "-----BEGIN" in text:  # not echoed: it may be a private key
+        raise ValueError("it must name a file, and not hold the file's text")
     if not (path := Path(text).expanduser().absolute()).is_file():
         raise ValueError(f"{path} is not a file")
     return path

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from compile_cache.choice import Choice
 from compile_cache.errors import Bypass
-from compile_cache.hooks import autotune_device, seams
+from compile_cache.hooks import autotune_device, compiling, seams
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 from compile_cache.session import Session
@@ -95,14 +95,19 @@ def _lookup(
 
 
 def _check_shareable(benchmark: Any) -> None:
-    config = torch._inductor.config
-    autotune_device.check_tuning_cache_enabled(local_cache=config.autotune_local_cache)
     closure = inspect.getclosurevars(benchmark).nonlocals if inspect.isfunction(benchmark) else {}
     if closure.get("is_collective"):
-        raise Bypass(
-            "its candidates are collectives, so a rank that hit would leave the others waiting",
+        bypass = Bypass(
+            "it tunes collectives, so a rank that hit would leave the others waiting",
             "Nothing: the ranks benchmark them together.",
         )
+        # Nor may the graph be served, or waited for by the ranks that this one is about to need.
+        for graph in compiling.open_graphs():
+            graph.unstorable = bypass
+            graph.lookup.release()
+        raise bypass
+    config = torch._inductor.config
+    autotune_device.check_tuning_cache_enabled(local_cache=config.autotune_local_cache)
 
 
 def _name(candidate: Any) -> str:

@@ -1,14 +1,21 @@
 """Starts the prefetch while torch is being imported, in a process that looks like a job."""
 
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
 
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
+_OFF_SWITCHES = (
+    "TORCHDYNAMO_DISABLE",
+    "TORCH_COMPILE_DISABLE",
+    "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
+    "TORCH_COMPILE_FORCE_DISABLE_CACHES",
+)
 
 
 def install(module: ModuleType) -> None:
-    if _may_be_a_job():
+    if _may_be_a_job() and all(os.environ.get(name) != "1" for name in _OFF_SWITCHES):
         from compile_cache import prefetch
 
         prefetch.start_early()

@@ -96,11 +96,21 @@ class Patience:
             if time.monotonic() >= start + self.left + earned():
                 self.left = 0.0
                 return False
+        self._charge(start, earned())
+        return True
+
+    def wait_briefly(self, done: threading.Event, share: float) -> bool:
+        """For something that the job can do without."""
+        start = time.monotonic()
+        is_done = done.wait(max(0.0, self.left * share))
+        self._charge(start, 0.0)
+        return is_done
+
+    def _charge(self, start: float, earned: float) -> None:
         if (end := time.monotonic()) - start > QUICK_SECONDS:
             with self._lock:  # threads that wait side by side lose the time once
-                self.left -= max(0.0, end - max(start, self._charged_until) - earned())
+                self.left -= max(0.0, end - max(start, self._charged_until) - earned)
                 self._charged_until = end
-        return True
 
     def refund(self, saved_seconds: float) -> None:
         self.left = min(self._allowance, self.left + saved_seconds)

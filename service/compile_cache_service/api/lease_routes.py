@@ -3,21 +3,17 @@
 from fastapi import APIRouter, Request, Response
 
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
-from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import leases
-from compile_cache_service.cache.selection import parsed
 
 
 def lease_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1/namespaces/{namespace}/leases")
 
     @router.post("/claim")
-    async def post_claim(namespace: str, request: Request) -> Response:
-        namespace = parsed(parse_namespace, namespace)
-        caller = await context.caller(request)
-        caller.require("read", namespace)
+    async def post_claim(request: Request) -> Response:
+        caller, namespace = await context.admit(request, "read")
         claim = await read_message(request, Claim)
         # A reader may wait for others, but nobody waits for a reader.
         claim.take &= caller.may("write", namespace)
@@ -25,9 +21,8 @@ def lease_routes(context: Context) -> APIRouter:
         return msgpack_response(Ruling(await context.run(leases.claim, chain, claim)))
 
     @router.post("/renew")
-    async def post_renew(namespace: str, request: Request) -> Response:
-        namespace = parsed(parse_namespace, namespace)
-        (await context.caller(request)).require("write", namespace)
+    async def post_renew(request: Request) -> Response:
+        _, namespace = await context.admit(request, "write")
         await context.run(leases.renew, namespace, await read_message(request, Renewal))
         return Response(status_code=204)
 

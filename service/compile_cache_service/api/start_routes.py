@@ -8,17 +8,17 @@ from fastapi import APIRouter, Request, Response
 from starlette.background import BackgroundTask
 
 from compile_cache.protocol.access import Right
-from compile_cache.protocol.names import parse_namespace
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Recalled, Remember
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import usage
 from compile_cache_service.cache.revocations import revocations
-from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Unavailable
 
 _ATTEMPTS = 8
+# A job's ranks start together, and one read of the store answers them all.
+_SHARED_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,17 @@ log = logging.getLogger(__name__)
 def start_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1/namespaces/{namespace}")
 
-    async def chain_for(request: Request, right: Right, namespace: str) -> tuple[str, ...]:
-        namespace = parsed(parse_namespace, namespace)
-        (await context.caller(request)).require(right, namespace)
+    recalls: dict[tuple[tuple[str, ...], tuple[str, ...]], asyncio.Task[Recalled]] = {}
+
+    async def read_usages(chain: tuple[str, ...], names: list[str]) -> Recalled:
+        try:
+            return Recalled(await context.run(usage.recall, chain, names))
+        finally:
+            loop = asyncio.get_running_loop()
+            loop.call_later(_SHARED_SECONDS, recalls.pop, (chain, tuple(names)), None)
+
+    async def chain_for(request: Request, right: Right) -> tuple[str, ...]:
+        _, namespace = await context.admit(request, right)
         return context.access.policy.chain(namespace)
 
     async def remember(namespace: str, message: Remember) -> None:
@@ -38,25 +46,29 @@ def start_routes(context: Context) -> APIRouter:
                     if await context.run(usage.remember, namespace, name, message.usage):
                         break
                     await asyncio.sleep(random.uniform(0, 0.05 * 2**attempt))
+                for outdated in [asked for asked in recalls if name in asked[1]]:
+                    del recalls[outdated]
         except Unavailable as error:
             log.info("a job's usage was not recorded: %s", error)
 
     @router.post("/usage/recall")
-    async def post_recall(namespace: str, request: Request) -> Response:
-        chain = await chain_for(request, "read", namespace)
+    async def post_recall(request: Request) -> Response:
+        chain = await chain_for(request, "read")
         names = (await read_message(request, Recall)).names
-        return msgpack_response(Recalled(await context.run(usage.recall, chain, names)))
+        if (asked := (chain, tuple(names))) not in recalls:
+            recalls[asked] = asyncio.create_task(read_usages(chain, names))
+        return msgpack_response(await asyncio.shield(recalls[asked]))
 
     @router.post("/usage/remember")
-    async def post_remember(namespace: str, request: Request) -> Response:
-        chain = await chain_for(request, "write", namespace)
+    async def post_remember(request: Request) -> Response:
+        chain = await chain_for(request, "write")
         message = await read_message(request, Remember)
         # The job is exiting, and need not wait while its ranks take turns at one object.
         return Response(status_code=202, background=BackgroundTask(remember, chain[0], message))
 
     @router.post("/revocations")
-    async def post_revocations(namespace: str, request: Request) -> Response:
-        chain = await chain_for(request, "read", namespace)
+    async def post_revocations(request: Request) -> Response:
+        chain = await chain_for(request, "read")
         refs = (await read_message(request, Holdings)).refs
         return msgpack_response(Revocations(await context.run(revocations, chain, refs)))
 

@@ -1,12 +1,10 @@
 """Options under which a compile talks to other ranks, or writes its own rank into the code."""
 
-import functools
-from typing import Any
-
 import torch
 
 from compile_cache.errors import Bypass
 from compile_cache.hooks.keying import process_groups
+from compile_cache.keys.ownership import attribute_at
 from compile_cache.protocol.parts import Parts
 
 # A rank that hits skips these collectives, so a rank that misses would wait in them for ever.
@@ -27,9 +25,7 @@ _RANK_SPECIFIC = (
 
 
 def _is_on(path: str) -> bool:
-    start: Any = torch
-    value = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), start)
-    return value not in (None, False, "none")
+    return attribute_at(torch, path) not in (None, False, "none")
 
 
 def check_ranks_are_independent() -> None:
