@@ -86,7 +86,7 @@ def test_a_rank_that_publishes_second_takes_the_first_winner_of_its_gpu_model(tr
 def test_pytorchs_switch_turns_every_layer_off(triton_machine):
     run = triton_machine(forked=True).run(INDUCTOR, "--caches-off")
     assert run.outcomes("triton", "autotune") == {"triton bypass": 2, "autotune bypass": 1}
-    assert (run.report["compiled"], run.report["stats"]["bytes_downloaded"]) == (2, 0)
+    assert (run.report["compiled"], run.report["lookup_requests"]) == (2, 0)
 
 
 def test_another_graph_reuses_the_timings_of_a_matrix_product_on_the_cpu(machine):
