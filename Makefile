@@ -9,7 +9,7 @@ BIN := .venv/bin
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
 .PHONY: help setup compiler storage demo test test-matrix test-contracts lint format bench bench-gpu \
-	bench-scale bench-views bench-herd bench-differential
+	bench-scale bench-entries bench-views bench-herd bench-differential
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
@@ -19,6 +19,7 @@ help:
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
 	@echo "make bench-scale  the service's request rate, downloads, latency and memory"
+	@echo "make bench-entries  listing, purging and collecting many entries"
 	@echo "make bench-views  the dashboard's views on a million events"
 	@echo "make bench-herd   machines that start cold together"
 	@echo "make bench-differential  compare cached results with fresh compiles"
@@ -78,6 +79,9 @@ bench-scale: setup storage
 	@scripts/get-server nginx
 	@scripts/get-server wrk
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-entries: setup storage
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.entries $(ARGS)
 
 bench-views: setup storage
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.views $(ARGS)

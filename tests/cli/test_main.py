@@ -1,5 +1,6 @@
 """What holds for every command: quick help, completion, and failures of one line."""
 
+import importlib
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 import click
 import pytest
 
+from compile_cache.cli.root import SECTIONS
 from compile_cache.cli.root import cachectl as root
 from tests.support.programs import find
 from tests.support.servers import CACHECTL, cachectl, clean_environment
@@ -25,10 +27,14 @@ def python(code, *args, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
+def names(group):
+    return group.list_commands(click.Context(group))
+
+
 def paths(group, *above):
-    for name, command in group.commands.items():
+    for name in names(group):
         yield [*above, name]
-        if isinstance(command, click.Group):
+        if isinstance(command := group.commands[name], click.Group):
             yield from paths(command, *above, name)
 
 
@@ -42,21 +48,30 @@ for path in json.loads(sys.argv[1]):
 print(json.dumps(list(sys.modules)))
 """
     # As in a job's shell, where the hook is loaded too.
-    done = python(code, json.dumps([[], *paths(root)]), COMPILE_CACHE_URL="http://127.0.0.1:9")
+    done = python(code, json.dumps([[], *paths(root)]), COMPILE_CACHE_URL="never.invalid")
     assert done.returncode == 0, done.stderr
     assert HEAVY & set(json.loads(done.stdout.splitlines()[-1])) == set()
+
+
+def test_the_main_help_loads_no_command_and_each_is_in_the_module_that_it_names():
+    code = "import sys; from compile_cache.cli.root import run; run(); print(list(sys.modules))"
+    assert "cli.commands.serve" not in python(code, "--help").stdout
+    for section in SECTIONS.values():
+        for name, (module, _) in section.items():
+            found = importlib.import_module(f"compile_cache.cli.commands.{module}").COMMANDS
+            assert name in [command.name for command in found]
 
 
 def test_the_help_lists_each_command_once_under_a_heading():
     lines = cachectl("--help").stdout.splitlines()
     assert "Manage entries:" in lines
     listed = [line.split()[0] for line in lines if line[:2] == "  " and line[2:3].islower()]
-    assert sorted(listed) == sorted(root.commands)
+    assert sorted(listed) == names(root)
 
 
 def test_the_reference_has_every_command():
     rows = [line.split("|")[1] for line in REFERENCE.read_text().splitlines() if line[:1] == "|"]
-    assert [name for name in root.commands if not any(f"`{name}`" in row for row in rows)] == []
+    assert [name for name in names(root) if not any(f"`{name}`" in row for row in rows)] == []
 
 
 def test_a_wrong_command_is_one_line():

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compile_cache.cli.transfer.reader import BadArchive, Reader, Unfinished
-from compile_cache.protocol.archive import MAGIC, Aborted, Header, Item
+from compile_cache.cli.transfer.reader import BadArchive, Reader
+from compile_cache.protocol.archive import MAGIC, Header, Item
 from compile_cache.protocol.entries import Offer, Signature
 from compile_cache.protocol.frames import frame
 from compile_cache_service.storage.layout import blob_name
@@ -169,9 +169,16 @@ def test_any_splice_is_refused(archive, data):
         manifests(changed)
 
 
-def test_a_failure_of_the_server_midway_is_passed_on():
-    with pytest.raises(Unfinished, match="S3 is down"):
-        manifests(MAGIC + frame(Header(1, created_at=0)) + frame(Aborted("S3 is down")))
+def test_a_failure_of_the_store_midway_is_passed_on_and_leaves_no_file(source, other, file):
+    blob = BlobId(source.namespace, source.store("unreadable").blob.digest)
+    path = other.data_dir / "objects" / blob_name(blob)
+    path.unlink()
+    path.symlink_to(path)
+    done = other.cachectl("export", file, "--namespace", source.namespace)
+    path.unlink()
+    assert done.returncode == 3
+    assert "is incomplete, because the server failed" in done.stderr
+    assert list(file.parent.iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -218,16 +225,18 @@ def test_a_fresh_machine_on_the_importing_server_compiles_nothing(machine, share
         x = torch.arange(8.0)
         report(torch.equal(torch.compile(lambda x: x * 3 + 1)(x), x * 3 + 1))
     """
-    assert machine().run(program).correct
+
+    def run_job(**variables):
+        return machine().run(program, COMPILE_CACHE_FRAMES=None, **variables)
+
+    assert run_job().correct
     # This job writes nothing, so its export rests on its events.
-    reader = machine().run(program, COMPILE_CACHE_JOB=f"reader-{machine.job}")
+    reader = run_job(COMPILE_CACHE_JOB=f"reader-{machine.job}")
     run(shared_server, "export", file, "--job", f"reader-{machine.job}")
     with Server(file.parent / "air-gapped") as importing:
         run(importing, "import", file, "--namespace", "elsewhere")
-        fresh = machine().run(
-            program, COMPILE_CACHE_URL=importing.url, COMPILE_CACHE_NAMESPACE="elsewhere"
-        )
+        fresh = run_job(COMPILE_CACHE_URL=importing.url, COMPILE_CACHE_NAMESPACE="elsewhere")
     assert fresh.correct
     assert fresh.outcomes() == reader.outcomes()
-    assert fresh.outcomes("cpp") == {"cpp hit": 1}
+    assert fresh.outcomes("frame", "cpp") == {"frame hit": 1, "cpp hit": 1}
     assert {each["outcome"] for each in fresh.events()} == {"hit"}

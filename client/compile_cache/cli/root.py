@@ -12,36 +12,75 @@ from compile_cache.cli.failure import ExitCode, Failure
 
 PROGRAM = "cachectl"
 COMPLETION_VARIABLE = "_CACHECTL_COMPLETE"
+# Each command's module and summary, so that the help loads none and a command only its own. A
+# module that is not named here is found too.
 SECTIONS = {
-    "Set up": ["serve", "doctor", "completion"],
-    "See what the cache does": ["stats", "jobs", "explain", "ls", "show", "profile"],
-    "Manage entries": ["purge", "pin", "unpin", "gc", "export", "import"],
-    "Control access": ["token", "read-through", "keygen", "audit"],
+    "Set up": {
+        "serve": ("serve", "Run the server, on a local folder or on Redis and S3."),
+        "doctor": ("doctor", "Check that jobs on this machine can use the cache."),
+        "completion": ("completion", "Print a script that completes commands and flags."),
+    },
+    "See what the cache does": {
+        "stats": ("stats", "Show hits, misses, time saved and what is stored."),
+        "jobs": ("jobs", "List recent jobs, or show the timeline of one."),
+        "explain": ("explain", "Say why a key, a job or the fleet did not hit."),
+        "ls": ("entries", "List stored entries."),
+        "show": ("entries", "Show an entry's variants, kernels and key."),
+        "profile": ("profile", "Show or reset a job's shape profile."),
+    },
+    "Manage entries": {
+        "purge": ("purge", "Remove the entries that match every filter given."),
+        "pin": ("pin", "Keep entries and their kernels from eviction."),
+        "unpin": ("pin", "Let pinned entries be evicted again."),
+        "gc": ("gc", "Apply the limits and collect garbage now."),
+        "export": ("transfer", "Save a job's or a namespace's entries as one file."),
+        "import": ("transfer", "Check an exported file, and store its entries."),
+    },
+    "Control access": {
+        "token": ("token", "Create, list and revoke tokens."),
+        "read-through": ("read_through", "Let one namespace read another that it trusts."),
+        "keygen": ("keygen", "Make a key for signing entries."),
+        "audit": ("audit", "Show what admins have done."),
+    },
 }
+_MODULES = {name: module for each in SECTIONS.values() for name, (module, _) in each.items()}
 
 
-class _Sectioned(click.Group):
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._load(_all_modules())
+        return super().list_commands(ctx)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        self._load({_MODULES[cmd_name]} if cmd_name in _MODULES else _all_modules())
+        return super().get_command(ctx, cmd_name)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        left = {name: each for name, each in sorted(self.commands.items()) if not each.hidden}
-        width = max(map(len, left))
-        for title, names in [*SECTIONS.items(), ("Other commands", list(left))]:
-            rows = [
-                (name.ljust(width), left.pop(name).get_short_help_str(formatter.width))
-                for name in names
-                if name in left
-            ]
-            if rows:
+        self._load(_all_modules() - set(_MODULES.values()))
+        sections = {
+            title: {name: summary for name, (_, summary) in each.items()}
+            for title, each in SECTIONS.items()
+        }
+        others = sorted(self.commands.keys() - _MODULES)
+        sections["Other"] = {name: self.commands[name].get_short_help_str(60) for name in others}
+        width = max(map(len, [*_MODULES, *others]))
+        for title, summaries in sections.items():
+            if summaries:
                 with formatter.section(title):
-                    formatter.write_dl(rows)
+                    formatter.write_dl([(name.ljust(width), s) for name, s in summaries.items()])
+
+    def _load(self, modules: set[str]) -> None:
+        for module in modules:
+            for command in importlib.import_module(f"{commands.__name__}.{module}").COMMANDS:
+                self.add_command(command)
+
+
+def _all_modules() -> set[str]:
+    return {module.name for module in pkgutil.iter_modules(commands.__path__)}
 
 
 @click.group(
-    cls=_Sectioned,
-    commands=[
-        command
-        for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
-        for command in importlib.import_module(module.name).COMMANDS
-    ],
+    cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
     epilog="`cachectl COMMAND --help` describes a command.",
