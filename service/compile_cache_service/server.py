@@ -101,7 +101,9 @@ def _answer_requests(
     settings: Settings, port: socket.socket, backend: Backend, authority: Authority
 ) -> None:
     with (
-        closing(Upkeep(backend, settings.retention)) as upkeep,
+        closing(
+            Upkeep(backend, settings.retention, lambda name: authority.policy.chain(name))
+        ) as upkeep,
         closing(Keeper(backend, settings, authority)) as keeper,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
     ):

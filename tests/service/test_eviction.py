@@ -16,15 +16,14 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer, Quarantine
 from compile_cache.protocol.inventory import Collect, Collected, Pin
 from compile_cache.protocol.names import digest_of
-from compile_cache_service.cache import blobs, catalog, eviction, notes
+from compile_cache_service.cache import blobs, catalog, eviction, inventory, notes, pins, search
 from compile_cache_service.cache import purge as purging
 from compile_cache_service.cache.chores import Busy, run_chores
-from compile_cache_service.cache.pins import pin
 from compile_cache_service.cache.publish import publish, quarantine
 from compile_cache_service.cache.purge import purge
 from compile_cache_service.cache.rebuild import rebuild
 from compile_cache_service.cache.victims import Candidate, by_worth
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.errors import Invalid, Unavailable
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import open_backend
@@ -33,6 +32,14 @@ from tests.service.protocol_client import key, manifest, ref
 from tests.service.test_interleavings import before_next, fail, storage  # noqa: F401
 
 DAY = 86400
+
+
+def chain_of(namespace):
+    return [namespace, "trusted"] if namespace == "ns" else [namespace]
+
+
+def pin(backend, request):
+    return pins.pin(backend, request, chain_of)
 
 
 class Cache:
@@ -83,7 +90,7 @@ class Cache:
 
     def gc(self, *chores, namespace=None, dry_run=False, **limits):
         request = Collect(chores=chores or ("evict",), namespace=namespace, dry_run=dry_run)
-        return run_chores(self.backend, Retention(**limits), request, wait_seconds=0)
+        return run_chores(self.backend, Retention(**limits), chain_of, request, wait_seconds=0)
 
     def rebuild(self):
         with pytest.MonkeyPatch.context() as patch:
@@ -192,6 +199,7 @@ def test_a_pin_protects_all_that_its_entry_needs_and_outlives_the_index(cache):
     cache.store("f", needs="k")
     cache.store("g", needs="f")
     cache.store("xy")
+    cache.store("k", namespace="unrelated")
     pinned = pin(cache.backend, Pin(key=key("g")[:12]))
     assert (pinned.changed, pinned.needs_count, pinned.needs_bytes) == (1, 2, 200)
     for pinned in (True, False):
@@ -271,6 +279,31 @@ def test_a_stepwise_purge_adds_up_to_a_whole_one(cache, monkeypatch):
     assert [step.entries for step in steps] == [2, 2, 1, 0]
     assert [step.progress for step in steps] == sorted({step.progress for step in steps})
     assert (cache.stored(), cache.count(layout.PURGES), steps[-1].progress) == ("", 1, 1)
+    with pytest.raises(Invalid, match="'after'"):
+        purge(cache.backend, Purge(all=True, after=steps[0].next))
+
+
+def test_a_hit_counts_for_the_entry_that_was_read_through_to(cache):
+    cache.store("ab", namespace="trusted")
+    cache.store("b")
+    cache.backend.recency.count_hits(map(entry, "aabc"))
+    cache.backend.recency.flush_hits(chain_of)
+    ids = [entry("a", "trusted"), entry("b", "trusted"), entry("b"), entry("c")]
+    assert [use.hits for use in cache.backend.index.uses(ids)] == [2, 0, 1, 0]
+
+
+@pytest.mark.parametrize("merged_facets", [1, 1000])
+def test_a_search_that_keeps_running_out_of_time_still_finds_all(cache, monkeypatch, merged_facets):
+    monkeypatch.setattr(inventory, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr(search, "MAX_MERGED_FACETS", merged_facets)
+    monkeypatch.setattr(search, "_POSITIONS_PER_ROUND", 1)
+    for name, function in zip("abcdefgh", "x1 x2 x2 y y y x1 x1".split(), strict=True):
+        cache.store(name, function=function)
+    keys, after = [], ""
+    while after is not None:
+        found = inventory.page(cache.backend, search.Query(function="x"), after, 2)
+        keys, after = keys + [row.key for row in found.entries], found.next
+    assert keys == list(map(key, "hgcba"))
 
 
 def test_a_rebuild_finishes_a_purge_that_was_cut_off(cache, monkeypatch):

@@ -144,3 +144,19 @@ def test_an_expired_lease_can_be_taken_and_no_longer_writes(index):
         with pytest.raises(Unavailable):
             write(expired)
     assert (index.get([empty.id]), index.is_complete()) == ([empty], False)
+
+
+def test_a_leases_holder_can_be_read(index):
+    assert index.acquire(Lease(["a"], "job/rank 1", 600))
+    assert index.holders(["b", "a"]) == [None, "job/rank 1"]
+
+
+def test_nothing_is_read_from_an_incomplete_index_and_clearing_empties_it(index):
+    variant = add(index, "a")
+    index.add_purge(PurgeRule(Selector(), 1.0))
+    assert index.get_if_complete([variant.entry_id]) is None
+    index.clear(LEASE)
+    index.mark_complete(LEASE)
+    assert index.get_if_complete([variant.entry_id]) == [Record(variant.entry_id)]
+    assert (index.usage(), index.purges(), index.stalest("ns", 1e11, 9)) == ({}, [], [])
+    assert index.facets_containing("function", "f", 9) == []

@@ -16,7 +16,7 @@ from compile_cache_service.cache.lookup import Attachment, Search, attach
 from compile_cache_service.cache.publish import publish
 from compile_cache_service.cache.purge import purge
 from compile_cache_service.cache.rebuild import rebuild
-from compile_cache_service.errors import Invalid, TooLarge, Unavailable
+from compile_cache_service.errors import Invalid, StorageFull, TooLarge, Unavailable
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import open_backend
@@ -142,3 +142,14 @@ def test_a_store_of_a_later_format_is_refused(storage):
         backend.store.put(layout.FORMAT_MARKER, io.BytesIO(b'{"format": 2}'))
     with pytest.raises(Invalid, match="format 2"), open_backend(storage, 100):
         pass
+
+
+@pytest.mark.parametrize("storage", ["embedded"], indirect=True)
+def test_uploads_leave_room_on_the_disk_for_a_purge(backend, monkeypatch):
+    offer(backend)
+    monkeypatch.setattr(blobs.shutil, "disk_usage", lambda _: (1000, 950, 50))
+    with closing(blobs.Upload(backend, BLOB)) as upload:
+        upload.write(b"x")
+        with pytest.raises(StorageFull):
+            upload.commit()
+    assert purge(backend, Purge(all=True)).entries == 1

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from compile_cache.protocol.entries import Blob, Offer
 from compile_cache.protocol.names import digest_of
-from tests.service.protocol_client import event, key, manifest, ref
+from tests.service.protocol_client import key, manifest, ref
 from tests.service.stores import blob_name, stored_names
 
 
@@ -68,41 +68,3 @@ def test_a_quarantine_holds_until_the_key_is_purged(client, store):
     assert client.purge(key=key("a"))["quarantines_lifted"] == 1
     assert stored_names(store, client) == []
     client.store("a")
-
-
-def test_statistics_come_from_events_alone(client):
-    client.store("a", b"12345")
-    client.lookup(ref("a"), ref("absent"))
-    client.report(
-        event("hit", "a", kind="aot", saved_seconds=10.5, bytes=100),
-        event("hit", "b", saved_seconds=7, bytes=20, nested=True),
-        event("hit", "c", saved_seconds=1.25, bytes=3, local=True),
-        *[event("miss", "d")] * 3,
-        *[event("bypass")] * 4,
-        *[event("error", "e")] * 5,
-        *[event("timeout", "e")] * 6,
-        *[event("store_failure", "e")] * 7,
-        *[event("mismatch", "e")] * 8,
-    )
-    stats = client.stats()
-    kinds, namespaces = stats.pop("kinds"), stats.pop("namespaces")
-    assert stats == {
-        "hits": 2,
-        "local_hits": 1,
-        "misses": 3,
-        "bypasses": 4,
-        "errors": 5,
-        "timeouts": 6,
-        "store_failures": 7,
-        "mismatches": 8,
-        "saved_seconds": 11.75,
-        "served_bytes": 120,
-        "entries": 1,
-        "variants": 1,
-        "stored_bytes": 5,
-    }
-    assert namespaces == {client.namespace: stats}
-    assert {kind: each["saved_seconds"] for kind, each in kinds.items()} == {
-        "aot": 10.5,
-        "fx": 1.25,
-    }

@@ -106,11 +106,11 @@ class Server:
 
 
 @contextmanager
-def redis_server(folder: Path, *extra_args, tls=False):
+def redis_server(folder: Path, *extra_args, tls=False, port=None):
     """Yields the server's URL. With `tls`, `extra_args` must name its certificate."""
     binary = _find("redis-server")
     folder.mkdir(parents=True, exist_ok=True)
-    [port] = free_ports(1)
+    port = port or free_ports(1)[0]
     ports = ["--port", 0, "--tls-port", port] if tls else ["--port", port]
     command = [binary, "--bind", "127.0.0.1", *ports, "--dir", folder, "--save", "", *extra_args]
     log = folder / "redis.log"
@@ -118,6 +118,26 @@ def redis_server(folder: Path, *extra_args, tls=False):
     try:
         _wait_for(process, log, lambda: "ready to accept connections" in log.read_text().lower())
         yield f"{'rediss' if tls else 'redis'}://127.0.0.1:{port}"
+    finally:
+        _end(process)
+
+
+@contextmanager
+def redis_sentinel(folder: Path, primary_port, password):
+    """Yields the URL of a Sentinel that calls its primary "cache", and fails over only if told."""
+    folder.mkdir(parents=True, exist_ok=True)
+    [port] = free_ports(1)
+    settings, log = folder / "sentinel.conf", folder / "sentinel.log"
+    settings.write_text(
+        f"bind 127.0.0.1\nport {port}\nsentinel monitor cache 127.0.0.1 {primary_port} 1\n"
+        f"sentinel auth-pass cache {password}\nsentinel down-after-milliseconds cache 600000\n"
+    )
+    process = _spawn(
+        [_find("redis-server"), settings, "--sentinel"], log, clean_environment(), folder
+    )
+    try:
+        _wait_for(process, log, lambda: "+slave" in log.read_text())
+        yield f"redis://127.0.0.1:{port}"
     finally:
         _end(process)
 

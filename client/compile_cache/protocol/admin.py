@@ -15,29 +15,6 @@ DEFAULT_PORT = 8471
 PURGE_SAMPLE = 20
 
 
-class Counts(Struct, kw_only=True):
-    # Served by the server; `local_hits` are copies that a machine held already.
-    hits: int = 0
-    local_hits: int = 0
-    misses: int = 0
-    bypasses: int = 0
-    errors: int = 0
-    timeouts: int = 0
-    store_failures: int = 0
-    mismatches: int = 0
-    saved_seconds: float = 0.0
-    served_bytes: int = 0
-    # Keys that have at least one variant.
-    entries: int = 0
-    variants: int = 0
-    stored_bytes: int = 0
-
-
-class Stats(Counts, kw_only=True):
-    kinds: dict[str, Counts] = {}
-    namespaces: dict[str, Counts] = {}
-
-
 # Unknown fields are refused, because ignoring a filter would widen the purge.
 class Purge(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """Removes the variants that match every filter given. With no filter, `all` must be set."""

@@ -37,6 +37,9 @@ Order = TypeVar("Order", Purge, Pin, Collect)
 def entry_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
+    def chain_of(namespace: str) -> tuple[str, ...]:
+        return context.access.policy.chain(namespace)
+
     async def read_order(request: Request, kind: type[Order]) -> tuple[Caller, Order]:
         caller = await context.caller(request)
         order = await read_message(request, kind, JSON_CONTENT_TYPE)
@@ -69,9 +72,7 @@ def entry_routes(context: Context) -> APIRouter:
         given = _filters(request)
         namespaces = _readable(caller, given.get("namespace"))
         return json_response(
-            await context.run(
-                inventory.details, key, namespaces, given.get("kind"), caller.readable
-            )
+            await context.run(inventory.details, key, namespaces, given.get("kind"), chain_of)
         )
 
     @router.post("/purge")
@@ -92,7 +93,7 @@ def entry_routes(context: Context) -> APIRouter:
         caller, order = await read_order(request, Pin)
 
         def logged_pin(backend: Backend) -> Struct:
-            result = pin(backend, order, caller.name)
+            result = pin(backend, order, chain_of, caller.name)
             if not order.dry_run:
                 details = to_builtins(structs.replace(order, pinned=True))
                 action = "pin" if order.pinned else "unpin"
@@ -108,7 +109,7 @@ def entry_routes(context: Context) -> APIRouter:
         def logged_gc(backend: Backend) -> Struct:
             if not order.dry_run:
                 audit.record(backend, caller, "gc", order)
-            return run_chores(backend, context.settings.retention, order)
+            return run_chores(backend, context.settings.retention, chain_of, order)
 
         return json_response(await context.run(logged_gc))
 

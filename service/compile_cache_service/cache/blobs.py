@@ -6,13 +6,16 @@ blob to naming it.
 """
 
 import hashlib
+import logging
+import shutil
 import tempfile
 import time
+from contextlib import suppress
 from typing import IO
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES, MIB
 from compile_cache_service.cache.catalog import BATCH, batched, exclusive, withdraw
-from compile_cache_service.errors import Invalid, NotFound, TooLarge
+from compile_cache_service.errors import Invalid, NotFound, StorageFull, TooLarge
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import Download
 from compile_cache_service.storage.failures import unavailable_on
@@ -22,6 +25,10 @@ from compile_cache_service.storage.records import BlobId, Removal
 
 # How long an uploaded blob waits for its manifest.
 UPLOAD_GRACE_SECONDS = 3600.0
+# Uploads leave this much of a disk free, as a purge or an eviction must write before it deletes.
+SPARE_DISK_BYTES = 64 * MIB
+
+log = logging.getLogger(__name__)
 
 
 class Upload:
@@ -45,13 +52,24 @@ class Upload:
         if actual != self._blob.digest:
             raise Invalid(f"the body's digest is {actual}, not {self._blob.digest}")
         with unavailable_on("the folder for uploads", OSError):
+            size = self._file.tell()
             self._file.seek(0)
+            if self._backend.scratch:
+                _require_room(self._backend.scratch, size)
         with exclusive(self._backend, [self._blob]):
             self._backend.index.set_loose([self._blob], time.time() + UPLOAD_GRACE_SECONDS)
         self._backend.blobs.put(blob_name(self._blob), self._file)
 
     def close(self) -> None:
-        self._file.close()
+        # Closing flushes, which fails again on a full disk.
+        with suppress(OSError):
+            self._file.close()
+
+
+def _require_room(data_folder: str, size: int) -> None:
+    total, _, free = shutil.disk_usage(data_folder)
+    if free - size < min(SPARE_DISK_BYTES, total // 20):
+        raise StorageFull("the data folder's disk is nearly full; purge, or set --max-size")
 
 
 def download(backend: Backend, blob: BlobId) -> Download:
@@ -92,6 +110,8 @@ def forget_lost(backend: Backend, blob: BlobId) -> None:
                 doomed.append((record, lost))
         removal = Removal("evicted", time.time(), "its blob was lost from the store")
         withdraw(backend, doomed, removal, lease)
+    if doomed:
+        log.warning("dropped a variant, as its blob was lost from the store: %s", blob)
 
 
 def collect(backend: Backend) -> int:

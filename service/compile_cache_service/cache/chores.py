@@ -15,6 +15,7 @@ from compile_cache_service.errors import Unavailable
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import LEASE_LOST, Lease
+from compile_cache_service.storage.records import ChainOf
 
 # Longer than the lease of a replica that has died.
 WAIT_SECONDS = LEASE_SECONDS + 5
@@ -25,14 +26,18 @@ class Busy(Unavailable):
 
 
 def run_chores(
-    backend: Backend, retention: Retention, request: Collect, wait_seconds: float = WAIT_SECONDS
+    backend: Backend,
+    retention: Retention,
+    chain_of: ChainOf,
+    request: Collect,
+    wait_seconds: float = WAIT_SECONDS,
 ) -> Collected:
     """`request.namespace` must be in its clean spelling."""
     namespace, dry_run = request.namespace, request.dry_run
     result = Collected(dry_run=dry_run)
     if "evict" in request.chores:
         with _alone(backend, "evict", wait_seconds) as lease:
-            evict(backend, retention, namespace, lease, result)
+            evict(backend, retention, chain_of, namespace, lease, result)
         if not dry_run:
             result.deleted_blobs += blobs.collect(backend)
     if "reconcile" in request.chores:

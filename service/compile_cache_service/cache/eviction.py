@@ -12,10 +12,11 @@ from compile_cache.protocol.inventory import Collected
 from compile_cache_service.cache.catalog import BATCH, batched, exclusive, withdraw
 from compile_cache_service.cache.pins import protected
 from compile_cache_service.cache.victims import Candidate, by_worth
+from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
-from compile_cache_service.storage.records import EntryId, Record, Removal
+from compile_cache_service.storage.records import ChainOf, EntryId, Record, Removal
 
 # Eviction goes down to this share of a limit, so that it is not needed again at once.
 LOW_WATER = 0.9
@@ -41,13 +42,18 @@ def is_over_a_limit(backend: Backend, retention: Retention) -> bool:
 
 
 def evict(
-    backend: Backend, retention: Retention, namespace: str | None, lease: Lease, result: Collected
+    backend: Backend,
+    retention: Retention,
+    chain_of: ChainOf,
+    namespace: str | None,
+    lease: Lease,
+    result: Collected,
 ) -> None:
     """Adds to `result`, and only counts if that is a dry run. A namespace meets its own limits."""
     if retention == Retention():
         return
     backend.recency.flush()
-    round_ = _Round(backend, lease, result.dry_run)
+    round_ = _Round(backend, protected(backend, chain_of), lease, result.dry_run)
     namespaces = [name for name in round_.sizes if namespace in (None, name)]
     for name in namespaces:
         if (ttl := retention.namespace_ttl_seconds.get(name, retention.ttl_seconds)) is not None:
@@ -77,13 +83,13 @@ def _excess(retention: Retention, sizes: Counter[str], namespace: str | None) ->
 class _Round:
     """Its methods yield the size of each entry that they remove."""
 
-    def __init__(self, backend: Backend, lease: Lease, dry_run: bool) -> None:
+    def __init__(self, backend: Backend, spared: set[EntryId], lease: Lease, dry_run: bool) -> None:
         self._backend = backend
         self._lease = lease
         self._dry_run = dry_run
         self.sizes = stored_bytes(backend)
         # What pins protect, and then also what a dry run has counted or a real one had to spare.
-        self._passed_over = protected(backend)
+        self._passed_over = spared
 
     def expire(self, namespace: str, ttl_seconds: float) -> Iterator[int]:
         used_by = time.time() - ttl_seconds
@@ -152,4 +158,5 @@ class _Round:
             withdraw(backend, doomed, Removal("evicted", time.time(), reason), lease)
         if records:
             log.info("evicted entries because %s: %d", reason, len(records))
+            count_evictions(backend, (variant for _, gone in doomed for variant in gone))
         return records

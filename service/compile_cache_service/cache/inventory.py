@@ -24,7 +24,7 @@ from compile_cache_service.errors import Ambiguous, Invalid, NotFound
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Use
 from compile_cache_service.storage.layout import manifest_name
-from compile_cache_service.storage.records import Record, Variant
+from compile_cache_service.storage.records import ChainOf, Record, Variant
 
 # A search that has taken this long answers with what it has, and where to go on.
 SEARCH_SECONDS = 0.2
@@ -44,7 +44,7 @@ def page(backend: Backend, query: Query, after: str, limit: int) -> EntryPage:
             found += [record] if record else []
             # A cursor names its entry, which must be one that the caller may see.
             last = cursor if _may_see(query, cursor) else last
-        if time.monotonic() > deadline and len(batch) > 1 and last != after:
+        if time.monotonic() > deadline and last != after:
             return EntryPage(entries=rows(backend, found), next=last)
     return EntryPage(entries=rows(backend, found))
 
@@ -77,10 +77,10 @@ def details(
     text: str,
     namespaces: Collection[str] | None,
     kind: str | None,
-    readable: Collection[str] | None,
+    chain_of: ChainOf,
 ) -> EntryDetails:
     record = _one_entry(backend, resolve_key(backend, text, namespaces), namespaces, kind)
-    needs = list(needed_by(backend, [record], readable))
+    needs = list(needed_by(backend, [record], chain_of))
     [row, *needs_rows] = rows(backend, [record, *needs[:MAX_PAGE_ENTRIES]])
     pin = record.pin if record.pinned else None
     return EntryDetails(

@@ -12,10 +12,10 @@ from compile_cache_service.errors import Invalid, NotFound
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
-from compile_cache_service.storage.records import EntryId, PinChanges, PinState, Record
+from compile_cache_service.storage.records import ChainOf, EntryId, PinChanges, PinState, Record
 
 
-def pin(backend: Backend, request: Pin, by: str = "") -> Pinned:
+def pin(backend: Backend, request: Pin, chain_of: ChainOf, by: str = "") -> Pinned:
     if Pin(pinned=request.pinned, dry_run=request.dry_run) == request:
         raise Invalid("say what to pin or unpin: a key, a job, a kind or a namespace")
     namespaces = scope_of(request.namespace)
@@ -30,7 +30,9 @@ def pin(backend: Backend, request: Pin, by: str = "") -> Pinned:
     needs: dict[EntryId, int] = {}
     for records in batched(matches(backend, query), BATCH):
         seen.update(record.id for record in records)
-        needs.update((r.id, r.stored_bytes) for r in needed_by(backend, records) if r.variants)
+        needs.update(
+            (r.id, r.stored_bytes) for r in needed_by(backend, records, chain_of) if r.variants
+        )
         if not request.dry_run:
             if request.pinned:
                 # An eviction that has already chosen these spares what was used since.
@@ -62,10 +64,10 @@ def set_pins(
     backend.index.put([Change(record, record.with_pin(state)) for record in changing], lease)
 
 
-def protected(backend: Backend) -> set[EntryId]:
+def protected(backend: Backend, chain_of: ChainOf) -> set[EntryId]:
     """Every pinned entry, and all that those need."""
     ids: set[EntryId] = set()
     for records in batched(matches(backend, Query(pinned=True)), BATCH):
         ids.update(record.id for record in records)
-        ids.update(record.id for record in needed_by(backend, records))
+        ids.update(record.id for record in needed_by(backend, records, chain_of))
     return ids

@@ -35,6 +35,7 @@ from compile_cache_service.storage.records import (
 # A step ends with the batch that takes it past this.
 STEP_SECONDS = 1.0
 _CURSOR = re.compile(r"(\d{1,11}\.\d+)/([0-9a-f]{64}/[^/]+/[^/]+)")
+_WRONG_CURSOR = "'after' must be the 'next' of this purge's last step"
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,11 @@ def purge(backend: Backend, request: Purge, by: str = "") -> Purged:
         # The rule comes first, so that a publish which the scan misses will see it.
         write_record(backend, layout.PURGES, rule.at, rule)
         backend.index.add_purge(rule)
+    elif not request.dry_run and not any(
+        begun.selector == rule.selector and begun.at >= rule.at for begun in backend.index.purges()
+    ):
+        # Only a first step leaves a rule and a line in the audit log.
+        raise Invalid(_WRONG_CURSOR)
     deadline = time.monotonic() + (STEP_SECONDS if request.stepwise else math.inf)
     for records in scan(backend, rule.selector.key or "", after):
         doomed = _doomed(rule, records)
@@ -79,7 +85,7 @@ def purge(backend: Backend, request: Purge, by: str = "") -> Purged:
 def _resume(cursor: str) -> tuple[float, EntryId]:
     found = _CURSOR.fullmatch(cursor)
     if not found:
-        raise Invalid("'after' must be the 'next' of this purge's last step")
+        raise Invalid(_WRONG_CURSOR)
     return float(found[1]), EntryId.parse(found[2])
 
 

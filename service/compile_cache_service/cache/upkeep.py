@@ -15,6 +15,7 @@ from compile_cache_service.errors import Unavailable
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
+from compile_cache_service.storage.records import ChainOf
 
 TICK_SECONDS = 1.0
 INTERVAL_SECONDS = 30.0
@@ -33,7 +34,8 @@ log = logging.getLogger(__name__)
 class Upkeep:
     """A thread for each kind of work, so that a long one delays no other."""
 
-    def __init__(self, backend: Backend, retention: Retention) -> None:
+    def __init__(self, backend: Backend, retention: Retention, chain_of: ChainOf) -> None:
+        self._chain_of = chain_of
         self._backend = backend
         self._retention = retention
         ttls = [retention.ttl_seconds, *retention.namespace_ttl_seconds.values()]
@@ -62,7 +64,7 @@ class Upkeep:
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
         with suppress(Unavailable):
-            self._backend.recency.flush()
+            self._flush_uses()
 
     def require_index(self) -> None:
         """A partial index would hide purges and quarantines, so nothing is served from one."""
@@ -95,7 +97,11 @@ class Upkeep:
     def _watch(self) -> None:
         self._backend.index.verify()
         self._backend.tidy()
+        self._flush_uses()
+
+    def _flush_uses(self) -> None:
         self._backend.recency.flush()
+        self._backend.recency.flush_hits(self._chain_of)
 
     def _restore(self) -> None:
         self._wanted.clear()
@@ -108,7 +114,9 @@ class Upkeep:
             not self._is_held_by_pins and is_over_a_limit(backend, retention)
         )
         if is_due and backend.index.is_complete():
-            result = run_chores(backend, retention, Collect(chores=("evict",)), wait_seconds=0)
+            result = run_chores(
+                backend, retention, self._chain_of, Collect(chores=("evict",)), wait_seconds=0
+            )
             self._next_round = time.monotonic() + self._interval
             if result.excess_bytes and not self._is_held_by_pins:
                 log.warning("pinned entries and those in use keep the cache above its size limit")
@@ -122,7 +130,9 @@ class Upkeep:
         turn = Lease(["chore/turn"], uuid.uuid4().hex, THOROUGH_INTERVAL_SECONDS)
         if self._backend.index.acquire(turn):
             request = Collect(chores=("reconcile", "sweep", "compact"))
-            result = run_chores(self._backend, self._retention, request, wait_seconds=0)
+            result = run_chores(
+                self._backend, self._retention, self._chain_of, request, wait_seconds=0
+            )
             log.info(
                 "collected: manifests recovered %d, manifests deleted %d, blobs deleted %d, "
                 "records compacted %d",

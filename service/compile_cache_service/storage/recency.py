@@ -7,14 +7,14 @@ from collections.abc import Iterable
 
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import Index
-from compile_cache_service.storage.records import EntryId
+from compile_cache_service.storage.records import ChainOf, EntryId
 
 # Bounds memory while the index is away.
 MAX_PENDING = 200_000
 
 
 class Recency:
-    """Gathers uses in memory. The server's upkeep calls `flush` every second."""
+    """Gathers uses in memory. The server's upkeep flushes them every second."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -37,11 +37,27 @@ class Recency:
     def flush(self) -> None:
         with self._lock:
             used, self._used = self._used, set()
-            hits, self._hits = self._hits, Counter()
         try:
-            if used or hits:
-                self._index.note_uses(used, time.time(), hits)
+            if used:
+                self._index.note_uses(used, time.time(), {})
         except Unavailable:
-            # Not the hits, which may have been counted.
             self.touch(used)
             raise
+
+    def flush_hits(self, chain_of: ChainOf) -> None:
+        """A hit belongs to the entry that served it, which a job may have read through to."""
+        with self._lock:
+            reported, self._hits = self._hits, Counter()
+        hits: Counter[EntryId] = Counter()
+        inherited = {}
+        for entry, count in reported.items():
+            if len(chain := chain_of(entry.namespace)) == 1:
+                hits[entry] += count
+            else:
+                inherited[entry] = [entry._replace(namespace=namespace) for namespace in chain]
+        ids = [home for homes in inherited.values() for home in homes]
+        stored = {home for home, use in zip(ids, self._index.uses(ids), strict=True) if use.at}
+        for entry, homes in inherited.items():
+            hits[next((home for home in homes if home in stored), entry)] += reported[entry]
+        if hits:
+            self._index.note_uses((), time.time(), hits)

@@ -1,5 +1,6 @@
 """What the service stores. These are msgpack maps: a field may be added if it has a default."""
 
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
@@ -8,6 +9,9 @@ from compile_cache.protocol.entries import Manifest, Source
 from compile_cache.protocol.events import Event
 
 REMOVALS_KEPT_PER_CAUSE = 4
+
+# Gives a namespace, then those that it reads through to.
+ChainOf = Callable[[str], Sequence[str]]
 
 
 class EntryId(NamedTuple):
