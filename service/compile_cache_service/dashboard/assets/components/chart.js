@@ -35,9 +35,9 @@ export function Chart(props) {
   useLayoutEffect(() => plot.current.setData(stacked(props)), [JSON.stringify([times, series])]);
 
   function onKeyDown(event) {
-    if (!(event.key in KEY_STEPS)) return;
+    if (!Object.hasOwn(KEY_STEPS, event.key)) return;
     event.preventDefault();
-    const wanted = (pointed ?? times.length) + KEY_STEPS[event.key];
+    const wanted = (plot.current.cursor.idx ?? times.length) + KEY_STEPS[event.key];
     const time = times[Math.max(0, Math.min(wanted, times.length - 1))] + step / 2;
     plot.current.setCursor({ left: plot.current.valToPos(time, "x"), top: 0 });
   }

@@ -1,6 +1,5 @@
 // One entry: its variants, the kernels that it needs, its key's parts and its removals.
 
-import { Command } from "../../components/controls.js";
 import { Card, Facts, Figure, Figures, Nothing, PageHead } from "../../components/layout.js";
 import { Loaded } from "../../components/loaded.js";
 import { Ago, Badge, Name } from "../../components/marks.js";
@@ -14,6 +13,7 @@ import { layerName } from "../../lib/outcomes.js";
 import { link, route } from "../../lib/route.js";
 import { EntryActions } from "./entry-actions.js";
 import { EntryTable, Status } from "./entry-table.js";
+import { KeyCard } from "./key-card.js";
 
 const NEEDS_A_PAGE = 10;
 
@@ -62,12 +62,7 @@ const Details = ({ entry }) => html`
     <${Card} title="Removals" flush>
       <${Table} label="Removals" columns=${REMOVAL_COLUMNS} rows=${entry.removals} rowKey=${(_, index) => index} />
     <//>`}
-  <${Card} title="Key" note="A lookup hits only if every part is the same.">
-    <div class="stack">
-      <${Command} text=${entry.key} />
-      ${Object.keys(entry.parts).length > 0 && html`<${Parts} label="Key parts" parts=${entry.parts} />`}
-    </div>
-  <//>`;
+  <${KeyCard} entry=${entry} />`;
 
 const REMOVAL_COLUMNS = [
   { label: "What", cell: ({ cause }) => html`<${Badge} tone=${cause === "quarantined" ? "error" : "plain"}>${cause}<//>` },
@@ -100,11 +95,11 @@ function Variant({ variant, namespace }) {
 }
 
 function Needs({ needs }) {
-  const page = usePage(NEEDS_A_PAGE);
+  const page = usePage(NEEDS_A_PAGE, "needs");
   return html`
     <${Card} title="Kernels and graphs that it needs" flush>
       <${EntryTable} label="Needs" entries=${needs.slice(page.offset, page.offset + page.limit)}
         columns=${["function", "key", "size", "compile", "hits"]} />
-      ${needs.length > page.limit && html`<${NumberedPager} page=${page} total=${needs.length} noun="item" />`}
+      ${needs.length > page.limit && html`<${NumberedPager} page=${page} total=${needs.length} noun="item" param="needs" />`}
     <//>`;
 }

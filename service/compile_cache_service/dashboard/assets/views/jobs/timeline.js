@@ -8,7 +8,7 @@ import { getFile } from "../../lib/api.js";
 import { count, duration, rankRanges } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { entryLink } from "../../lib/links.js";
-import { describeOutcome } from "../../lib/outcomes.js";
+import { describeOutcome, layerName } from "../../lib/outcomes.js";
 import { route, setParams } from "../../lib/route.js";
 import { place } from "./time-scale.js";
 
@@ -47,7 +47,7 @@ export function Timeline({ job, page }) {
 }
 
 function Subject({ step, job }) {
-  const name = html`<${Name} text=${step.function} />`;
+  const name = html`<${Name} text=${step.function} unnamed=${layerName(step.kind)} />`;
   const repeats = Math.round(step.events / step.rank_count);
   return html`
     <div class=${step.nested ? "nested" : ""}>
