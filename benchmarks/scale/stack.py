@@ -68,8 +68,8 @@ class Stack:
         self._s3 = s3
 
     @contextmanager
-    def embedded(self) -> Iterator[Cache]:
-        with self._server() as (server, token):
+    def embedded(self, *extra_args: str) -> Iterator[Cache]:
+        with self._server(*extra_args) as (server, token):
             yield Cache(server, token)
 
     @contextmanager

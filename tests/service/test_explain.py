@@ -147,3 +147,15 @@ def test_the_same_graph_is_preferred_to_a_namesake_that_differs_less(client):
     answer = client.explain(job="train")
     assert [why["nearest_key"] for why in answer["explanations"]] == [key("same")]
     assert answer["routine_misses"] == {"job": 1}
+
+
+def test_a_miss_is_explained_by_the_namespace_that_it_reads_through_to(admin):
+    experiment = admin.holder_of("read", admin.namespace + "-x")
+    admin.admin("read-through", namespace=experiment.namespace, trusted=admin.namespace)
+    admin.store("old", parts=PARTS)
+    admin.store("gone", function="loss")
+    admin.purge(key=key("gone"))
+    experiment.report(event("miss", "new", parts={**PARTS, "torch": "2.16"}))
+    experiment.report(event("miss", "gone", function="loss"))
+    changed, purged = experiment.explain(job="train")["explanations"]
+    assert (changed["reasons"], purged["cause"]) == (["torch is 2.16, was 2.13"], "purged")
