@@ -124,7 +124,7 @@ def history(lookups: int, seed: int) -> Iterator[tuple[str, Report]]:
 
 def ingest(cache: Cache, bodies: list[tuple[str, bytes]]) -> None:
     clients = {name: Client(cache.server.url, name, ADMIN_TOKEN) for name in NAMESPACES}
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda each: clients[each[0]].post("events", each[1], 204), bodies))
     wait_until(lambda: not clients["main"].query("causes", limit=1)["catching_up"])
 

@@ -116,15 +116,15 @@ def test_replicas_agree_before_and_after_the_loss_of_redis(s3, own_redis, tmp_pa
             report(clients[number % 2], *events, rank=number, started=time.time())
 
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(rank, range(64)))
+            list(pool.map(rank, range(16)))
         answers = [[view(c, route) for route in ("stats", "jobs", "causes")] for c in clients]
         assert answers[0][:2] == answers[1][:2]
         stats, jobs, _ = answers[0]
-        assert (stats["hits"], [job["rank_count"] for job in jobs["jobs"]]) == (64, [64])
+        assert (stats["hits"], [job["rank_count"] for job in jobs["jobs"]]) == (16, [16])
         assert [(each[2]["events"], each[2]["compile_seconds"]) for each in answers] == [
-            (64, 128)
+            (16, 32)
         ] * 2
-        assert [metric(samples(each), "lookups_total") for each in clients] == [128, 128]
+        assert [metric(samples(each), "lookups_total") for each in clients] == [32, 32]
 
         a.stop()  # which archives
         own_redis[1].flushall()

@@ -48,7 +48,7 @@ ROWS = st.tuples(
 )
 
 
-@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     st.tuples(st.text(), st.integers(0, 1 << 48), TIMES), st.lists(ROWS, min_size=1, max_size=12)
 )

@@ -5,7 +5,7 @@ import time
 import zstandard
 from msgspec import msgpack, structs
 
-from compile_cache.protocol.events import Event, Report, counter_of
+from compile_cache.protocol.events import GRAPH_KINDS, Event, Report, counter_of
 from compile_cache_service.reports import ranking, rollups, runs
 from compile_cache_service.reports.periods import MAX_EVENT_AGE, MINUTE
 from compile_cache_service.storage.backend import Backend
@@ -36,7 +36,7 @@ def record(backend: Backend, namespace: str, report: Report, kept: float) -> Non
     tables.apply(batch)
     served = (e for e in events if counter_of(e) == "hits")
     backend.recency.count_hits([EntryId(e.key, namespace, e.kind) for e in served if e.key])
-    logged = [LoggedEvent(namespace, source, e, now) for e in events if counter_of(e)]
+    logged = [LoggedEvent(namespace, source, _as_logged(e), now) for e in events if counter_of(e)]
     backend.events.append(logged)
 
 
@@ -46,3 +46,10 @@ def _as_kept(event: Event, now: float) -> Event:
     if is_plausible and not event.parts:
         return event
     return structs.replace(event, parts={}, time=event.time if is_plausible else now)
+
+
+def _as_logged(event: Event) -> Event:
+    """Most events are kernels that came with their graph. Indexing their keys is not worth it."""
+    if event.nested and event.outcome == "hit" and event.kind not in GRAPH_KINDS:
+        return structs.replace(event, key=None)
+    return event
