@@ -1,14 +1,20 @@
+import io
 import itertools
 import random
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compile_cache.protocol.limits import MAX_READ_THROUGH_DEPTH, MIB
+from compile_cache.protocol.names import digest_of
 from compile_cache_service.access.policy import Linked, Policy
+from tests.fleet.support import Job
 from tests.service.protocol_client import manifest, ref
+from tests.service.stores import blob_name, empty_hot_tier, open_store
+from tests.support.machines import NO_SERVER
 
 LARGE = random.Random(0).randbytes(MIB)
 
@@ -87,6 +93,55 @@ def test_a_reader_removes_nothing_for_others(admin, main, experiment):
     for client in (main, sibling, experiment):
         entries, blobs = client.lookup(ref("a"))
         assert (entries[ref("a")].variants, blobs) == ([trusted], [b"a"])
+
+
+def test_a_reader_heals_a_damaged_trusted_blob_for_itself(
+    guarded_server, credentials, main, experiment
+):
+    main.store("a", b"sound")
+    experiment.store("a", b"sound")
+    with open_store(guarded_server) as store:
+        store.put(blob_name(main, b"sound"), io.BytesIO(b"sounD"))
+    empty_hot_tier(guarded_server)
+    assert (experiment.lookup(ref("a"))[1], experiment.get_blob(b"sound")) == ([b"sound"], b"sound")
+
+
+@pytest.mark.parametrize("how", ["purged", "quarantined"])
+def test_a_machine_drops_its_copy_of_a_withdrawn_trusted_entry(main, experiment, tmp_path, how):
+    def run(client, work, url=None):
+        """The real client, on the namespace's one machine."""
+        settings = {"URL": url or client.url, "NAMESPACE": client.namespace, "TOKEN": client.token}
+        settings |= {"TIMEOUT": "120", "LOCAL_DIR": str(tmp_path / client.namespace)}
+        job = Job({f"COMPILE_CACHE_{name}": value for name, value in settings.items()})
+        return work(job), job.end()
+
+    def get_both(job):
+        return [job.get("bad"), job.get("good")]
+
+    (bad, _), _ = run(main, lambda job: [job.compile("bad"), job.compile("good")])
+    assert run(experiment, get_both) == (["bad", "good"], {"hits": 2})
+    if how == "purged":
+        main.purge(key=bad.key)
+    else:
+        main.quarantine(bad.key, "differs")
+    run(experiment, lambda job: job.get("something else"))
+    assert run(experiment, get_both, NO_SERVER)[0] == [None, "good"]
+    assert experiment.stats()["entries"] == 0
+
+
+def test_lookups_that_share_a_batch_each_get_their_own_answer(admin, main, experiment):
+    outsider = admin.holder_of("read", uuid.uuid4().hex)
+    main.store("a", b"trusted")
+    experiment.store("a", b"own")
+    cases = [
+        (main, [], [b"trusted"]),
+        (experiment, [], [b"own", b"trusted"]),
+        (experiment, [digest_of(b"own")], [b"trusted"]),
+        (outsider, [], []),
+    ] * 50
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda case: case[0].lookup(ref("a"), have=case[1])[1], cases)
+    assert list(answers) == [blobs for _, _, blobs in cases]
 
 
 def test_a_link_takes_an_admin_of_both_and_either_may_end_it(admin, main, experiment):

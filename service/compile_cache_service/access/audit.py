@@ -45,7 +45,7 @@ def read(backend: Backend, caller: Caller, limit: int, since: float, cursor: str
     listed = (
         name for name in backend.store.names(AUDIT) if cursor is None or name < AUDIT + cursor
     )
-    actions = []
+    actions: list[Action] = []
     for names in batched(sorted(listed, reverse=True), READ_BATCH):
         for name, content in zip(names, backend.store.read_many(names), strict=True):
             try:

@@ -81,8 +81,8 @@ class Authority:
         else:
             # Another replica may have issued it a moment ago.
             in_doubt = is_token(secret)
-        policy = self.policy
-        if in_doubt and (policy := await asyncio.wrap_future(self._ask())) is None:
+        policy = await asyncio.wrap_future(self._ask()) if in_doubt else self.policy
+        if policy is None:
             raise Unavailable("the token cannot be checked, because the store does not answer")
         if (token := policy.tokens.get(sha256)) is None:
             raise Unauthenticated("this server does not know the token")

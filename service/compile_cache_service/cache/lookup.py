@@ -91,8 +91,8 @@ class Search:
                 self.used.append(record.id)
             for variant in record.variants:
                 entry.variants.append(variant.manifest)
-                # Of two copies the trusted one is sent, which only its own writers can lose.
-                self._homes[variant.manifest.blob] = variant.namespace
+                # The nearer of two copies, so that a compile heals a damaged trusted one.
+                self._homes.setdefault(variant.manifest.blob, variant.namespace)
         return entry
 
 
@@ -108,9 +108,9 @@ def _latest_removal(records: list[Record]) -> Removal | None:
 
 def home_of(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:
     """Where to read a blob. A trusted namespace shows only those that one of its entries names."""
-    own, *trusted = (BlobId(namespace, digest) for namespace in chain)
-    named = zip(trusted, backend.index.referrers(trusted), strict=True) if trusted else ()
-    return next((blob for blob, entries in named if entries), own)
+    places = [BlobId(namespace, digest) for namespace in chain]
+    named = zip(places, backend.index.referrers(places), strict=True) if chain[1:] else ()
+    return next((blob for blob, entries in named if entries), places[0])
 
 
 def _trim(entries: list[Entry], room: int) -> int:
