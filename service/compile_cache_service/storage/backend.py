@@ -104,7 +104,7 @@ def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) 
     blobs: BlobStore = store
     spool = None
     if settings.disk_tier_bytes:
-        with unavailable_on("the disk tier", OSError):
+        with unavailable_on("the disk tier (see TMPDIR and --disk-tier-size)", OSError):
             spool = stack.enter_context(
                 closing(Spool(spool_folder(bucket), settings.disk_tier_bytes))
             )
