@@ -84,13 +84,16 @@ def test_the_service_runs_without_torch(with_service, server_url):
     assert urllib3.request("GET", f"{server_url}/readyz", timeout=30).status == 200
 
 
-def test_the_installed_service_serves_every_file_of_the_dashboard(repository, server_url):
-    folder = repository / "service/compile_cache_service/dashboard"
-    assets = [path for path in (folder / "assets").rglob("*") if path.is_file()]
-    assert folder / "assets/app.js" in assets
-    routes = {"": folder / "index.html"} | {path.relative_to(folder): path for path in assets}
-    for route, path in routes.items():
-        assert urllib3.request("GET", f"{server_url}/{route}", timeout=30).data == path.read_bytes()
+def test_the_wheel_ships_the_whole_dashboard(repository, with_service, server_url):
+    def files(root):
+        folder = root / "compile_cache_service/dashboard"
+        found = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+        return {str(path.relative_to(folder)): path.read_bytes() for path in found}
+
+    shipped = files(with_service.site_packages)
+    assert shipped == files(repository / "service")
+    for route, name in (("", "index.html"), ("assets/app.js", "assets/app.js")):
+        assert urllib3.request("GET", f"{server_url}/{route}", timeout=30).data == shipped[name]
 
 
 def test_doctor_without_torch_says_so(from_wheel, server_url):
