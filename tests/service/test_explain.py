@@ -130,6 +130,8 @@ REWRITTEN = {**RESIZED, "the number of inputs": "2"}
         ("main.<locals>.<lambda> (backward)", "train", EDITED, "first_seen"),
         ("<lambda>", "other", {**PROGRAM, "the shape of input 0": "[4]"}, "changed"),
         ("forward", "other", EDITED, "changed"),
+        ("attention", "other", {**EDITED, "input 0": "bfloat16"}, "changed"),
+        ("<lambda>", "other", {**EDITED, "input 0": "bfloat16"}, "changed"),
         ("Net.forward", "other", RESIZED, "changed"),
         ("forward", "train", REWRITTEN, "changed"),
     ],

@@ -19,6 +19,7 @@ MAX_CANDIDATES = 256
 # The parts that say what a function computes, and those that say on what.
 _PROGRAM = ("the graph", "the function's code")
 _INPUT_COUNT = "the number of inputs"
+_SHAPE = "the shape of "
 _INPUT = re.compile(r"\binputs?\b")
 
 
@@ -37,14 +38,15 @@ def nearest(parts: Parts, function: str, job: str, stored: list[Neighbour]) -> N
 
 def _may_be_edited(parts: Parts, function: str, job: str, other: Neighbour) -> bool:
     """Whether another program of this name is likely an earlier form, and no namesake."""
+    changed = [subject for subject in differing(parts, other.parts) if _INPUT.search(subject)]
+    same_shapes = not any(each == _INPUT_COUNT or each.startswith(_SHAPE) for each in changed)
     if function.removesuffix(" (backward)").endswith(">"):  # <lambda>, <module>, <graph>
-        return False
-    if fold_label(job) == fold_label(other.job):
+        # Another dtype or device alters a graph too.
+        return same_shapes and bool(changed)
+    if same_shapes or fold_label(job) == fold_label(other.job):
         return True
-    changed = differing(parts, other.parts)
-    if "." in function:  # Its class vouches for it, and a new batch size can alter a graph.
-        return _INPUT_COUNT not in changed
-    return not any(map(_INPUT.search, changed))
+    # Its class vouches for it, and a new batch size can alter a graph.
+    return "." in function and _INPUT_COUNT not in changed
 
 
 class Neighbours:
