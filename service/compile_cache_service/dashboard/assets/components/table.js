@@ -1,4 +1,4 @@
-import { useKeptFocus } from "../lib/focus.js";
+import { useKeptPlace } from "../lib/place.js";
 import { count, counted, duration } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { route, setParams } from "../lib/route.js";
@@ -10,7 +10,7 @@ import { Icon } from "./icon.js";
  * spare width; "number"; and "extra" or "wide", which a narrow or a middling screen leaves out.
  */
 export function Table({ label, columns, rows, rowKey, rowTone }) {
-  useKeptFocus();
+  useKeptPlace();
   return html`
     <div class="table-frame">
       <table aria-label=${label}>

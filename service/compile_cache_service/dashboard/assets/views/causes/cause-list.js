@@ -2,7 +2,7 @@
 
 import { Icon } from "../../components/icon.js";
 import { Layer, Meter, Name, Outcome } from "../../components/marks.js";
-import { useKeptFocus } from "../../lib/focus.js";
+import { useKeptPlace } from "../../lib/place.js";
 import { count, duration, percent } from "../../lib/format.js";
 import { html, useRef } from "../../lib/html.js";
 import { describeOutcome } from "../../lib/outcomes.js";
@@ -12,7 +12,7 @@ import { headline } from "./wording.js";
 
 /** `total` is the cost of all causes. The first one starts open. */
 export function CauseList({ causes, total, withinJob }) {
-  useKeptFocus();
+  useKeptPlace();
   // Kept, so that a refresh that ranks another first does not close what is being read.
   const first = useRef();
   if (!causes.some(({ id }) => id === first.current)) first.current = causes[0]?.id;
@@ -35,7 +35,7 @@ export function CauseList({ causes, total, withinJob }) {
 }
 
 export function CauseLinks({ causes, total }) {
-  useKeptFocus();
+  useKeptPlace();
   return html`
     <ol class="causes">
       ${causes.map((cause) => html`
