@@ -120,6 +120,8 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         # As when a secret failed to expand. Read as unset, it would let anything load.
         if not environment.get(PREFIX + name, "unset").strip():
             raise ValueError(f"{PREFIX}{name}: it is empty; give a key, or unset it")
+    listed: tuple[bytes, ...] = read("TRUSTED_KEYS", parse_public_keys, ())
+    in_file: tuple[bytes, ...] = read("TRUSTED_KEYS_FILE", _read_public_keys, ())
     local_dir = read("LOCAL_DIR", str, "") or _beside_inductor(environment)
     return Settings(
         url=url,
@@ -136,8 +138,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         ca_file=read("CA_FILE", _existing_file, None),
         max_wait=read("MAX_WAIT", parse_seconds, 300.0),
         signing_key_file=read("SIGNING_KEY_FILE", _existing_file, None),
-        trusted_keys=read("TRUSTED_KEYS", parse_public_keys, ())
-        + read("TRUSTED_KEYS_FILE", _read_public_keys, ()),
+        trusted_keys=listed + in_file,
     )
 
 

@@ -68,3 +68,17 @@ def test_a_token_cannot_add_a_header():
 def test_the_job_label(monkeypatch, variables, job):
     monkeypatch.setattr("sys.argv", ["/home/someone/train.py"])
     assert read_settings({"COMPILE_CACHE_URL": "cache"} | variables).job == job
+
+
+@pytest.mark.parametrize(
+    ("text", "is_on"),
+    [("", True), ("On", True), ("0", False), ("OFF", False), ("False\n", False), ("no", False)],
+)
+def test_the_switch_for_frames(text, is_on):
+    assert read(FRAMES=text).frames is is_on
+
+
+def test_a_token_given_in_place_of_its_file_is_not_echoed():
+    with pytest.raises(ValueError, match="TOKEN_FILE: the file cannot be read") as refusal:
+        read(TOKEN_FILE="abc123")
+    assert "abc123" not in str(refusal.value)
