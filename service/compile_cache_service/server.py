@@ -33,6 +33,7 @@ CLOSE_SECONDS = 8
 # Longer than a compile between two lookups, and than load balancers keep a connection idle.
 KEEP_ALIVE_SECONDS = 620
 GC_ALLOCATIONS = 20_000
+REUSED_BLOCK_BYTES = 8 << 20
 # What a closed TLS connection has to send its last bytes.
 TLS_LINGER_SECONDS = 2
 
@@ -120,10 +121,17 @@ def _answer_requests(
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )
-        # With the defaults, much of a busy server's time goes into looking for cycles.
-        gc.freeze()
-        gc.set_threshold(GC_ALLOCATIONS)
+        _tune_memory()
         _DrainingServer(config, context).run([port])
+
+
+def _tune_memory() -> None:
+    # With the defaults, much of a busy server's time goes into looking for cycles.
+    gc.freeze()
+    gc.set_threshold(GC_ALLOCATIONS)
+    # Once glibc has freed a block this large it keeps smaller ones for reuse (see mallopt(3)).
+    # Until then it returns a download's chunks to the kernel, and faults each page in again.
+    bytes(REUSED_BLOCK_BYTES)
 
 
 class _DrainingServer(uvicorn.Server):

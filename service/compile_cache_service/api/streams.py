@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Generator
+from itertools import islice
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
@@ -11,11 +12,17 @@ from starlette.types import Receive, Scope, Send
 from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE
 from compile_cache_service.errors import Unavailable
 
+# A hop to a thread costs about as much as reading a chunk. Many streams mind memory instead.
+CHUNKS_A_HOP = 4
+FEW_STREAMS = 8
+
 log = logging.getLogger(__name__)
 
 
 class Stream(Response):
     """Releases its source as soon as the client hangs up, and takes a storage fault calmly."""
+
+    _running = 0
 
     def __init__(
         self, chunks: Generator[bytes, None, None], *, start: bytes = b"", size: int | None = None
@@ -27,23 +34,29 @@ class Stream(Response):
         self.init_headers({**length, "X-Content-Type-Options": "nosniff"})
         self._chunks = chunks
         self._start = start
+        # A lookup's blobs are each of use alone, so none waits for the next.
+        self._chunks_a_hop = 1 if size is None else CHUNKS_A_HOP
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hung_up = asyncio.ensure_future(_disconnection(receive))
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        chunk: bytes | None = self._start
+        chunks = [self._start]
+        Stream._running += 1
         try:
-            while chunk is not None and not hung_up.done():
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                chunk = await run_in_threadpool(next, self._chunks, None)
-            if chunk is None:
-                await send({"type": "http.response.body"})
-            else:
+            while chunks and not hung_up.done():
+                for chunk in chunks:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                count = self._chunks_a_hop if Stream._running <= FEW_STREAMS else 1
+                chunks = await run_in_threadpool(list, islice(self._chunks, count))
+            if chunks:
                 await run_in_threadpool(self._chunks.close)
+            else:
+                await send({"type": "http.response.body"})
         except Unavailable as error:
             # An answer left unfinished closes the connection, which is how the client learns.
             log.warning("%r was cut short: %s", scope["path"], error)
         finally:
+            Stream._running -= 1
             hung_up.cancel()
 
 
