@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -11,8 +12,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 GRAPH_KINDS = ("aot", "fx")
-# Nothing listens on the discard port.
-NO_SERVER = "http://127.0.0.1:9"
+# A port that is ours and does not listen, so that connections to it are refused.
+_closed_port = socket.socket()
+_closed_port.bind(("127.0.0.1", 0))
+NO_SERVER = f"http://127.0.0.1:{_closed_port.getsockname()[1]}"
 
 
 @dataclass

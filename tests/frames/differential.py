@@ -1,0 +1,42 @@
+"""Runs trials on three machines: one that stores, one in the same state, one in another."""
+
+import json
+import random
+
+from tests.frames.states import STATES, STORED
+from tests.support.machines import ROOT
+
+JOB = ROOT / "tests/frames/trials.py"
+FORMS = ("plain", "break", "train", "dynamic")
+SIDES = ("first", "same", "changed")
+# These change what every other state's function does, or draw from one shared generator.
+_SOLITARY = ("answer from torch", "seeded random", "graph break in a context")
+
+
+def single(name):
+    return {"states": [name], "form": "plain", "change": name}
+
+
+def drawn(seed, count):
+    """Chains of three states, of which one is changed."""
+    generator = random.Random(seed)
+    names = sorted(STATES.keys() - set(_SOLITARY))
+    chains = [generator.sample(names, 3) for _ in range(count)]
+    return [
+        {"states": chain, "form": generator.choice(FORMS), "change": generator.choice(chain)}
+        for chain in chains
+    ]
+
+
+def compare(new_machine, trials):
+    """For each trial, its result on each side."""
+    runs = [
+        new_machine().run(JOB, side, json.dumps(trials), COMPILE_CACHE_FRAMES=None)
+        for side in SIDES
+    ]
+    columns = [run.report["results"] for run in runs]
+    return [dict(zip(SIDES, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def is_stored(trial):
+    return STORED.keys() >= set(trial["states"])

@@ -1,0 +1,504 @@
+"""Pieces of Python state that a compiled function can depend on.
+
+Each is the source of a module with a function `f`, in which `$` stands for 2 on one machine and
+for 3 on the other. `undo` is a list of calls that restore the process.
+"""
+
+import re
+import sys
+import textwrap
+import types
+
+_PRELUDE = """
+import abc, collections, contextlib, dataclasses, enum, functools, inspect, operator, os, sys
+import threading, types, typing, weakref
+import numpy, torch
+import torch.nn.functional as F
+from torch import nn
+from unittest import mock
+undo = []
+def patch(owner, name, value):
+    patcher = mock.patch.object(owner, name, value, create=True)
+    patcher.start()
+    undo.append(patcher.stop)
+def setenv(name, value):
+    os.environ[name] = value
+    undo.append(lambda: os.environ.pop(name))
+def library(source):
+    module = types.ModuleType(__name__ + "_library")
+    sys.modules[module.__name__] = module
+    exec(source, vars(module))
+    return module
+def double(x): return x * 2
+def triple(x): return x * 3
+chosen = double if $ == 2 else triple
+"""
+
+_STORED = """
+# edited function
+def f(x): return x * $
+# edited helper
+def helper(x): return x * $
+def f(x): return helper(x)
+# edited nested function
+def helper():
+    return lambda x: x * $
+def f(x): return helper()(x)
+# rebound helper
+def f(x): return chosen(x)
+# swapped code
+def helper(x): return x
+helper.__code__ = chosen.__code__
+def f(x): return helper(x)
+# global number
+SCALE = $
+def f(x): return x * SCALE
+# global float
+SCALE = $.0
+def f(x): return x * SCALE
+# global flag
+FLAG = $ == 2
+def f(x): return x * (2 if FLAG else 3)
+# global string
+MODE = "mode-$-of-many"
+def f(x): return x * (2 if "2" in MODE else 3)
+# returned global
+LABEL = "label-number-$"
+def f(x): return x * 2, LABEL
+# global list
+SIZES = [1] * $
+def f(x): return x * len(SIZES)
+# global dict value
+TABLE = {"a": {"b": $}}
+def f(x): return x * TABLE["a"]["b"]
+# global dict key
+TABLE = {"key$": 1}
+def f(x): return x * (2 if "key2" in TABLE else 3)
+# global dict order
+TABLE = dict.fromkeys([2, 3] if $ == 2 else [3, 2])
+def f(x): return x * next(iter(TABLE))
+# ordered dict
+TABLE = collections.OrderedDict(a=2, b=3)
+TABLE.move_to_end("b" if $ == 2 else "a")
+def f(x): return x * list(TABLE.values())[0]
+# default dict
+TABLE = collections.defaultdict(lambda: $)
+def f(x): return x * TABLE["missing"]
+# mapping proxy
+TABLE = types.MappingProxyType({"key$": 1})
+def f(x): return x * (2 if "key2" in TABLE else 3)
+# global set
+CHOICES = {$}
+def f(x): return x * (2 if 2 in CHOICES else 3)
+# range iterator
+def f(x, steps=iter(range($, 9))): return x * next(steps)
+# tuple iterator
+def f(x, steps=iter((1,) * $)): return x * len(list(steps))
+# int subclass
+class Size(int): pass
+SIZE = Size($)
+def f(x): return x * int(SIZE)
+# global tensor dtype
+WEIGHT = torch.ones(8, dtype=torch.float32 if $ == 2 else torch.float64)
+def f(x): return x * WEIGHT
+# global tensor attribute
+WEIGHT = torch.ones(8)
+WEIGHT.scale = $
+def f(x): return x * WEIGHT.scale
+# tensor offset
+WEIGHT = torch.ones(9)[$:][:4]
+def f(x): return x * (2 if WEIGHT.storage_offset() == 2 else 3)
+# tensor history
+WEIGHT = torch.ones(8, requires_grad=True)
+WEIGHT = WEIGHT if $ == 2 else WEIGHT + 1
+def f(x): return x * (2 if WEIGHT.is_leaf else 3)
+# numpy scalar
+SCALE = numpy.float32($)
+def f(x): return x * SCALE
+# shadowed builtin
+if $ == 3: abs = lambda n: 3
+def f(x): return x * abs(-2)
+# shadowed builtin in a library
+lib = library("def scale(): return abs(-2)")
+if $ == 3: lib.abs = lambda n: 3
+def f(x): return x * lib.scale()
+# library global
+lib = library("SCALE = $\\ndef scale(): return SCALE")
+def f(x): return x * lib.scale()
+# library attribute exists
+lib = library("extra = 1" if $ == 2 else "")
+def f(x): return x * (2 if hasattr(lib, "extra") else 3)
+# library attribute with a default
+lib = library("" if $ == 2 else "extra = 3")
+def f(x): return x * getattr(lib, "extra", 2)
+# closure
+def make(scale): return lambda x: x * scale
+f = make($)
+# closure of a helper
+def make(scale): return lambda x: x * scale
+helper = make($)
+def f(x): return helper(x)
+# closure of a method
+def make(scale): return lambda self, x: x * scale
+class Scaler: apply = make($)
+def f(x): return Scaler().apply(x)
+# closure of a special method
+def make(settings): return lambda self, x: x * settings.scale
+class Scaler: __call__ = make(types.SimpleNamespace(scale=$))
+def f(x): return Scaler()(x)
+# default
+def helper(x, scale=$): return x * scale
+def f(x): return helper(x)
+# keyword default
+def helper(x, *, scale=$): return x * scale
+def f(x): return helper(x)
+# default of a constructor
+class Scaler:
+    def __init__(self, scale=[$]): self.scale = scale[0]
+def f(x): return x * Scaler().scale
+# signature
+def helper(scale=$): pass
+def f(x): return x * inspect.signature(helper).parameters["scale"].default
+# function attribute
+def helper(): pass
+helper.scale = $
+def f(x): return x * helper.scale
+# partial
+helper = functools.partial(operator.mul, $)
+def f(x): return helper(x)
+# cached function
+SCALE = $
+@functools.lru_cache
+def scale(): return SCALE
+def f(x): return x * scale()
+# decorator
+def scaled(by):
+    return lambda g: functools.wraps(g)(lambda x: g(x) * by)
+@scaled($)
+def helper(x): return x
+def f(x): return helper(x)
+# generator
+def scales(): yield $
+def f(x): return x * sum(scales())
+# context manager
+@contextlib.contextmanager
+def scaling(): yield $
+def f(x):
+    with scaling() as scale: return x * scale
+# environment item
+setenv("STATE_ITEM", "$")
+def f(x): return x * int(os.environ["STATE_ITEM"])
+# environment get
+setenv("STATE_GET", "$")
+def f(x): return x * int(os.environ.get("STATE_GET", "5"))
+# environment unset
+if $ == 3: setenv("STATE_UNSET", "3")
+def f(x): return x * int(os.getenv("STATE_UNSET", "2"))
+# environment contains
+if $ == 3: setenv("STATE_IN", "")
+def f(x): return x * (3 if "STATE_IN" in os.environ else 2)
+# arguments of the process
+patch(sys, "state_scale", $)
+def f(x): return x * sys.state_scale
+# class attribute
+class Settings: scale = $
+def f(x): return x * Settings.scale
+# inherited class attribute
+class Base: scale = $
+class Settings(Base): pass
+def f(x): return x * Settings().scale
+# overridden class attribute
+class Base: scale = 2
+class Settings(Base): pass
+if $ == 3: Settings.scale = 3
+settings = Settings()
+def f(x): return x * settings.scale
+# computed attribute name
+class Settings: scale_one = $
+def f(x): return x * getattr(Settings(), "scale_" + "one".lower())
+# instance attribute
+settings = types.SimpleNamespace(scale=$)
+def f(x): return x * settings.scale
+# slot
+class Settings: __slots__ = ("scale",)
+settings = Settings()
+settings.scale = $
+def f(x): return x * settings.scale
+# patched method
+class Scaler:
+    def apply(self, x): return x * 2
+if $ == 3: Scaler.apply = lambda self, x: x * 3
+scaler = Scaler()
+def f(x): return scaler.apply(x)
+# method hidden by the instance
+class Scaler:
+    def apply(self, x): return x * 2
+scaler = Scaler()
+if $ == 3: scaler.apply = triple
+def f(x): return scaler.apply(x)
+# static and class methods
+class Scaler:
+    scale = staticmethod(chosen)
+    @classmethod
+    def apply(cls, x): return cls.scale(x)
+def f(x): return Scaler.apply(x)
+# property
+class Settings:
+    @property
+    def scale(self): return $
+settings = Settings()
+def f(x): return x * settings.scale
+# descriptor
+class Constant:
+    def __init__(self, value): self.value = value
+    def __get__(self, owner, kind): return self.value
+class Settings: scale = Constant($)
+settings = Settings()
+def f(x): return x * settings.scale
+# getattr
+class Settings:
+    def __getattr__(self, name):
+        if name != "scale": raise AttributeError(name)
+        return $
+settings = Settings()
+def f(x): return x * settings.scale
+# base class
+class Two: scale = 2
+class Three: scale = 3
+class Settings(Two if $ == 2 else Three): pass
+def f(x): return x * Settings.scale
+# super
+class Base:
+    def apply(self, x): return x * $
+class Scaler(Base):
+    def apply(self, x): return super().apply(x)
+scaler = Scaler()
+def f(x): return scaler.apply(x)
+# virtual subclass
+class Small(abc.ABC): pass
+class Thing: pass
+if $ == 2: Small.register(Thing)
+thing = Thing()
+def f(x): return x * (2 if isinstance(thing, Small) else 3)
+# truth of an object
+class Thing: pass
+if $ == 3: Thing.__bool__ = lambda self: False
+thing = Thing()
+def f(x): return x * (2 if thing else 3)
+# same object
+first = []
+second = first if $ == 2 else []
+def f(x): return x * (2 if first is second else 3)
+# distinct objects
+first = types.SimpleNamespace(n=0)
+second = first if $ == 3 else types.SimpleNamespace(n=0)
+def f(x):
+    first.n, second.n = 2, 3
+    return x * first.n
+# sentinel
+MISSING = object()
+value = MISSING if $ == 2 else object()
+def f(x): return x * (2 if value is MISSING else 3)
+# enum member
+class Size(enum.Enum): SMALL, LARGE = 2, 3
+size = Size($)
+def f(x): return x * (2 if size is Size.SMALL else 3)
+# enum value
+class Size(enum.Enum): ONLY = $
+def f(x): return x * Size.ONLY.value
+# dataclass default
+@dataclasses.dataclass
+class Settings: scale: int = $
+def f(x): return x * Settings().scale
+# frozen dataclass
+@dataclasses.dataclass(frozen=True)
+class Settings: scale: int
+settings = Settings($)
+def f(x): return x * settings.scale
+# named tuple
+Settings = collections.namedtuple("Settings", "scale other" if $ == 2 else "other scale")
+settings = Settings(2, 3)
+def f(x): return x * settings.scale
+# weak reference
+class Settings: scale = $
+settings = Settings()
+reference = weakref.ref(settings)
+def f(x): return x * reference().scale
+# thread local
+local = threading.local()
+local.scale = $
+def f(x): return x * local.scale
+# side effects
+calls, totals = [], {"sum": 0}
+STEP = $
+def f(x):
+    global last
+    calls.append(STEP)
+    totals["sum"] += STEP
+    last = STEP
+    return x * 2
+def effects(): return calls, totals, last
+# module attribute
+class Net(nn.Module):
+    def forward(self, x): return x * self.scale
+f = Net()
+f.scale = $
+# module mode
+class Net(nn.Module):
+    def forward(self, x): return x * (2 if self.training else 3)
+f = nn.Sequential(Net())
+f[0].train($ == 2)
+# module forward
+class Net(nn.Module):
+    def forward(self, x): return x * $
+f = nn.Sequential(Net())
+# module forward on the instance
+f = nn.Sequential(nn.Identity())
+if $ == 3: f[0].forward = triple
+# patched module class
+if $ == 3: patch(nn.Identity, "forward", lambda self, x: x * 3)
+f = nn.Sequential(nn.Identity())
+# module class patched with its sibling's
+if $ == 3: patch(nn.Tanh, "forward", nn.Sigmoid.forward)
+f = nn.Sequential(nn.Tanh())
+# module call
+class Net(nn.Identity): pass
+if $ == 3: Net.__call__ = lambda self, x: x * 3
+f = nn.Sequential(Net())
+# module children
+class Twice(nn.Module):
+    def forward(self, x): return x * 2
+f = nn.Sequential(*(Twice() for _ in range($ - 1)))
+# module buffer
+class Net(nn.Module):
+    def forward(self, x): return x * (3 if hasattr(self, "extra") else 2)
+f = Net()
+if $ == 3: f.register_buffer("extra", torch.ones(1))
+# forward hook added
+f = nn.Sequential(nn.Identity())
+if $ == 3: f[0].register_forward_hook(lambda module, args, out: out * 3)
+# forward hook removed
+f = nn.Sequential(nn.Identity())
+if $ == 2: f[0].register_forward_hook(lambda module, args, out: out * 2)
+# forward hook edited
+f = nn.Sequential(nn.Identity())
+f[0].register_forward_hook(lambda module, args, out: out * $)
+# forward pre-hook
+net = nn.Identity()
+if $ == 3: net.register_forward_pre_hook(lambda module, args: args[0] * 3)
+def f(x): return net(x) * 2
+# global forward hook
+net = nn.Identity()
+if $ == 3: undo.append(nn.modules.module.register_module_forward_hook(lambda m, a, o: o * 3).remove)
+def f(x): return net(x) * 2
+# patched torch function
+if $ == 3: patch(F, "relu", triple)
+def f(x): return F.relu(x) * 2
+# torch function in another's place
+if $ == 3: patch(torch, "abs", torch.neg)
+def f(x): return torch.abs(x)
+# patched tensor method
+if $ == 3: patch(torch.Tensor, "relu", lambda x: x * 3)
+def f(x): return x.relu()
+# backend flag
+torch.backends.mha.set_fastpath_enabled($ == 2)
+undo.append(lambda: torch.backends.mha.set_fastpath_enabled(True))
+def f(x): return x * (2 if torch.backends.mha.get_fastpath_enabled() else 3)
+# default dtype
+torch.set_default_dtype(torch.float32 if $ == 2 else torch.float64)
+undo.append(lambda: torch.set_default_dtype(torch.float32))
+def f(x): return x * torch.ones(8)
+# answer from torch
+if $ == 3:
+    dist = torch.distributed
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    undo.append(dist.destroy_process_group)
+def f(x): return x * (3 if torch.distributed.is_initialized() else 2)
+# function allowed in the graph
+SCALE = $
+@torch.compiler.allow_in_graph
+def helper(x): return x * SCALE
+def f(x): return helper(x)
+# autograd function
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x): return x * $
+    @staticmethod
+    def backward(ctx, grad): return grad * $
+def f(x): return Scale.apply(x)
+# disabled function
+@torch.compiler.disable
+def helper(x): return x * $
+def f(x): return helper(x * 2) * 2
+# pytree node
+@dataclasses.dataclass
+class Box: item: int
+if $ == 3:
+    torch.utils._pytree.register_pytree_node(Box, lambda b: ([1, 2], None), lambda v, _: Box(1))
+def f(x): return x * len(torch.utils._pytree.tree_leaves([1, Box(1)]))
+# after a graph break
+SCALE = $
+def f(x):
+    y = x * 2
+    torch._dynamo.graph_break()
+    return y * SCALE
+# graph break in a closure
+def make(scale):
+    def f(x):
+        y = x * 2
+        torch._dynamo.graph_break()
+        return y * scale
+    return f
+f = make($)
+# graph break in a context
+SCALE = $
+def f(x):
+    with torch.no_grad():
+        y = x * 2
+        torch._dynamo.graph_break()
+        return y * SCALE
+"""
+
+# What tracing runs or assumes for itself: these frames are traced every time.
+_TRACED = """
+# assumed constant
+SCALE = $
+@torch.compiler.assume_constant_result
+def scale(): return SCALE
+def f(x): return x * scale()
+# instance check
+class Meta(type):
+    def __instancecheck__(cls, thing): return FLAG
+class Small(metaclass=Meta): pass
+FLAG = $ == 2
+def f(x): return x * (2 if isinstance(1, Small) else 3)
+# seeded random
+import random
+random.seed($)
+def f(x): return x * random.randint(2, 200)
+# kept id
+seen = {}
+thing = types.SimpleNamespace()
+def f(x):
+    seen[id(thing)] = $
+    return x * 2
+def effects(): return seen[id(thing)]
+"""
+
+
+def _parse(text):
+    names_and_sources = re.split(r"(?m)^# (.+)\n", textwrap.dedent(text))[1:]
+    return dict(zip(names_and_sources[::2], names_and_sources[1::2], strict=True))
+
+
+STORED = _parse(_STORED)
+STATES = STORED | _parse(_TRACED)
+
+
+def build(name, value):
+    """A fresh module that holds the state, under a name that is the same on every machine."""
+    module = types.ModuleType("state_" + re.sub(r"\W", "_", name))
+    sys.modules[module.__name__] = module
+    source = (_PRELUDE + STATES[name]).replace("$", str(value))
+    exec(compile(source, f"{module.__name__}.py", "exec"), vars(module))
+    return module
