@@ -98,6 +98,7 @@ def test_a_compile_that_raises_gives_its_leases_up(request, proxy, maker, progra
 
 
 RANKS = """
+import faulthandler
 import os
 from datetime import timedelta
 
@@ -109,6 +110,7 @@ from compile_cache.hooks import collective_timeout
 
 dist.init_process_group("gloo", timeout=timedelta(seconds=480))
 rank = dist.get_rank()
+faulthandler.dump_traceback_later(450)  # a hang would otherwise show only the rank that times out
 
 def loss(x):
     return collectives.all_reduce(x.detach(), "sum", dist.group.WORLD) @ x
@@ -139,7 +141,8 @@ def test_ranks_share_a_compile_unless_they_compile_in_step(machine):
     host = machine(forked=False)
     launch = ["--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
     launch += ["--local-addr", "127.0.0.1", host.script(RANKS)]
-    assert host.python("-m", "torch.distributed.run", *launch).report["everyone"] == [
+    run = host.python("-m", "torch.distributed.run", *launch, COMPILE_CACHE_FRAMES=None)
+    assert run.report["everyone"] == [
         [["hit"], ["bypass", "bypass"], 240.0],
         [["miss"], ["bypass", "bypass"], 240.0],
     ]
