@@ -23,6 +23,8 @@ from tests.service.protocol_client import key, manifest
 
 SMALL_INDEX = 10_000
 GOAL = 1.5
+# One connection's latency is the noisiest of the figures.
+ROUNDS = 7
 
 
 def measure(stack: Stack, entries: int, seconds: int) -> tuple[Figure, float]:
@@ -33,7 +35,7 @@ def measure(stack: Stack, entries: int, seconds: int) -> tuple[Figure, float]:
             entry_bytes = _fill(cache, count) / count
             asked = map(_manifest, random.Random(0).sample(range(count), SMALL_INDEX))
             loads[name] = lookup_load(cache, asked, 1, with_blobs=False)
-        latency = compare(loads, seconds, lambda rate: rate.median_seconds * 1000)
+        latency = compare(loads, seconds, lambda rate: rate.median_seconds * 1000, ROUNDS)
     ratio = latency["large"] / latency["small"]
     return Figure(
         f"Lookup latency at {entries:,} entries",

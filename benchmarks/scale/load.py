@@ -66,10 +66,10 @@ def run(load: Load, seconds: int) -> Rate:
 
 
 def compare(
-    loads: Mapping[str, Load], seconds: int, figure: Callable[[Rate], float]
+    loads: Mapping[str, Load], seconds: int, figure: Callable[[Rate], float], count: int = ROUNDS
 ) -> dict[str, float]:
     """Medians over rounds in which the loads take turns, so that noise falls on all alike."""
     rounds = [
-        {name: figure(run(load, seconds)) for name, load in loads.items()} for _ in range(ROUNDS)
+        {name: figure(run(load, seconds)) for name, load in loads.items()} for _ in range(count)
     ]
     return {name: statistics.median(each[name] for each in rounds) for name in loads}
