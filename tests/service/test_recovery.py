@@ -90,7 +90,7 @@ def test_a_full_redis_still_serves_and_a_dead_one_is_a_503(tmp_path, s3):
             client.store("a")
             db.config_set("maxmemory", 1)
             assert client.lookup(ref("a"))[1] == [b"a"]
-            refused = client.post("publish", Publish([Offer(manifest("b", b"a"))]), 503)
+            refused = client.post("publish", Publish([Offer(manifest("b", b"a"))]), 507)
             assert "maxmemory" in problem(refused)[1]
             db.config_set("maxmemory", 0)
             assert client.offer(manifest("b", b"a")) == "stored"
