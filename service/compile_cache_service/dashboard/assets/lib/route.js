@@ -26,7 +26,8 @@ export function link(view, params = {}) {
 
 /** The address of this view with some filters changed. */
 export function linkWith(changes) {
-  const { view, params } = route.get();
+  // Not from `route`, which learns of a followed link a moment later.
+  const { view, params } = parse();
   return `#/${view}${queryString({ ...params, ...changes })}`;
 }
 

@@ -45,7 +45,7 @@ export function Job() {
 
 function Totals({ job }) {
   const eachRank = (seconds) =>
-    job.rank_count > 1 ? `${duration(seconds / job.rank_count)} a rank, on average` : "on its one rank";
+    job.rank_count > 1 ? `${duration(seconds / job.rank_count)} per rank` : "on its one rank";
   return html`
     <${Figures}>
       <${Figure} label="Spent compiling" value=${duration(job.compile_seconds)}>${eachRank(job.compile_seconds)}<//>
