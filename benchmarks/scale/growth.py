@@ -71,11 +71,13 @@ def _fill(cache: Cache, count: int) -> int:
         address = urlsplit(cache.redis_url)
         with socket.create_connection((address.hostname, address.port)) as pipe:
             pipe.sendall(b"CLIENT REPLY OFF\r\n")
-            for numbers in batched(range(count), BATCH):
-                pipe.sendall(b"".join(key(str(n)).encode().join(pieces) for n in numbers))
+            # In order, which Redis's sorted sets take faster and with the same result.
+            for keys in batched(sorted(key(str(n)) for n in range(count)), BATCH):
+                pipe.sendall(b"".join(each.encode().join(pieces) for each in keys))
             pipe.sendall(b"CLIENT REPLY ON\r\n")
             pipe.recv(16)
         last = _manifest(count - 1)
-        if cache.client().entry(last.key, last.kind).variants != [last]:
+        found, _ = cache.client().lookup(last.ref, have=[last.blob.digest])
+        if found[last.ref].variants != [last]:
             raise LoadFailed("the server does not find the entries that were put in its index")
         return db.info("memory")["used_memory"] - before
