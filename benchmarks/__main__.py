@@ -11,8 +11,8 @@ from importlib.metadata import version
 
 from benchmarks.machine import JobFailed
 from benchmarks.options import Options, parse_options
-from benchmarks.peers import Contest
-from benchmarks.report import markdown
+from benchmarks.peers import Contest, Peer
+from benchmarks.report import depth_verdict, markdown
 from benchmarks.results import Results
 from benchmarks.servers import ServerFailed
 from benchmarks.workloads import Workload
@@ -28,6 +28,8 @@ def run_rounds(
         # Every peer runs once in a round, so that a noisy minute does not fall on one alone.
         for round_number in range(1, options.repeats + 1):
             for peer in options.peers:
+                if peer in (Peer.REDIS, Peer.MEGA_CACHE) and not workload.has_remote_rivals:
+                    continue
                 run = contest.run(peer)
                 results.runs.setdefault(peer, []).append(run)
                 results.stock_losses = contest.stock_losses
@@ -63,6 +65,8 @@ def main() -> int:
             failed = True
         print(f"\n{markdown(results)}", flush=True)
         failed |= any(results.losses_identical(peer) is False for peer in results.runs)
+    if depth := depth_verdict(every_result):
+        print(f"\n{depth}")
     return int(failed)
 
 

@@ -25,6 +25,7 @@ class Run:
     client: dict[str, float] | None  # compile_cache.stats(), where the client was on
     traffic: Traffic = field(default_factory=Traffic)
     kernels_timed: int = 0  # by Inductor's autotuning on a GPU
+    frames_traced: int = 0
 
 
 def measure(
@@ -54,4 +55,5 @@ def measure(
         peak_memory_bytes=observed["peak_memory_bytes"],
         client=observed["client"],
         kernels_timed=observed["kernels_timed"],
+        frames_traced=observed["frames_traced"],
     )

@@ -57,6 +57,23 @@ def note_gpu_timings() -> list[None]:
     return timings
 
 
+def note_traces() -> list[None]:
+    """Grows by one each time that Dynamo starts to trace a frame."""
+    traces: list[None] = []
+
+    def watch(convert_frame: Any) -> None:
+        stock = convert_frame.compile_frame
+
+        def compile_frame(*args: Any, **kwargs: Any) -> Any:
+            traces.append(None)
+            return stock(*args, **kwargs)
+
+        convert_frame.compile_frame = compile_frame
+
+    register_post_import_hook(watch, "torch._dynamo.convert_frame")
+    return traces
+
+
 def client_stats() -> dict[str, float] | None:
     if "COMPILE_CACHE_URL" not in os.environ:
         return None
@@ -86,7 +103,7 @@ def main() -> None:
 
     sys.argv = [str(options.script), *options.arguments]
     sys.path[0] = str(options.script.parent)
-    timings = note_gpu_timings()
+    timings, traces = note_gpu_timings(), note_traces()
     if options.load_artifacts:
         load_artifacts_on_compile(options.load_artifacts)
     runpy.run_path(str(options.script), run_name="__main__")
@@ -97,6 +114,7 @@ def main() -> None:
         "peak_memory_bytes": peak_memory_bytes(),
         "client": client_stats(),
         "kernels_timed": len(timings),
+        "frames_traced": len(traces),
     }
     options.report.write_text(json.dumps(report))
     if options.save_artifacts:

@@ -15,6 +15,8 @@ from benchmarks.proxy import LOOPBACK, Traffic, counting_proxy
 from benchmarks.servers import embedded_server, redis_server
 from benchmarks.workloads import Workload
 
+DISTANT_SECONDS = 0.05
+
 
 class Peer(str, Enum):
     """In running order: seeds come first, and the closest rivals run back to back."""
@@ -22,6 +24,7 @@ class Peer(str, Enum):
     NO_CACHE = "no-cache"
     COLD = "cold"
     FRESH = "fresh"
+    DISTANT = "distant"
     WARM_DISK = "warm-disk"
     REDIS = "redis"
     MEGA_CACHE = "mega-cache"
@@ -54,6 +57,7 @@ class Contest:
             Peer.NO_CACHE: self._no_cache,
             Peer.COLD: self._cold,
             Peer.FRESH: self._fresh,
+            Peer.DISTANT: lambda: self._fresh(round_trip_seconds=DISTANT_SECONDS),
             Peer.WARM_DISK: self._warm_disk,
             Peer.REDIS: self._redis,
             Peer.MEGA_CACHE: self._mega_cache,
@@ -96,12 +100,13 @@ class Contest:
         self._server_port = self._server_lifetime.enter_context(embedded_server())
         return self._through_proxy(self._server_port, _client_variables)
 
-    def _fresh(self, mode: str = "read-write") -> Run:
+    def _fresh(self, mode: str = "read-write", round_trip_seconds: float = 0.0) -> Run:
         if self._server_port is None:
             self._log("seeding the server with a cold run")
             self._cold()
         assert self._server_port is not None
-        return self._through_proxy(self._server_port, partial(_client_variables, mode=mode))
+        variables = partial(_client_variables, mode=mode)
+        return self._through_proxy(self._server_port, variables, round_trip_seconds)
 
     def _warm_machine(self) -> Machine:
         if self._stock_machine is None:
@@ -110,8 +115,13 @@ class Contest:
         assert self._stock_machine is not None
         return self._stock_machine
 
-    def _through_proxy(self, server_port: int, variables: Callable[[int], dict[str, str]]) -> Run:
-        with counting_proxy(server_port) as proxy, fresh_machine() as machine:
+    def _through_proxy(
+        self,
+        server_port: int,
+        variables: Callable[[int], dict[str, str]],
+        round_trip_seconds: float = 0.0,
+    ) -> Run:
+        with counting_proxy(server_port, round_trip_seconds) as proxy, fresh_machine() as machine:
             run = measure(self._workload, machine, self._compiler, variables(proxy.port))
         run.traffic = proxy.traffic
         return run

@@ -3,6 +3,7 @@
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,10 +22,11 @@ class CountingProxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, server_port: int) -> None:
+    def __init__(self, server_port: int, round_trip_seconds: float) -> None:
         super().__init__((LOOPBACK, 0), _Connection)
         self.port = self.server_address[1]
         self.upstream_port = server_port
+        self.round_trip_seconds = round_trip_seconds
         self.traffic = Traffic()
         self.traffic_lock = threading.Lock()
 
@@ -34,6 +36,7 @@ class _Connection(socketserver.BaseRequestHandler):
     awaiting_answer = False
 
     def handle(self) -> None:
+        time.sleep(self.server.round_trip_seconds)  # the handshake
         with socket.create_connection((LOOPBACK, self.server.upstream_port)) as upstream:
             for end in (self.request, upstream):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -47,6 +50,8 @@ class _Connection(socketserver.BaseRequestHandler):
     def _relay(self, source: socket.socket, destination: socket.socket) -> None:
         with suppress(OSError):
             while chunk := source.recv(1 << 18):
+                if self.awaiting_answer and source is not self.request:
+                    time.sleep(self.server.round_trip_seconds)
                 self._count(len(chunk), from_job=source is self.request)
                 destination.sendall(chunk)
         with suppress(OSError):
@@ -64,8 +69,8 @@ class _Connection(socketserver.BaseRequestHandler):
 
 
 @contextmanager
-def counting_proxy(server_port: int) -> Iterator[CountingProxy]:
-    with CountingProxy(server_port) as proxy:
+def counting_proxy(server_port: int, round_trip_seconds: float = 0.0) -> Iterator[CountingProxy]:
+    with CountingProxy(server_port, round_trip_seconds) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
             yield proxy

@@ -6,7 +6,7 @@ from operator import ge, le, lt
 from benchmarks.measure import Run
 from benchmarks.peers import Peer
 from benchmarks.results import MEGABYTE, Results
-from benchmarks.targets import TARGETS
+from benchmarks.targets import TARGETS, speed_up
 
 _PEER_TITLES = {
     Peer.NO_CACHE: "No cache",
@@ -15,6 +15,7 @@ _PEER_TITLES = {
     Peer.WARM_DISK: "Warm local disk",
     Peer.COLD: "This cache, cold",
     Peer.FRESH: "This cache, fresh machine",
+    Peer.DISTANT: "This cache, 50 ms away",
     Peer.VERIFY: "This cache, verify mode",
 }
 _MEDIANS: dict[str, tuple[Callable[[Run], float], str]] = {
@@ -22,6 +23,7 @@ _MEDIANS: dict[str, tuple[Callable[[Run], float], str]] = {
     "Down (kB)": (lambda run: run.traffic.bytes_down / 1e3, ",.0f"),
     "Up (kB)": (lambda run: run.traffic.bytes_up / 1e3, ",.0f"),
     "Round trips": (lambda run: run.traffic.round_trips, "g"),
+    "Frames traced": (lambda run: run.frames_traced, "g"),
     "Graphs compiled": (lambda run: run.graphs_compiled, "g"),
     "Builds": (lambda run: run.builds, "g"),
     "Memory (MB)": (lambda run: run.peak_memory_bytes / MEGABYTE, ",.0f"),
@@ -37,6 +39,21 @@ _COMPARISONS: dict[Callable[[float, float], bool], str] = {
 def markdown(results: Results) -> str:
     sections = [f"### {results.workload}", _peer_table(results), _target_table(results)]
     return "\n\n".join(filter(None, sections))
+
+
+def depth_verdict(every_result: Sequence[Results]) -> str:
+    """Empty unless both depths of Llama ran on a fresh machine and on a warm disk."""
+    leads = {
+        results.workload: speed_up(results, Peer.WARM_DISK)
+        for results in every_result
+        if results.runs.keys() >= {Peer.FRESH, Peer.WARM_DISK}
+    }
+    if not leads.keys() >= {"llama", "llama-deep"}:
+        return ""
+    deep, usual = leads["llama-deep"], leads["llama"]
+    verdict = "met" if deep >= usual else "**not met**"
+    figures = f"{deep:.2f}x, against {usual:.2f}x"
+    return f"Lead over a warm disk at ten times the depth: {figures}: {verdict}."
 
 
 def _peer_table(results: Results) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import ge, le, lt
+from operator import attrgetter, ge, le, lt
 
 from benchmarks.measure import Run
 from benchmarks.peers import Peer
@@ -28,7 +28,7 @@ class Target:
         return self.compare(figure, self.bound)
 
 
-def _speed_up(results: Results, *rivals: Peer) -> float:
+def speed_up(results: Results, *rivals: Peer) -> float:
     def seconds(peer: Peer) -> float:
         return results.median(peer, lambda run: run.first_step_seconds)
 
@@ -50,6 +50,22 @@ def _added_megabytes(results: Results, peer: Peer, stock: Peer) -> float:
 
 def _worst_count(results: Results, peer: Peer, *counters: str) -> float:
     return max(sum((run.client or {})[name] for name in counters) for run in results.runs[peer])
+
+
+def _excess(results: Results, peer: Peer, other: Peer, figure: str) -> float:
+    return results.median(peer, attrgetter(figure)) - results.median(other, attrgetter(figure))
+
+
+def _ratio(results: Results, peer: Peer, other: Peer, figure: str) -> float:
+    return results.median(peer, attrgetter(figure)) / results.median(other, attrgetter(figure))
+
+
+def _process_gain_share(results: Results) -> float:
+    gains = [
+        _excess(results, Peer.WARM_DISK, Peer.FRESH, figure)
+        for figure in ("process_seconds", "first_step_seconds")
+    ]
+    return gains[0] / gains[1]
 
 
 def _downloaded(results: Results, peer: Peer) -> float:
@@ -76,6 +92,14 @@ TARGETS = (
         template="{:.0f}",
     ),
     Target(
+        "Fresh machine: frames traced, worst run",
+        needs=(Peer.FRESH,),
+        figure=lambda results: max(run.frames_traced for run in results.runs[Peer.FRESH]),
+        compare=le,
+        bound=0,
+        template="{:.0f}",
+    ),
+    Target(
         "Fresh machine: kernels benchmarked, worst run",
         needs=(Peer.FRESH,),
         figure=lambda results: max(run.kernels_timed for run in results.runs[Peer.FRESH]),
@@ -87,18 +111,42 @@ TARGETS = (
     Target(
         "Fresh machine: speed-up over a warm disk",
         needs=(Peer.FRESH, Peer.WARM_DISK),
-        figure=lambda results: _speed_up(results, Peer.WARM_DISK),
+        figure=lambda results: speed_up(results, Peer.WARM_DISK),
         compare=ge,
-        bound=1,
+        bound=3,
         template="{:.2f}x",
     ),
     Target(
         "Fresh machine: speed-up over the better remote peer",
         needs=(Peer.FRESH, Peer.REDIS, Peer.MEGA_CACHE),
-        figure=lambda results: _speed_up(results, Peer.REDIS, Peer.MEGA_CACHE),
+        figure=lambda results: speed_up(results, Peer.REDIS, Peer.MEGA_CACHE),
         compare=ge,
-        bound=3.5,
+        bound=10,
         template="{:.2f}x",
+    ),
+    Target(
+        "Fresh machine: seconds that the process gains, per second that its first step does",
+        needs=(Peer.FRESH, Peer.WARM_DISK),
+        figure=_process_gain_share,
+        compare=ge,
+        bound=1,
+        template="{:.2f}",
+    ),
+    Target(
+        "Fresh machine: steady step, against a warm disk's",
+        needs=(Peer.FRESH, Peer.WARM_DISK),
+        figure=lambda results: _ratio(results, Peer.FRESH, Peer.WARM_DISK, "steady_seconds"),
+        compare=le,
+        bound=1,
+        template="{:.2f}x",
+    ),
+    Target(
+        "Distant server: time added to the first step",
+        needs=(Peer.FRESH, Peer.DISTANT),
+        figure=lambda results: _excess(results, Peer.DISTANT, Peer.FRESH, "first_step_seconds"),
+        compare=le,
+        bound=0.3,
+        template="{:.2f} s",
     ),
     Target(
         "Fresh machine: time spent on keys",
@@ -133,6 +181,14 @@ TARGETS = (
         compare=le,
         bound=0.05,
         template="{:.1%}",
+    ),
+    Target(
+        "Cold run: first step, against no cache's",
+        needs=(Peer.COLD, Peer.NO_CACHE),
+        figure=lambda results: _ratio(results, Peer.COLD, Peer.NO_CACHE, "first_step_seconds"),
+        compare=le,
+        bound=1.1,
+        template="{:.2f}x",
     ),
     Target(
         "Cold run: memory added to no cache's",

@@ -1,6 +1,6 @@
 """An ordinary torch.compile job that knows nothing of any cache.
 
-    python first_step.py llama|gpt2|bert|resnet|mlp [--infer] [--lengths 64,96,128] [--gpu]
+    python first_step.py llama|gpt2|bert|resnet|mlp|breaks [--infer] [--lengths 64,96] [--gpu]
 
 Prints one JSON line: seconds from torch.compile to the end of the last step (imports and model
 construction left out), the seconds that the same steps take again (the limit for any cache), the
@@ -11,12 +11,14 @@ equal those of a cold run.
 import argparse
 import json
 import time
+import timeit
 from typing import Any
 
 import torch
 
 VOCABULARY = 2000
 BATCH = 2
+MODELS = ("mlp", "llama", "gpt2", "bert", "resnet", "breaks")
 
 
 class Mlp(torch.nn.Module):
@@ -34,15 +36,34 @@ class Mlp(torch.nn.Module):
         return {"loss": torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())}
 
 
-def build(name: str) -> torch.nn.Module:
+def with_breaks(count: int) -> torch.nn.Module:
+    """One function that breaks its graph `count` times, with another graph between each two."""
+    steps = "".join(f"    x = self.stages[{n}](x)\n    graph_break()\n" for n in range(count))
+    source = (
+        "def forward(self, input_ids, labels):\n    x = self.embed(input_ids)\n"
+        f"{steps}    return {{'loss': x.square().mean()}}\n"
+    )
+    scope = {"graph_break": torch._dynamo.graph_break, "__name__": __name__}
+    exec(compile(source, "breaks.py", "exec"), scope)
+    model = type("Breaks", (torch.nn.Module,), {"forward": scope["forward"]})()
+    model.embed = torch.nn.Embedding(VOCABULARY, 16)
+    model.stages = torch.nn.ModuleList(
+        torch.nn.Linear(16 + n, 17 + n, bias=False) for n in range(count)
+    )
+    return model
+
+
+def build(name: str, layers: int) -> torch.nn.Module:
     if name == "mlp":
         return Mlp()
+    if name == "breaks":
+        return with_breaks(50)
     import transformers as hf
 
     sizes: dict[str, Any] = {
         "vocab_size": VOCABULARY,
         "hidden_size": 256,
-        "num_hidden_layers": 6,
+        "num_hidden_layers": layers,
         "num_attention_heads": 4,
     }
     if name == "llama":
@@ -79,7 +100,8 @@ def integers(text: str) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("model", type=str.lower, choices=["mlp", "llama", "gpt2", "bert", "resnet"])
+    parser.add_argument("model", type=str.lower, choices=MODELS)
+    parser.add_argument("--layers", type=int, default=6, help="of a transformer")
     parser.add_argument("--infer", action="store_true")
     parser.add_argument("--lengths", type=integers, default=[64], help="one step per length")
     parser.add_argument("--gpu", action="store_true", help="in bfloat16")
@@ -87,7 +109,7 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    model = build(args.model).train(not args.infer)
+    model = build(args.model, args.layers).train(not args.infer)
     batches = [batch(args.model, length) for length in args.lengths]
     if args.gpu:
         model.to("cuda", torch.bfloat16)
@@ -106,14 +128,12 @@ def main() -> None:
     model = torch.compile(model, mode=args.mode)
     losses = [step(inputs) for inputs in batches]
     compiled = time.perf_counter()
-    for inputs in batches:
-        step(inputs)
-    repeated = time.perf_counter()
+    steady = min(timeit.repeat(lambda: list(map(step, batches)), repeat=5, number=1))
 
     counters = torch._dynamo.utils.counters
     report = {
         "seconds": round(compiled - start, 3),
-        "steady_seconds": round(repeated - compiled, 3),
+        "steady_seconds": round(steady, 4),
         "losses": losses,
         "graphs": counters["stats"]["unique_graphs"],
         "aot": dict(counters["aot_autograd"]),

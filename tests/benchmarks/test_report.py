@@ -1,7 +1,7 @@
 from benchmarks.measure import Run
 from benchmarks.peers import Peer
 from benchmarks.proxy import Traffic
-from benchmarks.report import markdown
+from benchmarks.report import depth_verdict, markdown
 from benchmarks.results import Results
 
 
@@ -35,6 +35,7 @@ def test_targets_are_judged_on_medians():
         Peer.COLD: [make_run(40, megabytes=450, client_seconds=2)],
         Peer.FRESH: fresh,
         Peer.WARM_DISK: [make_run(6)],
+        Peer.DISTANT: [make_run(5.5)],
         Peer.VERIFY: [make_run(40, mismatches=2)],
         Peer.REDIS: [make_run(30)],
         Peer.MEGA_CACHE: [make_run(17, down=900)],
@@ -46,7 +47,15 @@ def test_targets_are_judged_on_medians():
         "Fresh machine: lookups that did not hit, worst run": ("1", "**not met**"),
         "Fresh machine: compiler builds, worst run": ("1", "**not met**"),
         "Verify mode: false alarms and misses, worst run": ("2", "**not met**"),
-        "Fresh machine: speed-up over a warm disk": ("1.20x", "met"),
+        "Fresh machine: speed-up over a warm disk": ("1.20x", "**not met**"),
+        "Fresh machine: frames traced, worst run": ("0", "met"),
+        "Fresh machine: seconds that the process gains, per second that its first step does": (
+            "1.00",
+            "met",
+        ),
+        "Fresh machine: steady step, against a warm disk's": ("1.00x", "met"),
+        "Distant server: time added to the first step": ("0.50 s", "**not met**"),
+        "Cold run: first step, against no cache's": ("1.00x", "met"),
         "Fresh machine: speed-up over the better remote peer": ("3.40x", "**not met**"),
         "Fresh machine: time spent on keys": ("2.0%", "met"),
         "Fresh machine: download, as a share of Mega-Cache's": ("33.3%", "met"),
@@ -69,3 +78,13 @@ def test_one_differing_bit_in_one_run_is_reported():
 
     assert table["PyTorch's Redis cache"][-1] == "identical"
     assert table["Warm local disk"][-1] == "**different**"
+
+
+def test_the_lead_is_compared_between_depths():
+    def results(name, warm):
+        return Results(name, {Peer.FRESH: [make_run(2)], Peer.WARM_DISK: [make_run(warm)]})
+
+    assert depth_verdict([results("llama", 8)]) == ""
+    assert depth_verdict([results("llama", 8), results("llama-deep", 6)]).endswith(
+        "3.00x, against 4.00x: **not met**."
+    )

@@ -13,12 +13,12 @@ LOGGING_COMPILER = '#!/bin/sh\necho "$*" >> "$HOME/compiler.log"\nexec {} "$@"\n
 def train(folder, server, compiler):
     (folder / "tmp").mkdir(parents=True)
     environment = base_environment(folder / "tmp") | {"COMPILE_CACHE_URL": server.url}
-    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler)
+    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler, COMPILE_CACHE_FRAMES=None)
     assert run.status == 0, run.stderr
     shutil.rmtree(folder / "tmp")  # the header is large
     commands = (folder / "home/compiler.log").read_text().splitlines()
     builds = [command for command in commands if " -o " in command]
-    return json.loads(run.stdout)["losses"], builds, run.stderr.splitlines()[-1]
+    return json.loads(run.stdout), builds, run.stderr.splitlines()[-1]
 
 
 def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
@@ -26,7 +26,7 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     compiler.write_text(LOGGING_COMPILER.format(os.environ.get("CXX", "g++")))
     compiler.chmod(0o755)
 
-    cold_losses, cold_builds, cold_summary = train(tmp_path / "a", own_server, compiler)
+    cold, cold_builds, cold_summary = train(tmp_path / "a", own_server, compiler)
     lookups = own_server.stats()["misses"]
     assert any("c++-header" in command for command in cold_builds)
     assert cold_summary == (
@@ -36,9 +36,10 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     own_server.stop()
     own_server.start()
 
-    losses, builds, summary = train(tmp_path / "b", own_server, compiler)
+    fresh, builds, summary = train(tmp_path / "b", own_server, compiler)
     assert builds == []
-    assert losses == cold_losses
+    assert fresh["losses"] == cold["losses"]
+    assert (cold["graphs"], fresh["graphs"]) == (1, 0)
     assert summary.startswith(f"compile-cache: {lookups} hits, 0 local hits, 0 misses, 0 bypasses")
     stats = own_server.stats()
     assert (stats["hits"], stats["misses"], stats["errors"]) == (lookups, lookups, 0)

@@ -436,6 +436,79 @@ class Box: item: int
 if $ == 3:
     torch.utils._pytree.register_pytree_node(Box, lambda b: ([1, 2], None), lambda v, _: Box(1))
 def f(x): return x * len(torch.utils._pytree.tree_leaves([1, Box(1)]))
+# mended graph break
+class Inner(nn.Module):
+    def forward(self, x):
+        if self.debug: torch._dynamo.graph_break()
+        return x * 2
+f = nn.Sequential(Inner(), nn.Identity())
+f[0].debug = $ == 2
+# keys of an instance
+class Settings: pass
+settings = Settings()
+vars(settings).update({"a": 2} if $ == 2 else {"a": 2, "b": 1})
+def f(x): return x * sum(value for _, value in settings.__dict__.items())
+# optional submodule
+lib = library("import math as fast" if $ == 3 else "")
+def f(x): return x * (2 if getattr(lib, "fast", None) is None else 3)
+# lazy module attribute
+lib = library("")
+lib.__getattr__ = lambda name: 1 if (name, $) == ("fast", 3) else getattr(None, name)
+def f(x): return x * (3 if hasattr(lib, "fast") else 2)
+# text of a module
+class Net(nn.Module):
+    def forward(self, x): return x * (2 if "p=0.2" in str(self.drop) else 3)
+f = Net()
+f.drop = nn.Dropout(0.$)
+# names in a class
+class Settings: pass
+setattr(Settings, "only" if $ == 2 else "zz", 1)
+def f(x): return x * len(dir(Settings)[-1])
+# missing enum member
+FALLBACK = $
+class Size(enum.Enum):
+    SMALL, LARGE = 2, 3
+    @classmethod
+    def _missing_(cls, value): return cls(FALLBACK)
+def f(x): return x * Size("auto").value
+# default dict that must not grow
+TABLE = collections.defaultdict(int, {"a": 2} if $ == 2 else {})
+def f(x): return x * (TABLE["a"] if "a" in TABLE else 3)
+# relative import
+__package__ = "state_package_$"
+sys.modules[__package__] = types.ModuleType(__package__)
+sys.modules["state_package_2"] = sys.modules.get("state_package_2") or types.ModuleType("other")
+vars(sys.modules["state_package_2"]).update(__path__=[], SCALE=2)
+vars(sys.modules[__package__]).update(__path__=[], SCALE=$)
+def f(x):
+    from . import SCALE
+    return x * SCALE
+# protocol
+@typing.runtime_checkable
+class Scaled(typing.Protocol): scale: int
+class Thing: pass
+if $ == 2: Thing.scale = 1
+thing = Thing()
+def f(x): return x * (2 if isinstance(thing, Scaled) else 3)
+# virtual sequence
+class Thing: pass
+if $ == 2: collections.abc.Sequence.register(Thing)
+thing = Thing()
+def f(x): return x * (2 if isinstance(thing, typing.Sequence) else 3)
+# added builtin
+patch(sys.modules["builtins"], "STATE_DEBUG", $ == 2)
+def f(x): return x * (2 if STATE_DEBUG else 3)
+# order of a set
+CHOICES = frozenset([2, 10] if $ == 2 else [10, 2])
+def f(x): return x * (2 if list(CHOICES)[0] == 2 else 3)
+# limits of a dtype
+LIMITS = torch.finfo(torch.float16 if $ == 2 else torch.float32)
+def f(x): return x * (2 if LIMITS.bits == 16 else 3)
+# default device
+torch.set_default_device("cpu")
+undo.append(lambda: torch.set_default_device(None))
+SCALE = $
+def f(x): return x * torch.ones(8) * SCALE
 # after a graph break
 SCALE = $
 def f(x):
@@ -471,11 +544,19 @@ class Meta(type):
     def __instancecheck__(cls, thing): return FLAG
 class Small(metaclass=Meta): pass
 FLAG = $ == 2
-def f(x): return x * (2 if isinstance(1, Small) else 3)
+thing = types.SimpleNamespace()
+def f(x): return x * (2 if isinstance(thing, Small) else 3)
 # seeded random
 import random
 random.seed($)
 def f(x): return x * random.randint(2, 200)
+# module that was replaced
+scale = library("SCALE = 1 + $\\ndef scale(): return SCALE - 1").scale
+library("SCALE = 0")
+def f(x): return x * scale()
+# text made from a global
+TOKEN = "token-$-not-for-storing"
+def f(x): return x * 2, TOKEN[::-1]
 # kept id
 seen = {}
 thing = types.SimpleNamespace()

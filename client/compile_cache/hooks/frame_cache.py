@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.collector import collection_paused
 from compile_cache.hooks import seams
 from compile_cache.hooks.frames import recording
 
@@ -22,7 +23,10 @@ def _compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
     from compile_cache.hooks.frames.frame import Frame
 
     given = _signatures[0].bind(*args, **kwargs).arguments
-    session = seams.session_for("frame") if _is_wanted(given) else None
+    with collection_paused():  # the first call imports much
+        session = seams.session_for("frame") if _is_wanted(given) else None
+        if session:
+            from compile_cache.hooks.frames.flow import compile_frame
     if session is None:
         with recording.into(None):
             return original(*args, **kwargs)
@@ -37,8 +41,6 @@ def _compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
         cached=given.get("cache_entries", given["cache_entry"]),
         compile_id=given["compile_id"],
     )
-    from compile_cache.hooks.frames.flow import compile_frame
-
     return compile_frame(
         session, frame, lambda: original(*args, **kwargs), given["convert_frame_box"]
     )

@@ -5,6 +5,7 @@ something really imports one of those, these functions get a stand-in with just 
 """
 
 import builtins
+import functools
 import importlib.util
 import pkgutil
 import re
@@ -19,9 +20,18 @@ import torch
 
 from compile_cache.hooks import seams
 from compile_cache.keys.ownership import attribute_at
+from compile_cache.log import logger
 
 # The library calls that generated code makes most, and what Inductor binds each to.
 EXTERN_KERNELS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
+# Imported on the way to a hit, and called only by a compile.
+_DEFERRED_FUNCTIONS = {
+    "torch._inductor.decomposition": "select_decomp_table",
+    "torch._inductor.codegen.wrapper": "user_defined_triton_kernel_transitive_closure_source_code",
+    "torch._dynamo.testing": "rand_strided",
+}
+# These import, for nothing, all of AOTAutograd and the Redis client.
+_HEAVY_IMPORTERS = ("torch._dynamo.debug_utils", "torch._inductor.remote_cache")
 _OPERATOR = re.compile(r"\b(?:torch\.ops\.(\w+\.\w+)|aten\.(\w+))")
 _USES_INDUCTOR = re.compile(r"^(?!\s*(from |import |#)).*torch\._inductor", re.M)
 
@@ -35,18 +45,6 @@ class _ExternKernels:
             kernel = getattr(real, name)
         setattr(self, name, kernel)
         return kernel
-
-
-class _IdleDebugger:
-    """Each call of a compiled graph asks whether its run is being recorded."""
-
-    RECORD_GRAPH_EXECUTION = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("torch._inductor.debug"), name)
-
-
-_IDLE_DEBUGGER = _IdleDebugger()
 
 
 @dataclass(frozen=True)
@@ -64,29 +62,42 @@ class Deferred:
 
 
 def deferred(module: str, name: str) -> Deferred | None:
-    is_wanted = (module, name) == ("torch._inductor.decomposition", "select_decomp_table")
+    is_wanted = _DEFERRED_FUNCTIONS.get(module) == name
     return Deferred(module, name) if is_wanted and module not in sys.modules else None
+
+
+class _DeferredModule:
+    def __init__(self, name: str) -> None:
+        self.__name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self.__name), attribute)
+
+
+class _IdleDebugger(_DeferredModule):
+    """Each call of a compiled graph asks whether its run is being recorded."""
+
+    RECORD_GRAPH_EXECUTION = False
+
+
+_IDLE_DEBUGGER = _IdleDebugger("torch._inductor.debug")
 
 
 def stand_ins() -> dict[str, dict[str, Any]]:
     return {
         "torch._inductor.select_algorithm": {"extern_kernels": _ExternKernels()},
-        "torch._inductor.codegen.memory_planning": {"_align": torch._inductor.utils._align},
+        "torch._inductor.codegen.memory_planning": {
+            "_align": Deferred("torch._inductor.utils", "_align")
+        },
         # No one can have set this hook on a class that does not exist yet.
         "torch._inductor.graph": {"GraphLowering": types.SimpleNamespace(save_output_code=None)},
-        # Called only for a graph with Triton kernels in it.
-        "torch._inductor.codegen.wrapper": {
-            "user_defined_triton_kernel_transitive_closure_source_code": _triton_source
-        },
+        **{module: {name: Deferred(module, name)} for module, name in _DEFERRED_FUNCTIONS.items()},
     }
 
 
-def _triton_source(*args: Any, **kwargs: Any) -> Any:
-    wrapper = importlib.import_module("torch._inductor.codegen.wrapper")
-    return wrapper.user_defined_triton_kernel_transitive_closure_source_code(*args, **kwargs)
-
-
 def _import(name: str, scope: Any = None, _: Any = None, taken: Any = (), level: int = 0) -> Any:
+    if name == "redis" and not (taken or name in sys.modules) and importlib.util.find_spec(name):
+        return _DeferredModule(name)
     if taken:
         full = importlib.util.resolve_name("." * level + name, scope and scope.get("__package__"))
         offered = {} if full in sys.modules else stand_ins().get(full, {})
@@ -115,10 +126,37 @@ def _is_worth_it() -> bool:
 def install(module: types.ModuleType) -> None:
     if module.__name__ == "torch._dynamo":
         seams.wrap(torch._TorchCompileInductorWrapper, "get_compiler_config", _get_compiler_config)
+        seams.wrap(module.eval_frame, "get_compiler_fn", _get_compiler_fn)
         return
     _import_on_demand()
     seams.wrap(module.FxGraphCache, "cache_hit_post_compile", _cache_hit_post_compile)
     seams.wrap(module, "_reload_python_module", _reload_python_module)
+
+
+def _get_compiler_fn(original: seams.Original, compiler_fn: Any) -> Any:
+    if _is_worth_it() and type(compiler_fn) is torch._TorchCompileInductorWrapper:
+        _import_on_demand()
+        for name in _HEAVY_IMPORTERS:
+            if name not in sys.modules:
+                _import_lightly(name)
+    return original(compiler_fn)
+
+
+def _import_lightly(name: str) -> None:
+    """A failure leaves the module to be imported as usual."""
+    try:
+        spec = importlib.util.find_spec(name)
+        assert spec and spec.loader
+        module = importlib.util.module_from_spec(spec)
+        vars(module)["__builtins__"] = _light_builtins()
+        sys.modules[name] = module
+        spec.loader.exec_module(module)
+    except Exception:
+        sys.modules.pop(name, None)
+        logger.debug("%s needs its imports", name, exc_info=True)
+        return
+    package, _, short = name.rpartition(".")
+    setattr(sys.modules[package], short, module)
 
 
 def _get_compiler_config(original: seams.Original, self: Any) -> Any:
@@ -131,16 +169,19 @@ def _get_compiler_config(original: seams.Original, self: Any) -> Any:
 
 
 def _import_on_demand() -> None:
-    """Scripts, and PyTorch itself, count on torch.compile to have imported Inductor's modules."""
-    vars(torch._inductor).setdefault("__getattr__", _submodule)
+    """Scripts, and PyTorch itself, count on torch.compile to have imported these modules."""
+    for package in ("torch._dynamo", "torch._functorch", "torch._inductor"):
+        home = vars(importlib.import_module(package))
+        home.setdefault("__getattr__", functools.partial(_submodule, package))
 
 
-def _submodule(name: str) -> Any:
-    if name == "debug" and sys._getframe(1).f_globals["__name__"] == "torch._inductor.output_code":
+def _submodule(package: str, name: str) -> Any:
+    full = f"{package}.{name}"
+    asker = sys._getframe(1).f_globals.get("__name__")
+    if (full, asker) == ("torch._inductor.debug", "torch._inductor.output_code"):
         return _IDLE_DEBUGGER
-    full = f"torch._inductor.{name}"
     if name.startswith("__") or not (full in sys.modules or importlib.util.find_spec(full)):
-        raise AttributeError(f"module 'torch._inductor' has no attribute {name!r}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
     return importlib.import_module(full)
 
 

@@ -36,7 +36,9 @@ def _nothing(names: Identities, value: Any, **arguments: Any) -> None:
 
 
 def _state(names: Identities, value: Any, **arguments: Any) -> Any:
-    return names.deep(value)
+    # Unlike that of strings, the order of numbers in a set is the same in every process.
+    order = [n for n in value if type(n) is int] if isinstance(value, set | frozenset) else None
+    return names.deep(value), order
 
 
 def _identity(names: Identities, value: Any, **arguments: Any) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import importlib
 import os
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from compile_cache.hooks.frames.entry import Constant, untraced
-from compile_cache.hooks.frames.secrets import Secrets
+from compile_cache.hooks.frames.secrets import PublicText
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
 
@@ -46,7 +47,9 @@ def decode(constant: Constant, scene: "Scene") -> Any:
 
 
 def by_name(value: Any) -> Constant | None:
-    """For a function or class that its module holds under its own name."""
+    """For a module, or a function or class that its module holds under its own name."""
+    if isinstance(value, types.ModuleType):
+        return ["named", value.__name__, ""] if sys.modules.get(value.__name__) is value else None
     module = getattr(value, "__module__", None)
     for path in (getattr(value, "__qualname__", ""), getattr(value, "__name__", "")):
         if isinstance(module, str) and attribute_at(module, path) is value:
@@ -65,9 +68,9 @@ def _path_to(code: types.CodeType, outer: types.CodeType) -> list[int] | None:
 
 
 class Encoder:
-    def __init__(self, code: types.CodeType, secrets: Secrets, addresses: set[int]) -> None:
+    def __init__(self, code: types.CodeType, public: PublicText, addresses: set[int]) -> None:
         self._code = code
-        self._secrets = secrets
+        self._public = public
         self._addresses = addresses
         # Set as each becomes known.
         self.source_number: Callable[[Any], int] | None = None
@@ -83,7 +86,7 @@ class Encoder:
                 raise untraced("it keeps the id() of an object", "Use the object itself.")
             return value if value.bit_length() < 64 else ["int", str(value)]
         if kind is str:
-            return ["text", opaque(value)] if self._secrets.shows_in(value) else value
+            return value if value in self._public else ["text", opaque(value)]
         if kind is bytes:
             return ["bytes", self(os.fsdecode(value))]
         if kind in _TORCH_NAMES:
@@ -121,7 +124,7 @@ class Encoder:
             return ["object", number]
         if type(value) is types.CodeType and (found := self._code_reference(value)):
             return found
-        if (named := by_name(value)) and is_fixed_module(named[1]):
+        if (named := by_name(value)) and (is_fixed_module(named[1]) or not named[2]):
             return named
         raise untraced(f"it holds a {type(value).__qualname__} that no other process could find")
 

@@ -22,6 +22,10 @@ class Changed(Exception):
     """Tracing here would not give what the entry holds. The message says why."""
 
 
+class UnknownText(Changed):
+    """No value here has the digest that the entry holds in place of a string."""
+
+
 class Check(Struct, array_like=True):
     """One of Dynamo's guards, without the value that it expects."""
 
@@ -96,6 +100,8 @@ class Skipped(Struct):
 
 class Entry(Struct, kw_only=True):
     globals: list[Global]
+    # The import statements that tracing ran: a module, and the names taken from it.
+    imports: list[tuple[str, tuple[str, ...]]]
     places: list[Place]
     # Checksums of the names and strings that the traced code used.
     mentions: list[int]

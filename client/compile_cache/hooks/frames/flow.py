@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 import torch
 
-from compile_cache.hooks import trace
+from compile_cache.collector import collection_paused
+from compile_cache.hooks import trace as structured_trace
 from compile_cache.hooks.compiling import SHARED_STORAGE, Graph
 from compile_cache.hooks.frames import dynamism, graphs, key, loading, recording
 from compile_cache.hooks.frames.entry import FILE, KIND, Changed, Entry, untraced
@@ -24,13 +25,13 @@ _WRAPPERS = ("inner", "wrapper", "wrapped", "wrapped_func", "wrapped_fn", "decor
 
 
 def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], box: Any) -> Any:
-    trace.listen()
+    structured_trace.listen()
     lookup = Lookup(session, KIND, _function_name(frame))
     with lookup.cost.span():
         expected = None
         with lookup.absorbing():
             key.check_can_skip_tracing(frame)
-            with recording.into(None), _as_while_compiling(frame):
+            with collection_paused(), recording.into(None), _as_while_compiling(frame):
                 if lookup.set_key(lambda: key.parts(frame)):
                     result, expected = _look_up(lookup, frame)
                     if result:
@@ -163,10 +164,10 @@ def _save(
         raise recorded.obstacle
     if recorded.backend_failed:
         raise untraced("its backend failed", "See PyTorch's warning.")
-    needed = [traced.graph for traced in recorded.attempt.graphs] if result.guarded_code else []
+    needed = [traced.graph for traced in recorded.trace.graphs] if result.guarded_code else []
     for graph in needed:
         graphs.check_is_cached(graph, lookup.parts)
-    entry, programs = saving.make_entry(frame, recorded.attempt, result)
+    entry, programs = saving.make_entry(frame, recorded.trace, result)
     if expected:
         _compare(lookup, *expected, entry, programs)
         return

@@ -1,6 +1,5 @@
 """Loads an AOTAutograd entry that a frame names, with no graph to make its key from."""
 
-import dataclasses
 import functools
 import importlib
 from collections.abc import Callable
@@ -35,7 +34,7 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
             if (entry.guards_expr or "") == shape_guards:
                 graph.offered = candidate, entry
                 with lookup.absorbing(), lookup.session.ledger.untimed():
-                    compiled = _prepare(entry, fx_config, graph)
+                    compiled = _prepare(entry, fx_config)
                 break
         candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:
@@ -48,14 +47,19 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
     return run_graph
 
 
-def _prepare(entry: Any, fx_config: dict[str, Any], graph: compiling.Graph) -> Any:
+def _prepare(entry: Any, fx_config: dict[str, Any]) -> Any:
     entry.guards_expr = None  # the frame's own shape guards include them
-    number = next(torch._functorch.aot_autograd.AOT_COUNTER)
-    config = dataclasses.replace(entry.sanitized_aot_config, aot_id=number)
+    if backward := entry.serialized_bw_module:
+        backward.fn = functools.partial(_with_inductors_operators, backward.fn)
     try:
-        return entry.wrap_post_compile([], config, fx_config)
+        return entry.wrap_post_compile([], entry.sanitized_aot_config, fx_config)
     except torch._functorch._aot_autograd.autograd_cache.FXGraphCacheMiss:
         return None
+
+
+def _with_inductors_operators(deserialize: Any, *args: Any) -> Any:
+    importlib.import_module("torch._inductor.compile_fx")
+    return deserialize(*args)
 
 
 def _compile_backward(backend: Any, fx_config: dict[str, Any], gm: Any, inputs: Any) -> Any:

@@ -19,6 +19,7 @@ from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.fingerprint import ATOMS, NATIVE_CALLABLES, fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import (
+    attribute_at,
     cell_values,
     holds_user_code,
     is_fixed_function,
@@ -75,6 +76,18 @@ def code_digest(code: types.CodeType) -> str:
     return known[0]
 
 
+def _is_mentioned(mentions: frozenset[int], name: Any) -> bool:
+    return type(name) is str and (
+        checksum(name) in mentions
+        or name in _IMPLICIT
+        or (name.startswith(_MARKS) and name not in _NOT_MARKS)
+    )
+
+
+def _is_mark(name: Any, value: Any) -> bool:
+    return str(name).startswith(_MARKS) and not issubclass(type(value), torch.nn.Module)
+
+
 def has_identity(value: Any) -> bool:
     return type(value) is types.FunctionType or issubclass(type(value), type | types.ModuleType)
 
@@ -91,9 +104,8 @@ class Identities:
         self.met: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._described = 0
-        self._mentions = frozenset(mentions)
         self._describer = Describer(before_tracing=True)
-        self.is_mentioned = functools.cache(self._is_mentioned)
+        self.is_mentioned = functools.cache(functools.partial(_is_mentioned, frozenset(mentions)))
         rules = torch._dynamo.trace_rules
         self._rules = [getattr(rules, name) for name in _TRACE_RULES if hasattr(rules, name)]
 
@@ -113,7 +125,7 @@ class Identities:
             if isinstance(value, type):
                 yield title(value), self._class(value)
             elif isinstance(value, types.ModuleType):
-                yield title(value), self._module(value)
+                yield title(value), value.__name__
             elif isinstance(value, types.FunctionType):
                 yield title(value), self._function(value)
 
@@ -162,12 +174,8 @@ class Identities:
             return {k: v for k, v in found.items() if not issubclass(type(v), types.ModuleType)}
         return found
 
-    def _is_mentioned(self, name: Any) -> bool:
-        return type(name) is str and (
-            checksum(name) in self._mentions
-            or name in _IMPLICIT
-            or (name.startswith(_MARKS) and name not in _NOT_MARKS)
-        )
+    def _is_public(self, name: str) -> bool:
+        return not name.startswith("_") and self.is_mentioned(name)
 
     def _stand_in(self, value: Any) -> Any:
         kind = type(value)
@@ -181,6 +189,8 @@ class Identities:
         if issubclass(kind, enum.Enum):
             own = {name: held for name, held in vars(value).items() if name != "_inverted_"}
             return self.meet(kind), own
+        if kind in (torch.finfo, torch.iinfo) or kind.__name__.endswith("DeviceProperties"):
+            return [(name, getattr(value, name)) for name in dir(kind) if self._is_public(name)]
         if kind is dataclasses.Field:
             return value.name, value.default, value.default_factory, value.init, value.kw_only
         return self._describer.stand_in(value)
@@ -197,15 +207,15 @@ class Identities:
         return [applies(function) for applies in self._rules]
 
     def _own_attributes(self, value: Any) -> Any:
-        """Those that would hide the class's, and the marks that Dynamo's decorators leave."""
+        """Their names, which Dynamo lists with no guard, and the marks that its decorators left."""
         try:
             own = object.__getattribute__(value, "__dict__")
         except AttributeError:
             return None
         found = [
-            (name, self.deep(held, lenient=True) if name.startswith(_MARKS) else None)
-            for name, held in self.mentioned_in(own).items()
-            if not isinstance(held, torch.nn.Module) or not name.startswith(_MARKS)
+            (name, self.deep(held, lenient=True)) if _is_mark(name, held) else name
+            for name, held in list(own.items())
+            if name not in _NOT_MARKS
         ]
         if issubclass(type(value), torch.nn.Module):
             # Dynamo looks at these, and by default guards none that is empty.
@@ -217,12 +227,15 @@ class Identities:
         code, home = function.__code__, function.__globals__
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         builtins = function.__builtins__  # type: ignore[attr-defined]
+        name, module = function.__name__, str(home.get("__name__"))
         is_fixed = is_fixed_function(function)
+        is_named = self.is_mentioned(name) or not name[0].isalpha()
         return (
-            (home.get("__name__"), function.__name__, function.__qualname__),
+            (module, home.get("__package__") or None, name, function.__qualname__),
+            is_fixed and str(attribute_at(module.partition(".")[0], "__version__")),
             code_digest(code),
             [name for name in code.co_names if name in builtins and name in home],
-            () if is_fixed else list(map(self.brief, defaults)),
+            list(map(self.brief, defaults)) if is_named and not is_fixed else (),
             [(name, self.brief(held)) for name, held in self.mentioned_in(vars(function)).items()],
             self._marks(function),
         )
@@ -238,6 +251,10 @@ class Identities:
             if self.is_mentioned(label)
             or (type(held) in _METHODS and (not is_fixed or holds_user_code(held)))
         ]
+        if issubclass(kind, enum.Enum) and not is_fixed:  # whose methods Dynamo runs for real
+            own = filter(holds_user_code, vars(kind).values())
+            methods = [held for held in own if type(held) in _METHODS]
+            attributes.append(("methods", fingerprint(methods, self._describer.stand_in)))
         return name, self.meet(type(kind)), list(map(self.meet, kind.__bases__)), attributes
 
     def _registrations(self, kind: type) -> Any:
@@ -249,7 +266,3 @@ class Identities:
             kind in trees.CONSTANT_NODES,
             bool(opaque_types and opaque_types.is_opaque_type(kind)),
         )
-
-    def _module(self, module: types.ModuleType) -> Any:
-        """Dynamo puts no guard on hasattr of a module."""
-        return module.__name__, list(self.mentioned_in(vars(module), without_modules=True))

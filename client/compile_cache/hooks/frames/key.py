@@ -54,7 +54,8 @@ def _obstacles(frame: Frame) -> Iterator[tuple[str, Any]]:
     yield "the job has a bytecode hook", dynamo.convert_frame._bytecode_hooks
     yield "ranks trace in step", dynamo.distributed.get_compile_pg()
     yield "it is compiled autograd's", dynamo.compiled_autograd.in_compiled_autograd_region
-    yield "it runs under a torch function mode", torch._C._len_torch_function_stack()
+    modes = {type(mode) for mode in torch.overrides._get_current_function_mode_stack()}
+    yield "it runs under a torch function mode", modes - {torch.utils._device.DeviceContext}
     yield "it runs under a function transform", torch._C._functorch.peek_interpreter_stack()
     yield "it runs under an FX annotation", torch.fx.traceback.current_meta.get("custom")
     yield "a stance is set", dynamo.eval_frame._stance.stance != "default"
@@ -71,6 +72,7 @@ def parts(frame: Frame) -> Parts:
         "the function's code": code_digest(code),
         # The rewritten code keeps them, for tracebacks.
         "the function's line numbers": opaque(code.co_linetable),
+        "the function's package": str(frame.globals.get("__package__") or None),
         "fullgraph": str(frame.one_graph),
         "error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
     }
@@ -100,6 +102,8 @@ def _process_parts() -> Parts:
     state = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
     del state["num_threads"]  # a graph with host code depends on it; a GPU's does not
     found = {f"PyTorch's global {name}": str(value) for name, value in state.items()}
+    modes = torch.overrides._get_current_function_mode_stack()
+    found["the default devices"] = str([mode.device for mode in modes])
     modules = torch.nn.modules.module
     counts = [len(getattr(modules, f"_global_{name}")) for name in _GLOBAL_HOOKS]
     found["the numbers of global module hooks"] = str(counts)

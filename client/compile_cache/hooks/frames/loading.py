@@ -15,6 +15,8 @@ from compile_cache.hooks.frames.identities import STATIC_MARK
 from compile_cache.hooks.frames.scene import Scene, digest
 from compile_cache.lookup import Lookup
 
+_TENSOR_TABLES = ("_parameters", "_buffers")
+
 
 def check(frame: Frame, entry: Entry) -> Scene:
     """Raises Changed unless tracing would read here what it read for the entry."""
@@ -70,15 +72,27 @@ def _install_code(scene: Scene, rewritten: Rewritten, lookup: Lookup) -> Any:
                 frame.globals[name] = value
         guards = _build_guards(scene, rewritten)
         undo.pop_all()
-    for place, value in zip(scene.entry.places, scene.values, strict=True):
-        if place.static_mark:
-            setattr(value, STATIC_MARK, place.static_mark)
+    _mark_static(scene)
     dynamo.utils.CleanupManager.instance[code] = cleanups
     dynamo.utils.orig_code_map[code] = frame.code
     dynamo.convert_frame.output_codes.add(code)
     region = f"Torch-Compiled Region: {frame.compile_id}"
     guarded = dynamo.types.GuardedCode(code, guards, frame.compile_id, region)
     return dynamo.types.wrap_guarded_code(guarded)
+
+
+def _mark_static(scene: Scene) -> None:
+    seen: set[Any] = set()
+    for place, value in zip(scene.entry.places, scene.values, strict=True):
+        if place.static_mark:
+            tensors = [value]
+            if isinstance(value, torch.nn.Module):
+                modules = torch.nn.Module.named_modules(value, seen)
+                held = [vars(m).get(name, {}) for _, m in modules for name in _TENSOR_TABLES]
+                tensors = [tensor for table in held for tensor in table.values()]
+            for tensor in tensors:
+                if tensor is not None and not hasattr(tensor, STATIC_MARK):
+                    setattr(tensor, STATIC_MARK, place.static_mark)
 
 
 def _value_of(added: Global, scene: Scene, lookup: Lookup) -> Any:
@@ -120,7 +134,7 @@ def _build_guards(scene: Scene, rewritten: Rewritten) -> Any:
     state = dynamo.output_graph.OutputGraphGuardsState(
         local_scope=frame.locals,
         global_scope=frame.globals,
-        torch_function_mode_stack=[],
+        torch_function_mode_stack=torch.overrides._get_current_function_mode_stack(),
         guard_on_key_order={source for source, place in places if place.keeps_key_order},
         input_source_to_sizes_strides={
             source: {"size": place.sizes, "stride": place.strides} for source, place in places

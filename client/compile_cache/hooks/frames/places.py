@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -13,15 +12,15 @@ from compile_cache.hooks.frames.constants import Encoder
 from compile_cache.hooks.frames.entry import Check, Place, untraced
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import STATIC_MARK
-from compile_cache.hooks.frames.recording import Attempt
+from compile_cache.hooks.frames.recording import Trace
 from compile_cache.hooks.frames.scene import evaluate, guard_scope
 from compile_cache.keys.fingerprint import ATOMS
 
 _ROOTS = frozenset(
     "LocalSource GlobalSource ImportSource CurrentStreamSource GlobalStateSource"
-    " ShapeEnvSource".split()
+    " ShapeEnvSource TorchFunctionModeStackSource".split()
 )
-_LISTS_KEYS = ("DICT_KEYS_MATCH", "MAPPING_KEYS_CHECK", "DICT_VERSION")
+_MODULE_MEMBERS = ("_modules", "_parameters", "_buffers")
 # A guard's arguments that only word its message, or hold the value that its source gives.
 _NOT_ARGUMENTS = ("recompile_hint", "value")
 _MISSING = object()
@@ -31,10 +30,14 @@ def _root(source: Any) -> Any:
     return source.get_base() if isinstance(source, torch._guards.ChainedSource) else source
 
 
+def _is_same_atom(found: Any, read: Any) -> bool:
+    return type(found) is type(read) and repr(found) == repr(read)
+
+
 class Places:
-    def __init__(self, frame: Frame, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._scope = guard_scope(frame.locals, frame.globals | attempt.added_globals)
+    def __init__(self, frame: Frame, trace: Trace) -> None:
+        self._trace = trace
+        self._scope = guard_scope(frame.locals, frame.globals | trace.added_globals)
         self._values: dict[Any, Any] = {}
         # For each source, its guards and whether the compiled frame keeps them.
         self._guards: dict[Any, list[tuple[Any, bool]]] = {}
@@ -47,47 +50,53 @@ class Places:
     def sources(self) -> list[Any]:
         return list(self._values)
 
-    def texts(self) -> Iterator[str]:
-        """The strings that tracing got from variables."""
-        for source, guards in self._guards.items():
-            value = self._values[source]
-            if getattr(source, "member", "").startswith("__"):  # a name, which is in the code
-                continue
-            yield from secrets.texts_in(value)
-            lists_keys = any(guard.create_fn_name() in _LISTS_KEYS for guard, _ in guards)
-            is_global = type(_root(source)).__name__ == "GlobalSource"
-            if lists_keys and is_global and type(value) is not types.MappingProxyType:
-                yield from secrets.texts_in(tuple(value))
+    def attribute_names(self, generated: Iterable[str]) -> Iterator[str]:
+        """Those that tracing read or generated, unless a variable that it read holds the name."""
+        held = {text for source in self._guards for text in secrets.texts_in(self._values[source])}
+        yield from set(generated) - held
+        for source, value in self._values.items():
+            member = getattr(source, "member", None)
+            if member and member not in held:
+                yield member
+            if member in _MODULE_MEMBERS:
+                yield from secrets.texts_in(tuple(secrets.keys_of(value)))
 
     def addresses(self) -> set[int]:
         return set(map(id, self._values.values()))
 
     def encode(self, encode: Encoder) -> list[Place]:
         encode.source_number = functools.partial(self._number, encode=encode)
+        try:
+            return self._encode(encode)
+        finally:
+            encode.source_number = None  # a cycle would keep the frame's tensors alive
+
+    def _encode(self, encode: Encoder) -> list[Place]:
         for source in self._guards:
             self._number(source, encode)
         for source, guards in self._guards.items():
             self._add_checks(self._encoded[self._numbers[source]], source, guards, encode)
         by_name = {source.name: source for source in self._guards}
-        for name, seen in self._attempt.dynamism.items():
+        for name, seen in self._trace.dynamism.items():
             if name in by_name:
                 self._encoded[self._numbers[by_name[name]]].dynamism = dynamism.pattern(seen)
-        for source in self._attempt.output.guard_on_key_order:
+        for source in self._trace.output.guard_on_key_order:
             if self._value(source) is not _MISSING:
                 self._encoded[self._number(source, encode)].keeps_key_order = True
         return self._encoded
 
     def _gather(self) -> None:
-        attempt = self._attempt
-        kept = set(map(id, attempt.final_guards))
-        for source, value in attempt.reads.items():
+        trace = self._trace
+        kept = set(map(id, trace.final_guards))
+        for source, value in trace.reads.items():
             if self._can_place(source):
                 self._guards[source] = []
-            elif type(_root(source)).__name__ in _ROOTS and type(value) in ATOMS:
-                raise untraced("it reads a value that cannot be found again")
-        made = set(map(id, attempt.guards))
-        unseen = [guard for guard in attempt.final_guards if id(guard) not in made]
-        for guard in (*attempt.guards, *unseen):
+            is_plain = type(_root(source)).__name__ in _ROOTS and type(value) in ATOMS
+            if is_plain and not _is_same_atom(self._value(source), value):
+                raise untraced("it read a value that is not found there now")
+        made = set(map(id, trace.guards))
+        unseen = [guard for guard in trace.final_guards if id(guard) not in made]
+        for guard in (*trace.guards, *unseen):
             source = guard.originating_source
             if self._can_place(source):
                 self._guards.setdefault(source, []).append((guard, id(guard) in kept))
@@ -114,8 +123,7 @@ class Places:
                 raise untraced(f"it reads a value through a {kind.__name__}")
             fields = [getattr(source, f.name) for f in dataclasses.fields(source) if f.init]
             is_ours = kind.__name__ == "GlobalSource" and (
-                fields[0] in self._attempt.import_aliases
-                or fields[0] in self._attempt.added_globals
+                fields[0] in self._trace.import_aliases or fields[0] in self._trace.added_globals
             )
             encoded = fields if is_ours else list(map(encode, fields))
             self._numbers[source] = len(self._encoded)
@@ -134,6 +142,8 @@ class Places:
         kinds = {check.kind for check in place.checks}
         if source.name and type(value) in (*ATOMS, bytes) and not kinds:
             place.checks.append(Check("CONSTANT_MATCH", {}, is_guard=False))
+        if isinstance(value, torch.nn.Module) and source in self._trace.reads:
+            place.static_mark = "unguarded"
         if isinstance(value, torch.Tensor):
             self._add_layout(place, source, value)
 
@@ -144,7 +154,7 @@ class Places:
             raise untraced("it uses a tensor that is not dense")
         if type(tensor) is torch.nn.Parameter or source.guard_source.is_unspecialized_nn_module():
             place.static_mark = getattr(tensor, STATIC_MARK, None)
-        layout = self._attempt.output.input_source_to_sizes_strides.get(source)
+        layout = self._trace.output.input_source_to_sizes_strides.get(source)
         concrete = torch._dynamo.guards.convert_to_concrete_values
         place.sizes = concrete(layout["size"]) if layout else []
         place.strides = concrete(layout["stride"]) if layout else []

@@ -1,5 +1,6 @@
 """What one trace read, as `dynamo_watch` sees it."""
 
+import functools
 import threading
 import types
 from collections.abc import Iterator
@@ -13,35 +14,47 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Attempt:
-    """Dynamo starts over at each graph break that it finds, and only its last attempt counts."""
+class Trace:
+    """Dynamo starts over at each graph break that it finds. What it read on the way still counts,
+    as it decided where the breaks are; what it made does not.
+    """
 
-    output: Any = None
-    traced_code: list[types.CodeType] = field(default_factory=list)
-    added_globals: dict[str, Any] = field(default_factory=dict)
+    # One of each for every start.
+    outputs: list[Any] = field(default_factory=list)
+    code_lists: list[list[types.CodeType]] = field(default_factory=list)
     # Each source that was read, and every guard, even those that Dynamo then dropped.
     reads: dict[Any, Any] = field(default_factory=dict)
     guards: list[Any] = field(default_factory=list)
     variables: list[Any] = field(default_factory=list)
+    module_reads: dict[tuple[types.ModuleType, str], None] = field(default_factory=dict)
+    imports: dict[tuple[str, tuple[str, ...]], None] = field(default_factory=dict)
     questions: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = field(default_factory=list)
     dynamism: dict[str, Any] = field(default_factory=dict)
-    resumes: list[tuple[types.CodeType, types.CodeType, int, tuple[Any, ...]]] = field(
-        default_factory=list
-    )
+    added_globals: dict[str, Any] = field(default_factory=dict)
+    # Each resume function's code, then the code, line and arguments that it was made from.
+    resumes: list[tuple[Any, ...]] = field(default_factory=list)
     graphs: "list[TracedGraph]" = field(default_factory=list)
     # Those that the compiled frame checks on every call.
     final_guards: list[Any] = field(default_factory=list)
 
+    def start_over(self) -> None:
+        self.resumes, self.graphs = [], []
+        added = self.added_globals.items()
+        self.added_globals = {name: value for name, value in added if not callable(value)}
+
     @property
+    def output(self) -> Any:
+        return self.outputs[-1]
+
+    @functools.cached_property
     def import_aliases(self) -> dict[str, str]:
-        aliases: dict[str, str] = self.output.import_sources
-        return aliases
+        return {k: v for output in self.outputs for k, v in output.import_sources.items()}
 
 
 @dataclass
 class Recording:
     function: str
-    attempt: Attempt = field(default_factory=Attempt)
+    trace: Trace = field(default_factory=Trace)
     backend_seconds: float = 0.0
     backend_failed: bool = False
     # Why the frame cannot be stored.
@@ -81,6 +94,6 @@ def note_graph(graph: "Graph", gm: Any, inputs: Any) -> "TracedGraph | None":
         from compile_cache.hooks.frames import graphs
 
         with absorbing(recording):
-            recording.attempt.graphs.append(graphs.inspect(graph, gm, inputs))
-            return recording.attempt.graphs[-1]
+            recording.trace.graphs.append(graphs.inspect(graph, gm, inputs))
+            return recording.trace.graphs[-1]
     return None

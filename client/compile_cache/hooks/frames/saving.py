@@ -19,12 +19,13 @@ from compile_cache.hooks.frames.entry import (
     Resume,
     Rewritten,
     Skipped,
+    UnknownText,
     untraced,
 )
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import checksum, has_identity, title
 from compile_cache.hooks.frames.places import Places
-from compile_cache.hooks.frames.recording import Attempt
+from compile_cache.hooks.frames.recording import Trace
 from compile_cache.hooks.frames.scene import Scene, digest
 from compile_cache.keys.ownership import cell_values, is_fixed_function, is_fixed_module
 
@@ -45,34 +46,37 @@ _CODE_FIELDS = (
 )
 
 
-def make_entry(frame: Frame, attempt: Attempt, result: Any) -> tuple[Entry, list[list[Graph]]]:
+def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[list[Graph]]]:
     """Also the graphs of each program, whose variants are known only once they are stored."""
     guarded = result.guarded_code
-    _check_variables(attempt)
-    places = Places(frame, attempt)
-    written = {text for code in attempt.traced_code for text in secrets.written_in(code)}
-    hidden = secrets.Secrets(places.texts(), written)
-    encode = constants.Encoder(frame.code, hidden, places.addresses())
+    _check_variables(trace)
+    places = Places(frame, trace)
+    traced = {id(code): code for codes in trace.code_lists for code in codes}
+    written = {text for code in traced.values() for text in secrets.written_in(code)}
+    generated = (*guarded.code.co_names, *guarded.code.co_varnames) if guarded else ()
+    public = secrets.PublicText(written | set(places.attribute_names(generated)))
+    encode = constants.Encoder(frame.code, public, places.addresses())
     entry = Entry(
-        globals=[Global(alias, "import", name) for alias, name in attempt.import_aliases.items()],
+        globals=[Global(alias, "import", name) for alias, name in trace.import_aliases.items()],
+        imports=list(trace.imports),
         places=places.encode(encode),
-        mentions=sorted(set(map(checksum, (*written, *_other_mentions(attempt, places))))),
+        mentions=sorted(set(map(checksum, (*written, *_other_mentions(trace, places))))),
     )
-    programs = _add_globals(entry, frame, attempt, is_rewritten=bool(guarded))
+    programs = _add_globals(entry, frame, trace, is_rewritten=bool(guarded))
     try:
         with torch._C.DisableTorchFunction():
             encode.scene = scene = Scene(frame, entry)
-            _add_references(scene, attempt, encode)
+            _add_references(scene, trace, encode)
             if guarded:
-                _add_code(entry, frame, attempt, guarded.code, encode, hidden)
+                _add_code(entry, frame, trace, guarded.code, encode, public)
                 scene.resumes = list(encode.resumes)
                 # What a reader could not find, this process cannot either.
                 scene.decode(["list", *(resume.arguments for resume in entry.resumes)])
                 scene.decode(["list", *entry.rewritten.fields.values()] if entry.rewritten else 0)
             entry.findings = [digest(found) for _, found in Scene(frame, entry).survey()]
+    except UnknownText:
+        raise _holds_secret() from None
     except Changed as change:
-        if "a string" in str(change):
-            raise _holds_secret() from None
         raise untraced(f"what it read cannot be found again: {change}") from None
     except Unfingerprintable as error:
         raise untraced(f"it depends on {error}") from None
@@ -97,11 +101,11 @@ def _held_by(variable: Any) -> Iterator[Any]:
             yield fields[name]
 
 
-def _check_variables(attempt: Attempt) -> None:
-    for kind in {type(variable) for variable in attempt.variables}:
+def _check_variables(trace: Trace) -> None:
+    for kind in {type(variable) for variable in trace.variables}:
         if reason := _UNSTORABLE_VARIABLES.get(kind.__name__):
             raise untraced(reason)
-    for value in (held for variable in attempt.variables for held in _held_by(variable)):
+    for value in (held for variable in trace.variables for held in _held_by(variable)):
         if type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant"):
             raise untraced(f"tracing runs {value.__name__} and assumes its result is constant")
         if issubclass(type(value), type) and type(value) is not type:
@@ -111,24 +115,28 @@ def _check_variables(attempt: Attempt) -> None:
                     raise untraced(f"tracing may run the {name} of {value.__qualname__}")
 
 
-def _other_mentions(attempt: Attempt, places: Places) -> Iterator[str]:
+def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
     """Names that the traced code put together as it ran."""
-    for variable in attempt.variables:
+    for variable in trace.variables:
         yield from (
             held for held in _held_by(variable) if type(held) is str and held.isidentifier()
         )
+        for held in _held_by(variable):
+            if issubclass(type(held), type) and getattr(held, "_is_protocol", False):
+                for base in held.__mro__:
+                    yield from (*vars(base), *getattr(base, "__annotations__", ()))
     yield from (source.member for source in places.sources if hasattr(source, "member"))
-    for traced in attempt.graphs:
+    for traced in trace.graphs:
         if any(subject.startswith("the storage offset") for subject in traced.graph.lookup.parts):
             yield "storage_offset"
 
 
 def _add_globals(
-    entry: Entry, frame: Frame, attempt: Attempt, *, is_rewritten: bool
+    entry: Entry, frame: Frame, trace: Trace, *, is_rewritten: bool
 ) -> list[list[Graph]]:
-    resumes = {id(resume[0]): number for number, resume in enumerate(attempt.resumes)}
+    resumes = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
     programs = []
-    for name, value in attempt.added_globals.items():
+    for name, value in trace.added_globals.items():
         if name.startswith("__builtins_dict__"):
             entry.globals.append(Global(name, "builtins"))
         elif isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
@@ -136,7 +144,7 @@ def _add_globals(
         elif not is_rewritten:
             continue
         elif name.startswith("__compiled_fn"):
-            found, steps = graphs.outline(value, attempt.graphs)
+            found, steps = graphs.outline(value, trace.graphs)
             entry.globals.append(Global(name, "graph", len(programs)))
             entry.programs.append(Program([], steps))
             programs.append(found)
@@ -153,11 +161,11 @@ def _add_globals(
     return programs
 
 
-def _add_references(scene: Scene, attempt: Attempt, encode: constants.Encoder) -> None:
+def _add_references(scene: Scene, trace: Trace, encode: constants.Encoder) -> None:
     """Makes sure that a reader meets every function, class and module that tracing met."""
     entry = scene.entry
     list(scene.survey_places())
-    waiting = _unplaced(scene, attempt)
+    waiting = _unplaced(scene, trace)
     while waiting:
         met = [value for value in waiting if scene.names.number_of(value) is not None]
         value = (met or waiting)[0]
@@ -165,14 +173,15 @@ def _add_references(scene: Scene, attempt: Attempt, encode: constants.Encoder) -
         if reference := encode(value) if met else _by_name(value):
             entry.unplaced.append(reference)
             list(scene.survey_unplaced(reference))
-    entry.graph_code = [encode(code) for traced in attempt.graphs for code in traced.code]
-    asked = [encode(question) for question in attempt.questions]
+    entry.graph_code = [encode(code) for traced in trace.graphs for code in traced.code]
+    reads = [(hasattr, read, {}) for read in trace.module_reads]
+    asked = [encode(question) for question in (*trace.questions, *reads)]
     entry.questions = list({repr(question): question for question in asked}.values())
 
 
-def _unplaced(scene: Scene, attempt: Attempt) -> list[Any]:
+def _unplaced(scene: Scene, trace: Trace) -> list[Any]:
     found = {}
-    for variable in attempt.variables:
+    for variable in trace.variables:
         for value in filter(has_identity, _held_by(variable)):
             is_met = scene.names.number_of(value) is not None
             if not is_met or (variable.source is None and not isinstance(value, type)):
@@ -182,14 +191,11 @@ def _unplaced(scene: Scene, attempt: Attempt) -> list[Any]:
 
 def _by_name(value: Any) -> Any:
     """None for a thing of PyTorch's that needs no check."""
-    if isinstance(value, types.ModuleType):
-        is_fixed = is_fixed_module(value.__name__)
-        named = ["named", value.__name__, ""] if sys.modules.get(value.__name__) is value else None
-    else:
-        is_function = isinstance(value, types.FunctionType)
-        is_fixed = is_fixed_function(value) if is_function else is_fixed_module(value.__module__)
-        named = constants.by_name(value)
-    if is_fixed and not (named and isinstance(value, types.ModuleType)):
+    named = constants.by_name(value)
+    if isinstance(value, types.FunctionType):
+        if is_fixed_function(value):
+            return None
+    elif isinstance(value, type) and is_fixed_module(value.__module__):
         return None
     if named is None:
         raise untraced(f"it uses {title(value)}, which no other process could find")
@@ -199,28 +205,23 @@ def _by_name(value: Any) -> Any:
 def _add_code(
     entry: Entry,
     frame: Frame,
-    attempt: Attempt,
+    trace: Trace,
     code: types.CodeType,
     encode: constants.Encoder,
-    hidden: secrets.Secrets,
+    public: secrets.PublicText,
 ) -> None:
-    if attempt.output.aotautograd_guards:
+    if trace.output.aotautograd_guards:
         raise untraced("its guards depend on how inputs alias")
-    for _, outer, line, arguments in attempt.resumes:
+    for _, outer, line, arguments in trace.resumes:
         if outer is not frame.code:
             raise untraced("it breaks its graph inside an inlined call")
         entry.resumes.append(Resume(line - outer.co_firstlineno, encode(arguments)))
-    encode.resumes = [resume[0] for resume in attempt.resumes]
+    encode.resumes = [resume[0] for resume in trace.resumes]
     read = functools.partial(getattr, code)
     fields = {name: encode(read(name)) for name in _CODE_FIELDS[0]}
-    ours = {added.name for added in entry.globals}
-    fields["co_names"] = [
-        "tuple",
-        *(name if name in ours else encode(name) for name in code.co_names),
-    ]
     fields |= {name: read(name) for name in _CODE_FIELDS[1] if hasattr(code, name)}
-    [shapes] = [guard for guard in attempt.final_guards if guard.create_fn_name() == "SHAPE_ENV"]
+    [shapes] = [guard for guard in trace.final_guards if guard.create_fn_name() == "SHAPE_ENV"]
     shape_guards = list(shapes.code_list or ())
-    if any(hidden.shows_in(text) for guard in shape_guards for text in guard.split("'")[1::2]):
+    if any(text not in public for guard in shape_guards for text in guard.split("'")[1::2]):
         raise _holds_secret()
     entry.rewritten = Rewritten(fields, shape_guards)

@@ -10,16 +10,25 @@ import importlib
 import re
 import sys
 import types
+import typing
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from compile_cache.hooks.frames import checks, constants, graphs
-from compile_cache.hooks.frames.entry import Changed, Check, Constant, Entry, Global, Place
+from compile_cache.hooks.frames.entry import (
+    Changed,
+    Check,
+    Constant,
+    Entry,
+    Global,
+    Place,
+    UnknownText,
+)
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import Identities, has_identity, title
-from compile_cache.hooks.frames.secrets import texts_in
+from compile_cache.hooks.frames.secrets import keys_of, texts_in
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.key import opaque
 
@@ -45,6 +54,10 @@ def evaluate(source: Any, base: Any, scope: dict[str, Any]) -> Any:
     """`base` is the value of the source that this one extends, if it does."""
     if not source.name:  # the state of the process
         return None
+    index = getattr(source, "index", None)
+    is_keyed = isinstance(base, dict) and "GetItem" in type(source).__name__
+    if is_keyed and not isinstance(index, torch._guards.Source) and index not in dict.keys(base):
+        raise KeyError  # before a defaultdict adds it
     scope["___base"] = base
     is_chained = isinstance(source, torch._guards.ChainedSource)
     return eval(_compiled(source._name_template) if is_chained else source.name, scope)
@@ -88,12 +101,20 @@ class Scene:
             yield from self.survey_unplaced(constant)
         for constant in self.entry.questions:
             function, args, kwargs = self.decode(constant)
-            yield f"what {function.__name__}() returns", self._answer(function, args, kwargs)
+            about = ", ".join(getattr(arg, "__name__", type(arg).__name__) for arg in args[:1])
+            yield f"what {function.__name__}({about}) returns", self._answer(function, args, kwargs)
+        added = self.names.mentioned_in(vars(builtins)).items()
+        yield "the builtins", [(k, self.names.brief(v)) for k, v in added if not callable(v)]
         yield "what is an instance of what", self._virtual_subclasses()
         yield from self.names.describe_new()
         yield from graphs.code_parts(list(map(self.decode, self.entry.graph_code))).items()
 
     def survey_places(self) -> Iterator[Finding]:
+        for name, taken in self.entry.imports:
+            try:
+                __import__(name, fromlist=taken)
+            except ImportError:
+                raise Changed(f"the module {name} is gone") from None
         for place in self.entry.places:
             self._visit(place)
         tensors = checks.Tensors(self.names)
@@ -175,7 +196,8 @@ class Scene:
 
     def _virtual_subclasses(self) -> Any:
         """An abstract class can adopt others, and leave no mark on them."""
-        asked = dict.fromkeys(v for v in self.values if isinstance(v, type) and type(v) is not type)
+        classes = (kind for value in self.values for kind in _classes_in(value))
+        asked = dict.fromkeys(kind for kind in classes if type(kind) is not type)
         kinds = dict.fromkeys([*map(type, self.values), *asked])
         return [[_is_subclass(kind, base) for kind in kinds] for base in asked]
 
@@ -213,12 +235,22 @@ class Scene:
         while wanted not in self._texts and self._texts_indexed < len(self.values):
             value = self.values[self._texts_indexed]
             self._texts_indexed += 1
-            keys = dict.keys(value) if isinstance(value, dict) else ()
+            keys = keys_of(value)
             self._texts |= {opaque(text): text for text in texts_in((value, *keys))}
         if wanted not in self._texts:
-            raise Changed("a string that it read changed")
+            raise UnknownText("a string that it read changed")
         self._hidden.add(self._texts[wanted])
         return self._texts[wanted]
+
+
+def _classes_in(value: Any) -> Iterator[type]:
+    if issubclass(type(value), type):
+        yield value
+    elif type(value).__module__ in ("typing", "types") or type(value) is tuple:
+        parts = (
+            value if type(value) is tuple else (typing.get_origin(value), *typing.get_args(value))
+        )
+        yield from (kind for part in parts for kind in _classes_in(part))
 
 
 def _is_subclass(kind: type, base: type) -> bool | None:

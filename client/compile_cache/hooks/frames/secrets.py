@@ -1,12 +1,16 @@
 """Keeps text that came from the environment or from a variable out of a stored frame."""
 
 import os
+import re
+import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-# Shorter text is found in too many ordinary names.
-_MIN_PIECE = 6
+# Shorter names, such as those of variables, could spell anything.
+_MIN_WORD = 3
+_MAX_JOINED = 500
+_FILLER = re.compile(r"[\W_]|(?<!\d)\d{1,3}(?!\d)")
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -17,6 +21,12 @@ def texts_in(value: Any) -> Iterator[str]:
             yield from texts_in(item)
 
 
+def keys_of(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return dict.keys(value)
+    return value if type(value) is types.MappingProxyType else ()
+
+
 def written_in(code: types.CodeType) -> Iterator[str]:
     """The names and strings that stand in a function's own source."""
     yield code.co_name
@@ -25,21 +35,30 @@ def written_in(code: types.CodeType) -> Iterator[str]:
         yield from written_in(constant) if type(constant) is types.CodeType else texts_in(constant)
 
 
-def _pieces(text: str) -> set[str]:
-    text = text.casefold()
-    return {text[start : start + _MIN_PIECE] for start in range(len(text) - _MIN_PIECE + 1)}
+class PublicText:
+    """What may be stored as it is. Any other text may be a secret, or made from one."""
 
+    def __init__(self, names: set[str]) -> None:
+        """`names` are those in the traced code, and of the attributes that it read."""
+        self._names = names
 
-class Secrets:
-    def __init__(self, read: Iterable[str], written: set[str]) -> None:
-        """`read` is what tracing got from variables, and `written` what is in the traced code."""
-        self._written = written
-        self._whole = set(read) - written - {""}
-        self._pieces = set().union(*map(_pieces, self._whole))
-
-    def shows_in(self, text: str) -> bool:
-        return text in self._whole or (
-            bool(self._pieces)
-            and text not in self._written
-            and not self._pieces.isdisjoint(_pieces(text))
+    def __contains__(self, text: str) -> bool:
+        return (
+            text in self._names
+            or text in sys.modules
+            or (text.startswith("__") and text.isidentifier())  # Python's, or Dynamo's
+            or self._is_joined(text)
         )
+
+    def _is_joined(self, text: str) -> bool:
+        """From names, punctuation and small numbers, as f"layer_{index}" is."""
+        if len(text) > _MAX_JOINED:
+            return False
+        ends = {0}
+        for start in range(len(text)):
+            if start in ends:
+                longer = range(start + _MIN_WORD, len(text) + 1)
+                ends.update(end for end in longer if text[start:end] in self._names)
+                if filler := _FILLER.match(text, start):
+                    ends.add(filler.end())
+        return len(text) in ends
