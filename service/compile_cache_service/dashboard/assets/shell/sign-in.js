@@ -36,7 +36,7 @@ export function SignIn({ refusal }) {
     <form class="card sign-in stack" onSubmit=${onSubmit}>
       <div>
         <h1>Sign in</h1>
-        <p class="muted">You will see the namespaces that your token can read.</p>
+        <p class="muted">Your token decides what you can see.</p>
       </div>
       ${(problem || refusal) && html`<${Notice} role="alert">${sentence(problem || refusal)}.<//>`}
       <label>Token<input ref=${field} type="password" autocomplete="current-password" required /></label>
