@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from compile_cache.hooks.frames.entry import Constant, untraced
+from compile_cache.hooks.frames.identities import has_identity, title
 from compile_cache.hooks.frames.secrets import PublicText
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
@@ -126,7 +127,8 @@ class Encoder:
             return found
         if (named := by_name(value)) and (is_fixed_module(named[1]) or not named[2]):
             return named
-        raise untraced(f"it holds a {type(value).__qualname__} that no other process could find")
+        what = title(value) if has_identity(value) else f"a {type(value).__qualname__}"
+        raise untraced(f"it holds {what}, which no other process could find")
 
     def _code_reference(self, code: types.CodeType) -> Constant | None:
         for number, resume in enumerate(self.resumes):

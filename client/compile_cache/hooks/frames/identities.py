@@ -29,7 +29,7 @@ from compile_cache.keys.ownership import (
 _HEAP_TYPE = 1 << 9
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 # What Dynamo and Python look up by themselves, so that traced code need not mention it.
-_IMPLICIT = frozenset(
+IMPLICIT = frozenset(
     "forward backward apply setup_context jvp vjp generate_vmap_rule __call__ _call_impl"
     " _compiled_call_impl __wrapped__ __signature__ __slots__ __dataclass_fields__ _member_map_"
     " __dataclass_params__ _fields _field_defaults __torch_function__ __torch_dispatch__"
@@ -79,7 +79,7 @@ def code_digest(code: types.CodeType) -> str:
 def _is_mentioned(mentions: frozenset[int], name: Any) -> bool:
     return type(name) is str and (
         checksum(name) in mentions
-        or name in _IMPLICIT
+        or name in IMPLICIT
         or (name.startswith(_MARKS) and name not in _NOT_MARKS)
     )
 

@@ -23,7 +23,7 @@ from compile_cache.hooks.frames.entry import (
     untraced,
 )
 from compile_cache.hooks.frames.frame import Frame
-from compile_cache.hooks.frames.identities import checksum, has_identity, title
+from compile_cache.hooks.frames.identities import IMPLICIT, checksum, has_identity, title
 from compile_cache.hooks.frames.places import Places
 from compile_cache.hooks.frames.recording import Trace
 from compile_cache.hooks.frames.scene import Scene, digest
@@ -54,7 +54,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
     traced = {id(code): code for codes in trace.code_lists for code in codes}
     written = {text for code in traced.values() for text in secrets.written_in(code)}
     generated = (*guarded.code.co_names, *guarded.code.co_varnames) if guarded else ()
-    public = secrets.PublicText(written | set(places.attribute_names(generated)))
+    public = secrets.PublicText(written | IMPLICIT | set(places.attribute_names(generated)))
     encode = constants.Encoder(frame.code, public, places.addresses())
     entry = Entry(
         globals=[Global(alias, "import", name) for alias, name in trace.import_aliases.items()],
