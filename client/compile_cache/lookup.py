@@ -364,7 +364,8 @@ class Lookup:
     def _emit(self, reason: str = "", remedy: str = "", **fields: Any) -> Event:
         event = Event(
             kind=self.kind,
-            time=time.time(),
+            # A frame's outcome is known only after its graphs', but it came first.
+            time=time.time() - (time.perf_counter() - self._end if self._end else 0.0),
             key=self.key,
             function=self.function,
             reason=as_label(reason, MAX_TEXT_LENGTH),

@@ -7,10 +7,13 @@ and must hit.
 import pytest
 
 from tests.client.programs import needs_lazy_backward
-from tests.support.machines import NO_SERVER, ROOT
+from tests.support.machines import NO_SERVER, ROOT, WITH_FRAMES
 
 CASES = ROOT / "tests/cases"
 LAZY_BACKWARD = ("reuse_backward_never_runs", "reuse_compiled_autograd", "stale_retained_graph")
+# Frames that are never stored, and those whose own code or options differ in b.
+TRACED = ()
+RETRACED = ()
 
 
 def cases(prefix):
@@ -31,17 +34,24 @@ def assert_no_faults(run):
 @cases("stale")
 def test_a_changed_meaning_gives_a_right_result(case, machine):
     first = machine()
-    assert_no_faults(first.run(case, "a"))
-    assert_no_faults(machine().run(case, "b"))
+    # A frame that misses asks the layers below, so each of them gets its chance to be wrong.
+    assert_no_faults(first.run(case, "a", **WITH_FRAMES))
+    assert_no_faults(machine().run(case, "b", **WITH_FRAMES))
     # Without the server, so that only a's own copies are on offer.
-    assert first.run(case, "b", COMPILE_CACHE_URL=NO_SERVER).correct
+    assert first.run(case, "b", COMPILE_CACHE_URL=NO_SERVER, **WITH_FRAMES).correct
 
 
 @cases("reuse")
 def test_the_same_meaning_hits(case, machine):
-    assert_no_faults(machine().run(case, "a"))
+    assert_no_faults(machine().run(case, "a", **WITH_FRAMES))
     second = machine().run(case, "b")
     assert_no_faults(second)
     assert second.graphs.keys() >= {"aot hit", "fx hit"}, second.reasons("aot")
     assert {event["outcome"] for event in second.events()} == {"hit"}
     assert not [name for name in second.report["counters"] if name.endswith(("_miss", "_bypass"))]
+    third = machine().run(case, "b", **WITH_FRAMES)
+    assert_no_faults(third)
+    assert third.graphs == second.graphs
+    expected = "bypass" if case.stem in TRACED else "miss" if case.stem in RETRACED else "hit"
+    assert f"frame {expected}" in third.outcomes("frame"), third.reasons("frame")
+    assert expected != "hit" or len(third.outcomes("frame")) == 1, third.reasons("frame")

@@ -76,6 +76,7 @@ def run(trial, side):
     return {
         "right": is_right,
         "outcomes": sorted({event.outcome for event in frames}),
+        "lookups": len(frames),
         "reasons": [event.reason for event in frames if event.reason],
     }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 GRAPH_KINDS = ("aot", "fx")
+WITH_FRAMES = {"COMPILE_CACHE_FRAMES": None}
 # A port that is ours and does not listen, so that connections to it are refused.
 _closed_port = socket.socket()
 _closed_port.bind(("127.0.0.1", 0))

@@ -80,11 +80,9 @@ def _remaining(names: Identities, value: Any) -> Any:
     return repr(value.__reduce__()[1:])
 
 
-def _has_key(names: Identities, value: Any, key: Any, invert: bool = False) -> bool:
-    for kind in (dict, set, frozenset):
-        if isinstance(value, kind):
-            return kind.__contains__(value, key)
-    return key in value
+def _has_key(names: Identities, value: Any, key: Any, invert: bool = False) -> Any:
+    kind = next((kind for kind in (dict, set, frozenset) if isinstance(value, kind)), type(value))
+    return kind.__contains__(value, key), names.shallow(key)
 
 
 # The kinds that the tests cover. A frame with any other guard is traced.

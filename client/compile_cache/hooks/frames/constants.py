@@ -125,7 +125,9 @@ class Encoder:
             return ["object", number]
         if type(value) is types.CodeType and (found := self._code_reference(value)):
             return found
-        if (named := by_name(value)) and (is_fixed_module(named[1]) or not named[2]):
+        # The user's own only as a guard's argument, which the check then describes.
+        named = by_name(value)
+        if named and (is_fixed_module(named[1]) or not named[2] or self.scene is None):
             return named
         what = title(value) if has_identity(value) else f"a {type(value).__qualname__}"
         raise untraced(f"it holds {what}, which no other process could find")

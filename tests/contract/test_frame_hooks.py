@@ -1,0 +1,64 @@
+"""What the frame hooks assume of PyTorch, checked against the installed release."""
+
+from tests.support.machines import WITH_FRAMES
+
+MODEL = """
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(2, 2)
+
+        def forward(self, x):
+            x = self.linear(x)
+            torch._dynamo.graph_break()
+            return x @ x
+
+    net, x = Net(), torch.ones(2, 2)
+    with torch.no_grad():
+        right = torch.allclose(torch.compile(net)(x), net(x))
+    heavy = [m for m in ("lowering", "compile_fx") if f"torch._inductor.{m}" in sys.modules]
+    traced = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    report(right and torch._inductor.lowering.lowerings, heavy=heavy, traced=traced)
+"""
+
+STAND_INS = """
+    import importlib
+    import torch._inductor.kernel.bmm, torch._inductor.kernel.conv, torch._inductor.kernel.mm
+    from torch._inductor import debug, graph, select_algorithm
+    from compile_cache.hooks import light_imports
+
+    for name in light_imports.EXTERN_KERNELS:
+        assert getattr(select_algorithm.extern_kernels, name) is getattr(torch, name), name
+    for module, offered in light_imports.stand_ins().items():
+        assert all(hasattr(importlib.import_module(module), name) for name in offered), module
+    report(graph.GraphLowering.save_output_code is None and debug.RECORD_GRAPH_EXECUTION is False)
+"""
+
+SOURCE_HASH = """
+    import hashlib
+    from torch._inductor import codecache
+
+    def digest():
+        codecache.build_code_hash(torch.__path__, "", hasher := hashlib.sha256())
+        return hasher.hexdigest()
+
+    ours = digest()
+    codecache.build_code_hash = codecache.build_code_hash.__wrapped__
+    report(ours == digest())
+"""
+
+
+def test_a_hit_neither_traces_nor_imports_the_compiler(machine):
+    first = machine().run(MODEL, **WITH_FRAMES)
+    second = machine(forked=False).run(MODEL, **WITH_FRAMES)
+    assert (first.correct, first.report["traced"]) == (True, 2)
+    assert second.outcomes("frame") == {"frame hit": 2}, second.reasons("frame")
+    assert (second.correct, second.report["traced"], second.report["heavy"]) == (True, 0, [])
+
+
+def test_stand_ins_equal_what_they_stand_for(machine):
+    assert machine().run(STAND_INS).correct
+
+
+def test_the_quick_source_hash_is_pytorchs(machine):
+    assert machine().run(SOURCE_HASH).correct

@@ -1,0 +1,38 @@
+"""One piece of Python state differs between two machines, and the second must match eager."""
+
+import pytest
+
+from tests.frames import differential
+from tests.frames.states import STATES
+
+PARTS = 2
+
+
+def went_well(trial, row):
+    outcomes = {outcome for side in row.values() for outcome in side["outcomes"]}
+    same = row["same"]["outcomes"]
+    return (
+        all(side["right"] for side in row.values())
+        and outcomes <= {"hit", "miss", "bypass"}
+        and (same == ["hit"] if differential.is_stored(trial) else "bypass" in same)
+    )
+
+
+def check(machine, trials):
+    results = zip(trials, differential.compare(machine, trials), strict=True)
+    assert not "
+".join(repr(result) for result in results if not went_well(*result))
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_each_piece_of_state_is_noticed(machine, part):
+    check(machine, [differential.single(name) for name in list(STATES)[part::PARTS]])
+
+
+def test_a_change_within_a_chain_is_noticed(machine):
+    check(machine, differential.drawn(seed=0, count=8))
+
+
+def test_a_graph_break_that_was_mended_is_not_kept(machine):
+    [row] = differential.compare(machine, [differential.single("mended graph break")])
+    assert row["same"]["lookups"] > row["changed"]["lookups"] == 1

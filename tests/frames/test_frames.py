@@ -1,0 +1,237 @@
+"""What a job sees of the frame layer."""
+
+import zstandard
+
+from tests.client.programs import ONE_KERNEL, needs_lazy_backward
+from tests.support.machines import NO_SERVER, WITH_FRAMES
+
+SCALED = """
+    SCALE = int(sys.argv[1])
+    def scaled(x): return x * SCALE
+    x = torch.arange(8.0)
+    report(torch.equal(torch.compile(scaled)(x), scaled(x)))
+"""
+
+
+def twice(machine, program, *args):
+    runs = [machine().run(program, *args, **WITH_FRAMES) for _ in range(2)]
+    assert [(run.correct, run.warnings) for run in runs] == [(True, [])] * 2
+    return runs
+
+
+def test_a_hit_counts_its_saving_once(machine):
+    first, second = twice(machine, ONE_KERNEL)
+    assert first.outcomes("frame", "aot") == {"frame miss": 1, "aot miss": 1}
+    assert second.outcomes("frame", "aot", "fx") == {"frame hit": 1, "aot hit": 1, "fx hit": 1}
+    outermost = [
+        event["kind"] for event in second.events("frame", "aot", "fx", "cpp") if not event["nested"]
+    ]
+    assert outermost == ["frame"]
+
+
+def test_the_switch_turns_off_frames_alone(machine):
+    machine().run(ONE_KERNEL, **WITH_FRAMES)
+    run = machine().run(ONE_KERNEL, COMPILE_CACHE_FRAMES=" Off\n")
+    assert run.outcomes("frame", "aot") == {"aot hit": 1}
+
+
+def test_a_miss_names_what_changed(machine, own_server):
+    machine().run(SCALED, 2, **WITH_FRAMES)
+    changed = machine().run(SCALED, 3, COMPILE_CACHE_JOB="changed", **WITH_FRAMES)
+    assert changed.reasons("frame") == ["SCALE changed"]
+    explained = own_server.cachectl("explain", "--job", "changed").stdout
+    assert "SCALE changed" in explained
+
+
+def test_guards_of_a_hit_still_recompile(machine):
+    program = """
+        def double(x): return x * 2
+        def triple(x): return x * 3
+        helper, calls = double, []
+        def f(x):
+            calls.append(len(x))
+            return helper(x)
+        compiled, x = torch.compile(f), torch.arange(8.0)
+        results = [compiled(x), compiled(x)]
+        if sys.argv[1] == "more":
+            helper = triple
+            results += [compiled(x), compiled(x.double())]
+        report(scales=[int(result[1]) for result in results], calls=calls)
+    """
+    machine().run(program, "once", **WITH_FRAMES)
+    run = machine().run(program, "more", **WITH_FRAMES)
+    assert (run.report["scales"], run.report["calls"]) == ([2, 2, 3, 3], [8] * 4)
+    assert run.outcomes("frame") == {"frame hit": 2, "frame miss": 2}  # the list's length is guarded
+
+
+def test_shapes_become_dynamic_as_they_would_by_tracing(machine):
+    program = """
+        def f(x): return x * 2 if len(x) < 100 else x * 3
+        compiled = torch.compile(f)
+        inputs = [torch.arange(float(size)) for size in sys.argv[1:]]
+        report(all(torch.equal(compiled(x), f(x)) for x in inputs))
+    """
+    machine().run(program, 8, 9, **WITH_FRAMES)
+    run = machine().run(program, 8, 20, 30, 200, **WITH_FRAMES)
+    assert run.correct
+    assert [event["outcome"] for event in run.events("frame")] == ["hit", "hit", "miss"]
+    assert run.reasons("frame") == ["it is stored for other sizes or numbers"]
+
+
+def test_a_traced_frame_can_follow_one_that_hit(machine):
+    program = """
+        SCALE = int(sys.argv[1])
+        def f(x):
+            with torch.no_grad():
+                y = x * 2
+                print("between")
+                y = y * SCALE
+                print("again")
+            return y * 2
+        x = torch.arange(8.0)
+        report(torch.equal(torch.compile(f)(x), x * 4 * SCALE))
+    """
+    machine().run(program, 2, **WITH_FRAMES)
+    run = machine().run(program, 3, **WITH_FRAMES)
+    assert run.correct
+    assert run.stdout.splitlines()[:2] == ["between", "again"]
+    assert [event["outcome"] for event in run.events("frame")] == ["hit", "miss", "hit"]
+
+
+def test_a_frame_that_dynamo_gives_up_on_is_remembered(machine):
+    program = """
+        def f(x):
+            for _ in range(2):
+                x = x * 2
+                torch._dynamo.graph_break()
+            return x
+        x = torch.arange(8.0)
+        report(torch.equal(torch.compile(f)(x), x * 4))
+    """
+    assert twice(machine, program)[1].outcomes() == {"frame hit": 1}
+
+
+def test_a_traceback_points_into_the_readers_file(machine):
+    program = """
+        import traceback
+        exec(compile("\\n" * int(sys.argv[1]) + '''if True:
+            def f(x):
+                y = x * 2
+                print(end="")
+                raise ValueError(y)
+        ''', f"moved-{sys.argv[1]}.py", "exec"))
+        try:
+            torch.compile(f)(torch.arange(8.0))
+        except ValueError as error:
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            report(place=[last.filename, last.lineno])
+    """
+    machine().run(program, 0, **WITH_FRAMES)
+    run = machine().run(program, 10, **WITH_FRAMES)
+    assert run.events("frame")[0]["outcome"] == "hit"
+    assert run.report["place"] == ["moved-10.py", 15]
+
+
+@needs_lazy_backward
+def test_a_hit_can_still_compile_its_own_backward(machine):
+    program = """
+        x = torch.ones(2, 2, requires_grad=True)
+        y = torch.compile(lambda x: x @ x)(x)
+        if sys.argv[1] == "backward":
+            y.backward(torch.ones(2, 2))
+        report(x.grad is None or x.grad.tolist() == [[4, 4], [4, 4]])
+    """
+    machine().run(program, "forward", **WITH_FRAMES)
+    run = machine(forked=False).run(program, "backward", **WITH_FRAMES)
+    assert run.correct
+    assert run.outcomes("frame", "fx") == {"frame hit": 1, "fx hit": 1, "fx miss": 1}
+
+
+def test_secrets_are_not_stored(machine, own_server, tmp_path):
+    program = """
+        import os
+        KEY = os.environ["API_KEY"] + "-global"
+        TABLE = {KEY: 2}
+        def f(x):
+            scale = TABLE[KEY] if os.environ["API_KEY"].startswith("s") else 3
+            return x * scale, KEY, os.environ["API_KEY"]
+        x = torch.arange(8.0)
+        ours, eager = torch.compile(f)(x), f(x)
+        report(torch.equal(ours[0], eager[0]) and ours[1:] == eager[1:])
+    """
+    secrets = ["sk-hunter2hunter2", "sk-hunter2hunter2", "sk-hunter3hunter3"]
+    runs = [machine().run(program, API_KEY=secret, **WITH_FRAMES) for secret in secrets]
+    assert all(run.correct for run in runs)
+    assert [run.events("frame")[0]["outcome"] for run in runs] == ["miss", "hit", "miss"]
+    own_server.stop()
+    stored = [path.read_bytes() for path in (tmp_path / "server").rglob("*") if path.is_file()]
+    blobs = [
+        zstandard.decompress(data) for data in stored if data.startswith(zstandard.FRAME_HEADER)
+    ]
+    assert sum(b"frame.msgpack" in blob for blob in blobs) == 2
+    assert not any(b"hunter" in data for data in (*stored, *blobs))
+
+
+def test_verify_mode_traces_and_compares(machine):
+    program = """
+        from compile_cache.hooks.frames import scene
+        if sys.argv[2:]:  # as if the checks had a blind spot
+            scene.Scene.survey = lambda self: iter(list(self.survey_places())[:0])
+        SCALE = int(sys.argv[1])
+        def scaled(x): return x * SCALE
+        x = torch.arange(8.0)
+        report(torch.equal(torch.compile(scaled)(x), scaled(x)))
+    """
+    machine().run(program, 2, "blind", **WITH_FRAMES)
+    runs = [
+        machine().run(program, scale, "blind", COMPILE_CACHE_MODE="verify", **WITH_FRAMES)
+        for scale in (2, 3)
+    ]
+    assert all(run.correct for run in runs)
+    assert [run.outcomes("frame") for run in runs] == [
+        {"frame hit": 1},
+        {"frame hit": 1, "frame mismatch": 1},
+    ]
+
+
+def test_a_frame_whose_graph_is_gone_is_traced_and_mended(machine, own_server):
+    machine().run(ONE_KERNEL, **WITH_FRAMES)
+    assert own_server.cachectl("purge", "--kind", "aot", "--yes").returncode == 0
+    second, third = twice(machine, ONE_KERNEL)
+    assert second.reasons("frame") == ["it is stored, but a graph that it needs is not"]
+    assert third.outcomes("frame") == {"frame hit": 1}
+
+
+def test_a_failure_while_installing_leaves_the_job_to_trace(machine):
+    program = """
+        from compile_cache.hooks.frames import loading
+        loading._build_guards = lambda *args: 1 / 0
+        x = torch.arange(8.0)
+        right = torch.equal(torch.compile(lambda x: x * 2 + 1)(x), x * 2 + 1)
+        report(right, left=[name for name in globals() if name.startswith("__cached_") and name[-1] != "_"])
+    """
+    machine().run(program, **WITH_FRAMES)
+    run = machine().run(program, **WITH_FRAMES)
+    assert (run.correct, run.report["left"], len(run.warnings)) == (True, [], 1)
+    assert run.outcomes("frame") == {"frame error": 1}
+
+
+def test_a_machine_hits_its_own_frames_without_the_server(machine):
+    host = machine()
+    runs = [host.run(ONE_KERNEL, COMPILE_CACHE_URL=NO_SERVER, **WITH_FRAMES) for _ in range(2)]
+    assert [run.outcomes("frame") for run in runs] == [{"frame error": 1}, {"frame local hit": 1}]
+    assert all(run.correct for run in runs)
+
+
+def test_no_input_outlives_its_call(machine):
+    program = """
+        import gc, weakref
+        gc.disable()
+        x = torch.arange(8.0)
+        storage = torch.multiprocessing.reductions.StorageWeakRef(x.untyped_storage())
+        torch.compile(lambda x: x * 2 + 1)(x)
+        del x
+        report(freed=storage.expired())
+    """
+    stock = machine().run(program, COMPILE_CACHE_MODE="off").report["freed"]
+    assert [run.report["freed"] >= stock for run in twice(machine, program)] == [True, True]
