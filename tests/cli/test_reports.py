@@ -8,6 +8,7 @@ import pytest
 
 from tests.service.protocol_client import Client, event
 from tests.service.reporting import costing, metric, report, samples, view
+from tests.support.machines import NO_SERVER
 from tests.support.servers import CACHECTL, Server, cachectl, clean_environment
 
 
@@ -176,5 +177,5 @@ def test_watch_follows_the_server_through_a_restart(tmp_path):
     ],
 )
 def test_a_mistake_is_named(args, complaint):
-    done = cachectl(*args.split(), "--url", "http://127.0.0.1:1")
+    done = cachectl(*args.split(), "--url", NO_SERVER)
     assert (done.returncode, complaint in done.stderr) == (2, True)

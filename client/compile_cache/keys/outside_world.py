@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from compile_cache.keys.bytecode import Read, Reading
-from compile_cache.keys.ownership import cell_values, is_fixed_module, is_found_by_name
+from compile_cache.keys.ownership import attribute_at, cell_values, is_fixed_module, is_found_by_name
 from compile_cache.keys.purity import is_pure
 
 _UNBOUND = "<unbound>"
@@ -38,7 +38,7 @@ def values_read(
     function: types.FunctionType, reading: Reading, *, asks_getters: bool
 ) -> Iterator[Any]:
     closure = cell_values(function)
-    builtins = function.__builtins__  # type: ignore[attr-defined]
+    builtins = attribute_at(function, "__builtins__")
     for read in reading.reads:
         if read.is_global:
             value = function.__globals__.get(read.name, builtins.get(read.name, _UNBOUND))

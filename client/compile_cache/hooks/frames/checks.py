@@ -52,9 +52,8 @@ def _callable(names: Identities, value: Any, **arguments: Any) -> Any:
 
 
 def _key(names: Identities, key: Any) -> Any:
-    is_compared_by_value = (
-        isinstance(key, enum.Enum | tuple) or type(key).__eq__ is not object.__eq__
-    )
+    is_compared_by_value = any("__eq__" in vars(kind) for kind in type(key).__mro__[:-1])
+    is_compared_by_value |= isinstance(key, enum.Enum)
     return names.deep(key) if is_compared_by_value else names.shallow(key)
 
 

@@ -24,7 +24,7 @@ _DERIVED = re.compile(
     "PyTorch's (grad_enabled|autocast_state|disable_amp|deterministic_algorithms"
     "|saved_tensors_hooks_fx_wrap_cache_hashes|sac_context_fn_hashes|cudagraph_annotation"
     "|region_activation_memory_budget|custom_estimator_solver_uuids|default_cuda_device_index"
-    "|triton_kernel_source_codes)"
+    "|triton_kernel_source_codes|constant_annotations|act_input_paths)"
 )
 _PLAIN_INPUTS = (
     *PLAIN_TENSORS,

@@ -226,7 +226,7 @@ class Identities:
     def _function(self, function: types.FunctionType) -> Any:
         code, home = function.__code__, function.__globals__
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        builtins = function.__builtins__  # type: ignore[attr-defined]
+        builtins = attribute_at(function, "__builtins__")
         name, module = function.__name__, str(home.get("__name__"))
         is_fixed = is_fixed_function(function)
         is_named = self.is_mentioned(name) or not name[0].isalpha()

@@ -163,7 +163,7 @@ class Places:
 def _as_check(guard: Any, encode: Encoder) -> Check:
     kind, create = guard.create_fn_name(), guard.create_fn
     is_pytorchs = guard.inner_create_fn() is getattr(torch._dynamo.guards.GuardBuilder, kind, None)
-    if kind not in checks.DESCRIPTIONS or not is_pytorchs or getattr(create, "args", ()):
+    if kind not in checks.DESCRIPTIONS or not is_pytorchs or getattr(create, "args", None):
         raise untraced(f"it has a {kind} guard")
     keywords = getattr(create, "keywords", {})
     arguments = {name: encode(v) for name, v in keywords.items() if name not in _NOT_ARGUMENTS}

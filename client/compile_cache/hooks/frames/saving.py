@@ -135,7 +135,7 @@ def _add_globals(
     entry: Entry, frame: Frame, trace: Trace, *, is_rewritten: bool
 ) -> list[list[Graph]]:
     resumes = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
-    programs = []
+    programs: list[list[Graph]] = []
     for name, value in trace.added_globals.items():
         if name.startswith("__builtins_dict__"):
             entry.globals.append(Global(name, "builtins"))
@@ -174,7 +174,7 @@ def _add_references(scene: Scene, trace: Trace, encode: constants.Encoder) -> No
             entry.unplaced.append(reference)
             list(scene.survey_unplaced(reference))
     entry.graph_code = [encode(code) for traced in trace.graphs for code in traced.code]
-    reads = [(hasattr, read, {}) for read in trace.module_reads]
+    reads: list[Any] = [(hasattr, read, {}) for read in trace.module_reads]
     asked = [encode(question) for question in (*trace.questions, *reads)]
     entry.questions = list({repr(question): question for question in asked}.values())
 

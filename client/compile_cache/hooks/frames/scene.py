@@ -225,7 +225,7 @@ class Scene:
         return self.resumes[number]
 
     def find_code(self, number: int | None, *path: int) -> types.CodeType:
-        code = self.frame.code if number is None else self.names.met[number].__code__
+        code: types.CodeType = self.frame.code if number is None else self.names.met[number].__code__
         for index in path:
             code = code.co_consts[index]
         return code
