@@ -112,7 +112,9 @@ class Catalog:
 
     def find_locally(self, ref: Ref, fault: ServerError | None = None) -> Answer:
         answer = Answer([], fault)
-        self._admit(answer, [copy.manifest for copy in self._local.copies(ref)])
+        # A revoked token hears of no purge, and may be the very reason for one.
+        if not self._server.refuses_token:
+            self._admit(answer, [copy.manifest for copy in self._local.copies(ref)])
         return answer
 
     def doubt(self, ref: Ref) -> None:

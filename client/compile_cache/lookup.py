@@ -224,7 +224,9 @@ class Lookup:
         seconds = time.perf_counter() - self._start
         self.is_held = True
         self.compile_seconds = manifest.compile_seconds
-        saved = max(0.0, manifest.compile_seconds - seconds) if used else 0.0
+        is_new = (manifest.ref, manifest.variant) not in self.session.paid_for
+        self.session.paid_for.add((manifest.ref, manifest.variant))
+        saved = max(0.0, manifest.compile_seconds - seconds) if used and is_new else 0.0
         with self.absorbing():
             self.session.catalog.remember(manifest)
         if candidate.downloaded:
@@ -306,6 +308,7 @@ class Lookup:
         self.session.local.write_blob(manifest.blob, data)
         self.session.local.add(copy)
         self.session.send(copy)
+        self.session.paid_for.add((manifest.ref, manifest.variant))
         self.session.catalog.forget(self.ref)
         self.session.catalog.usage.holds(manifest)
         if self._hold:

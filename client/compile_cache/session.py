@@ -16,7 +16,7 @@ from compile_cache.errors import ServerError
 from compile_cache.ledger import Stats
 from compile_cache.local import Copy
 from compile_cache.log import warn_once
-from compile_cache.protocol.entries import Manifest, Source
+from compile_cache.protocol.entries import Manifest, Ref, Source
 from compile_cache.protocol.events import Event
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.remote.keeper import Keeper
@@ -58,6 +58,8 @@ class Session:
             lambda final: self.catalog.usage.news(self.prefetch.usages, final=final),
         )
         self._audit = None if self.is_worker else Audit(self.server, self.local)
+        # Variants that this process has compiled or loaded: PyTorch alone would reuse those too.
+        self.paid_for: set[tuple[Ref, str]] = set()
         # Each stores something that is worth storing only if the job ends without it.
         self.at_exit: dict[object, Callable[[], None]] = {}
         self._open_in: int | None = os.getpid()

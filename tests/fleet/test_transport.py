@@ -63,6 +63,23 @@ def test_a_token_that_is_refused_gives_one_warning(job, guarded, warnings, token
     assert f"{advice} COMPILE_CACHE_TOKEN" in warning
 
 
+def test_a_machine_whose_token_is_refused_uses_no_copies(job, guarded):
+    seeded(job, machine="held", URL=guarded.url, TOKEN=SECRET)
+    stranger = job("held", URL=guarded.url, TOKEN="not-the-secret")
+    assert stranger.get("graph") is None
+    assert stranger.end() == {"errors": 1}
+
+
+def test_an_entry_saves_its_time_once_and_not_for_its_own_writer(job):
+    writer, reader = job(), job()
+    lookup = writer.lookup("graph")
+    lookup.store({"content": b"graph"}, 1000.0)
+    writer.get("graph")
+    assert (writer.end()["local_hits"], writer.session.stats().saved_seconds) == (1, 0)
+    assert [reader.get("graph"), reader.get("graph")] == ["graph"] * 2
+    assert [event.saved_seconds > 0 for event in reader.session.stats().events] == [True, False]
+
+
 def test_a_token_is_not_logged_even_if_the_answer_repeats_it(job, proxy, warnings, caplog):
     def echo(request):
         problem = Problem(f"bad header {request.headers['Authorization']}")

@@ -43,6 +43,20 @@ def test_a_miss_names_what_changed(machine, own_server):
     assert "SCALE changed" in explained
 
 
+def test_a_miss_is_compared_with_the_nearest_variant(machine):
+    program = """
+        import os
+        FIRST = int(sys.argv[1])
+        def f(x): return x * FIRST * int(os.environ["SECOND"])
+        report(torch.compile(f)(torch.arange(8.0))[1] == FIRST * int(sys.argv[2]))
+    """
+    runs = [
+        machine().run(program, first, second, SECOND=second, **WITH_FRAMES)
+        for first, second in [(2, 1), (3, 1), (2, 2)]
+    ]
+    assert [run.reasons("frame") for run in runs] == [[], ["FIRST changed"], ["$SECOND changed"]]
+
+
 def test_guards_of_a_hit_still_recompile(machine):
     program = """
         def double(x): return x * 2
@@ -61,7 +75,10 @@ def test_guards_of_a_hit_still_recompile(machine):
     machine().run(program, "once", **WITH_FRAMES)
     run = machine().run(program, "more", **WITH_FRAMES)
     assert (run.report["scales"], run.report["calls"]) == ([2, 2, 3, 3], [8] * 4)
-    assert run.outcomes("frame") == {"frame hit": 2, "frame miss": 2}  # the list's length is guarded
+    assert run.outcomes("frame") == {
+        "frame hit": 2,
+        "frame miss": 2,
+    }  # the list's length is guarded
 
 
 def test_shapes_become_dynamic_as_they_would_by_tracing(machine):

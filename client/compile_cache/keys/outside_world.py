@@ -11,7 +11,12 @@ from contextlib import suppress
 from typing import Any
 
 from compile_cache.keys.bytecode import Read, Reading
-from compile_cache.keys.ownership import attribute_at, cell_values, is_fixed_module, is_found_by_name
+from compile_cache.keys.ownership import (
+    attribute_at,
+    cell_values,
+    is_fixed_module,
+    is_found_by_name,
+)
 from compile_cache.keys.purity import is_pure
 
 _UNBOUND = "<unbound>"

@@ -74,6 +74,7 @@ class Server:
         )
         # The token proved to be a reader's.
         self.refuses_writes = False
+        self.refuses_token = False
 
     def lookup(
         self,
@@ -202,7 +203,9 @@ class Server:
             problem = msgspec.msgpack.decode(self._read(response, _CHUNK), type=entries.Problem)
             message += f" ({self._quoted(problem.error)})"
         if response.status == 401:
-            return ServerError(f"{message}; {'check' if self._token else 'set'} {PREFIX}TOKEN")
+            self.refuses_token = True
+            advice = f"{'check' if self._token else 'set'} {PREFIX}TOKEN or {PREFIX}TOKEN_FILE"
+            return ServerError(f"{message}; {advice}")
         if response.status == 403:
             return ServerDenial(message)
         if response.status == 429:

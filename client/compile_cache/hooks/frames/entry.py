@@ -1,5 +1,6 @@
 """The stored form of a frame. Fields typed `Constant` are written by `constants.py`."""
 
+import math
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -20,6 +21,9 @@ def untraced(reason: str, remedy: str = "Nothing.") -> Bypass:
 
 class Changed(Exception):
     """Tracing here would not give what the entry holds. The message says why."""
+
+    # How many findings agreed first, which tells the nearest variant.
+    agreed: float = math.inf
 
 
 class UnknownText(Changed):

@@ -87,6 +87,7 @@ def _resolver(lookup: Lookup, frame: Frame) -> Callable[[str], Parts]:
 def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Entry] | None]:
     """Dynamo's result on a hit. In verify mode, the entry that would have been installed."""
     ledger = lookup.session.ledger
+    most_agreed = -1.0
     for candidate in lookup.candidates(_resolver(lookup, frame)):
         with lookup.absorbing():
             entry = msgspec.msgpack.decode(candidate.files[FILE], type=Entry)
@@ -98,7 +99,8 @@ def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Entry]
                 with ledger.untimed(), _as_pytorch_compiles(frame):
                     result = loading.install(scene, lookup)
             except Changed as change:
-                lookup.miss_reason = lookup.miss_reason or str(change)
+                if change.agreed > most_agreed:
+                    lookup.miss_reason, most_agreed = str(change), change.agreed
                 continue
             lookup.hit(candidate)
             return result, None

@@ -22,14 +22,24 @@ def check(frame: Frame, entry: Entry) -> Scene:
     """Raises Changed unless tracing would read here what it read for the entry."""
     scene = Scene(frame, entry)
     with torch._C.DisableTorchFunction():
-        for found, expected in itertools.zip_longest(scene.survey(), entry.findings):
-            if found is None or digest(found[1]) != expected:
-                raise Changed(f"{scene.subject(found[0]) if found else 'what it calls'} changed")
+        _compare(scene)
         if entry.rewritten and not all(
             eval(guard, scene.scope) for guard in _shape_guards(scene, entry.rewritten)
         ):
             raise Changed("it is stored for other sizes or numbers")
     return scene
+
+
+def _compare(scene: Scene) -> None:
+    agreed = 0
+    try:
+        for found, expected in itertools.zip_longest(scene.survey(), scene.entry.findings):
+            if found is None or digest(found[1]) != expected:
+                raise Changed(f"{scene.subject(found[0]) if found else 'what it calls'} changed")
+            agreed += 1
+    except Changed as change:
+        change.agreed = agreed
+        raise
 
 
 def install(scene: Scene, lookup: Lookup) -> Any:
