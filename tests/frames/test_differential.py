@@ -20,8 +20,8 @@ def went_well(trial, row):
 
 def check(machine, trials):
     results = zip(trials, differential.compare(machine, trials), strict=True)
-    assert not "
-".join(repr(result) for result in results if not went_well(*result))
+    problems = [repr(result) for result in results if not went_well(*result)]
+    assert not problems, "\n".join(problems)
 
 
 @pytest.mark.parametrize("part", range(PARTS))
