@@ -12,8 +12,9 @@ from tests.support.machines import NO_SERVER, ROOT, WITH_FRAMES
 CASES = ROOT / "tests/cases"
 LAZY_BACKWARD = ("reuse_backward_never_runs", "reuse_compiled_autograd", "stale_retained_graph")
 # Frames that are never stored, and those whose own code or options differ in b.
-TRACED = ()
-RETRACED = ()
+TRACED = "compiled_autograd dtensor_mesh flex_attention process_group_name".split()
+TRACED += ["subclass_weak_metadata", "tensor_parallel"]
+RETRACED = ("moved_lines", "renamed_arguments", "renamed_dynamic_arguments", "renamed_locals")
 
 
 def cases(prefix):
@@ -52,6 +53,7 @@ def test_the_same_meaning_hits(case, machine):
     third = machine().run(case, "b", **WITH_FRAMES)
     assert_no_faults(third)
     assert third.graphs == second.graphs
-    expected = "bypass" if case.stem in TRACED else "miss" if case.stem in RETRACED else "hit"
+    name = case.stem.removeprefix("reuse_")
+    expected = "bypass" if name in TRACED else "miss" if name in RETRACED else "hit"
     assert f"frame {expected}" in third.outcomes("frame"), third.reasons("frame")
     assert expected != "hit" or len(third.outcomes("frame")) == 1, third.reasons("frame")

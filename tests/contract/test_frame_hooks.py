@@ -25,11 +25,11 @@ STAND_INS = """
     import importlib
     import torch._inductor.kernel.bmm, torch._inductor.kernel.conv, torch._inductor.kernel.mm
     from torch._inductor import debug, graph, select_algorithm
-    from compile_cache.hooks import light_imports
+    from compile_cache.hooks import stand_ins
 
-    for name in light_imports.EXTERN_KERNELS:
+    for name in stand_ins.EXTERN_KERNELS:
         assert getattr(select_algorithm.extern_kernels, name) is getattr(torch, name), name
-    for module, offered in light_imports.stand_ins().items():
+    for module, offered in stand_ins.by_module().items():
         assert all(hasattr(importlib.import_module(module), name) for name in offered), module
     report(graph.GraphLowering.save_output_code is None and debug.RECORD_GRAPH_EXECUTION is False)
 """

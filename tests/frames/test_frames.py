@@ -75,10 +75,8 @@ def test_guards_of_a_hit_still_recompile(machine):
     machine().run(program, "once", **WITH_FRAMES)
     run = machine().run(program, "more", **WITH_FRAMES)
     assert (run.report["scales"], run.report["calls"]) == ([2, 2, 3, 3], [8] * 4)
-    assert run.outcomes("frame") == {
-        "frame hit": 2,
-        "frame miss": 2,
-    }  # the list's length is guarded
+    # The second call is a frame of its own, as the list's length is guarded.
+    assert run.outcomes("frame") == {"frame hit": 2, "frame miss": 2}
 
 
 def test_shapes_become_dynamic_as_they_would_by_tracing(machine):
@@ -225,7 +223,8 @@ def test_a_failure_while_installing_leaves_the_job_to_trace(machine):
         loading._build_guards = lambda *args: 1 / 0
         x = torch.arange(8.0)
         right = torch.equal(torch.compile(lambda x: x * 2 + 1)(x), x * 2 + 1)
-        report(right, left=[name for name in globals() if name.startswith("__cached_") and name[-1] != "_"])
+        ours = [name for name in globals() if name.startswith("__cached_")]
+        report(right, left=[name for name in ours if name != "__cached__"])
     """
     machine().run(program, **WITH_FRAMES)
     run = machine().run(program, **WITH_FRAMES)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import light_imports, remedies
+from compile_cache.hooks import remedies, stand_ins
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -52,7 +52,7 @@ class _Borrower(pickle.Unpickler):
         return self.borrowed[pid]
 
     def find_class(self, module: str, name: str) -> Any:
-        return light_imports.deferred(module, name) or super().find_class(module, name)
+        return stand_ins.deferred(module, name) or super().find_class(module, name)
 
 
 def dumps(entry: Any, borrowed: list[Any]) -> bytes:

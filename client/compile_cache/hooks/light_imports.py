@@ -7,100 +7,33 @@ something really imports one of those, these functions get a stand-in with just 
 import builtins
 import functools
 import importlib.util
-import pkgutil
 import re
 import sys
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from compile_cache.hooks import seams
+from compile_cache.errors import Bypass
+from compile_cache.hooks import seams, stand_ins
 from compile_cache.keys.ownership import attribute_at
 from compile_cache.log import logger
 
-# The library calls that generated code makes most, and what Inductor binds each to.
-EXTERN_KERNELS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
-# Imported on the way to a hit, and called only by a compile.
-_DEFERRED_FUNCTIONS = {
-    "torch._inductor.decomposition": "select_decomp_table",
-    "torch._inductor.codegen.wrapper": "user_defined_triton_kernel_transitive_closure_source_code",
-    "torch._dynamo.testing": "rand_strided",
-}
 # These import, for nothing, all of AOTAutograd and the Redis client.
 _HEAVY_IMPORTERS = ("torch._dynamo.debug_utils", "torch._inductor.remote_cache")
 _OPERATOR = re.compile(r"\b(?:torch\.ops\.(\w+\.\w+)|aten\.(\w+))")
 _USES_INDUCTOR = re.compile(r"^(?!\s*(from |import |#)).*torch\._inductor", re.M)
-
-
-class _ExternKernels:
-    def __getattr__(self, name: str) -> Any:
-        if name in EXTERN_KERNELS and "torch._inductor.select_algorithm" not in sys.modules:
-            kernel = getattr(torch, name)
-        else:
-            real = importlib.import_module("torch._inductor.select_algorithm").extern_kernels
-            kernel = getattr(real, name)
-        setattr(self, name, kernel)
-        return kernel
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """A function that an entry names, and that only a compile would call."""
-
-    module: str
-    name: str
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return pkgutil.resolve_name(f"{self.module}:{self.name}")(*args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (f"{self.module}:{self.name}",)
-
-
-def deferred(module: str, name: str) -> Deferred | None:
-    is_wanted = _DEFERRED_FUNCTIONS.get(module) == name
-    return Deferred(module, name) if is_wanted and module not in sys.modules else None
-
-
-class _DeferredModule:
-    def __init__(self, name: str) -> None:
-        self.__name = name
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self.__name), attribute)
-
-
-class _IdleDebugger(_DeferredModule):
-    """Each call of a compiled graph asks whether its run is being recorded."""
-
-    RECORD_GRAPH_EXECUTION = False
-
-
-_IDLE_DEBUGGER = _IdleDebugger("torch._inductor.debug")
-
-
-def stand_ins() -> dict[str, dict[str, Any]]:
-    return {
-        "torch._inductor.select_algorithm": {"extern_kernels": _ExternKernels()},
-        "torch._inductor.codegen.memory_planning": {
-            "_align": Deferred("torch._inductor.utils", "_align")
-        },
-        # No one can have set this hook on a class that does not exist yet.
-        "torch._inductor.graph": {"GraphLowering": types.SimpleNamespace(save_output_code=None)},
-        **{module: {name: Deferred(module, name)} for module, name in _DEFERRED_FUNCTIONS.items()},
-    }
+_EXTERN_KERNEL = re.compile(r"\bextern_kernels\.(\w+)")
 
 
 def _import(name: str, scope: Any = None, _: Any = None, taken: Any = (), level: int = 0) -> Any:
     if name == "redis" and not (taken or name in sys.modules) and importlib.util.find_spec(name):
-        return _DeferredModule(name)
+        return stand_ins.DeferredModule(name)
     if taken:
         full = importlib.util.resolve_name("." * level + name, scope and scope.get("__package__"))
-        offered = {} if full in sys.modules else stand_ins().get(full, {})
+        offered = {} if full in sys.modules else stand_ins.by_module().get(full, {})
         if offered.keys() >= set(taken):
             return types.SimpleNamespace(**offered)
     return builtins.__import__(name, scope, None, taken, level)
@@ -127,10 +60,19 @@ def install(module: types.ModuleType) -> None:
     if module.__name__ == "torch._dynamo":
         seams.wrap(torch._TorchCompileInductorWrapper, "get_compiler_config", _get_compiler_config)
         seams.wrap(module.eval_frame, "get_compiler_fn", _get_compiler_fn)
+        tracer = importlib.import_module("torch._dynamo.compiled_autograd").AutogradCompilerInstance
+        seams.wrap(tracer, "begin_capture", _begin_capture)
         return
     _import_on_demand()
     seams.wrap(module.FxGraphCache, "cache_hit_post_compile", _cache_hit_post_compile)
     seams.wrap(module, "_reload_python_module", _reload_python_module)
+
+
+def _begin_capture(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
+    """Compiled autograd runs in Dynamo's sight, and counts on a trace to have imported these."""
+    stand_ins.really_import("torch._inductor.compile_fx")
+    torch._dynamo.disable(torch.fx.experimental.symbolic_shapes.uninteresting_files)()
+    return original(*args, **kwargs)
 
 
 def _get_compiler_fn(original: seams.Original, compiler_fn: Any) -> Any:
@@ -179,10 +121,10 @@ def _submodule(package: str, name: str) -> Any:
     full = f"{package}.{name}"
     asker = sys._getframe(1).f_globals.get("__name__")
     if (full, asker) == ("torch._inductor.debug", "torch._inductor.output_code"):
-        return _IDLE_DEBUGGER
+        return stand_ins.IDLE_DEBUGGER
     if name.startswith("__") or not (full in sys.modules or importlib.util.find_spec(full)):
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return importlib.import_module(full)
+    return stand_ins.really_import(full)
 
 
 def _cache_hit_post_compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
@@ -210,8 +152,10 @@ def _needs_the_compiler(source: str) -> bool:
     """Importing it also defines some operators, and modules that code may name in full."""
     code = "\n".join(line for line in source.splitlines() if not line.lstrip().startswith("#"))
     operators = {full or f"aten.{short}" for full, short in _OPERATOR.findall(code)}
-    return bool(_USES_INDUCTOR.search(code)) or not all(
-        attribute_at(torch.ops, name) for name in operators
+    return (
+        bool(_USES_INDUCTOR.search(code))
+        or not set(_EXTERN_KERNEL.findall(code)) <= set(stand_ins.EXTERN_KERNELS)
+        or not all(attribute_at(torch.ops, name) for name in operators)
     )
 
 
@@ -221,6 +165,11 @@ def hash_details_of_no_graph() -> Any:
     details = object.__new__(codecache.FxGraphHashDetails)
     # It would import every code generator, only to register that each has no custom pass.
     gather = _lightly(type(details).__init__, init_backend_registration=lambda: None)
-    gather(details, None, [torch.empty(0, device="meta")], {}, [])
+    try:
+        gather(details, None, [torch.empty(0, device="meta")], {}, [])
+    except AssertionError:
+        raise Bypass(
+            "a custom pass has no uuid()", "Make it a CustomGraphPass. Kernels are still reused."
+        ) from None
     details.custom_backend_passes = [each for each in details.custom_backend_passes if each]
     return details

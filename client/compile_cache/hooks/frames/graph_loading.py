@@ -1,14 +1,13 @@
 """Loads an AOTAutograd entry that a frame names, with no graph to make its key from."""
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from compile_cache import hooks
-from compile_cache.hooks import aot_compile, candidates, compiling
+from compile_cache.hooks import aot_compile, candidates, compiling, stand_ins
 from compile_cache.hooks.frames.entry import Changed
 from compile_cache.lookup import Lookup
 
@@ -18,7 +17,7 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
     from torch._inductor.utils import BoxedBool
 
     if "light_imports" in hooks.broken:
-        importlib.import_module("torch._inductor.compile_fx")
+        stand_ins.really_import("torch._inductor.compile_fx")
     lookup = Lookup(frame_lookup.session, "aot", frame_lookup.function, nested=True)
     lookup.key = key
     lookup.miss_reason = "the frame that needs it is stored, but it is not"
@@ -58,16 +57,16 @@ def _prepare(entry: Any, fx_config: dict[str, Any]) -> Any:
 
 
 def _with_inductors_operators(deserialize: Any, *args: Any) -> Any:
-    importlib.import_module("torch._inductor.compile_fx")
+    stand_ins.really_import("torch._inductor.compile_fx")
     return deserialize(*args)
 
 
 def _compile_backward(backend: Any, fx_config: dict[str, Any], gm: Any, inputs: Any) -> Any:
     """For the rare job that cannot use the stored backward; see lazy_backward."""
-    arguments = aot_compile.arguments_of(backend)
+    disable = torch._dynamo.disable
+    arguments = disable(aot_compile.arguments_of)(backend)
     # CUDA graphs of a forward and its backward share these.
     shared = arguments["compiler_config_extra"]
     shared.cudagraphs.value = fx_config["cudagraphs"].value
     shared.forward_device.value = fx_config["boxed_forward_device_index"].value
-    disable = torch._dynamo.disable
     return disable(disable(arguments["bw_compiler"])(gm, inputs))

@@ -212,12 +212,15 @@ class Identities:
             own = object.__getattribute__(value, "__dict__")
         except AttributeError:
             return None
+        kind = type(value)
+        if str(kind.__module__).startswith("torch") and not issubclass(kind, torch.nn.Module):
+            own = self.mentioned_in(own)  # PyTorch's objects gain attributes as they are used
         found = [
             (name, self.deep(held, lenient=True)) if _is_mark(name, held) else name
             for name, held in list(own.items())
             if name not in _NOT_MARKS
         ]
-        if issubclass(type(value), torch.nn.Module):
+        if issubclass(kind, torch.nn.Module):
             # Dynamo looks at these, and by default guards none that is empty.
             hooks = [len(held) for name, held in own.items() if name in _MODULE_HOOKS]
             return found, hooks

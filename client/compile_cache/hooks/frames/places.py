@@ -53,7 +53,9 @@ class Places:
     def attribute_names(self, generated: Iterable[str]) -> Iterator[str]:
         """Those that tracing read or generated, unless a variable that it read holds the name."""
         held = {text for source in self._guards for text in secrets.texts_in(self._values[source])}
-        yield from set(generated) - held
+        guards = (guard.create_fn for found in self._guards.values() for guard, _ in found)
+        asked = {getattr(create, "keywords", {}).get("attr", "") for create in guards}
+        yield from {*generated, *asked} - held
         for source, value in self._values.items():
             member = getattr(source, "member", None)
             if member and member not in held:

@@ -1,5 +1,6 @@
 """Keeps text that came from the environment or from a variable out of a stored frame."""
 
+import builtins
 import os
 import re
 import sys
@@ -46,6 +47,7 @@ class PublicText:
         return (
             text in self._names
             or text in sys.modules
+            or text in vars(builtins)
             or (text.startswith("__") and text.isidentifier())  # Python's, or Dynamo's
             or self._is_joined(text)
         )

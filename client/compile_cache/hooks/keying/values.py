@@ -13,7 +13,7 @@ from compile_cache.hooks import compiler_tables
 from compile_cache.hooks.keying import compiled_autograd, operators, process_groups
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
-from compile_cache.keys.ownership import is_fixed_function, user_code_within
+from compile_cache.keys.ownership import cell_values, is_fixed_function, user_code_within
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.parts import Parts
 
@@ -109,6 +109,8 @@ class Describer:
             self.met_user_code = True
         elif inner := getattr(function, "_torchdynamo_orig_callable", None):
             return "under Dynamo", inner
+        elif function.__qualname__ == "_check_pystubs_once.<locals>.inner":
+            return "checked once", cell_values(function)["func"]  # without whether it has been
         elif function.__module__ == "torch.distributed.distributed_c10d":
             self.met_groups = True
             return function.__name__, process_groups.place_in_world()
