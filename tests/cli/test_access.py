@@ -38,6 +38,7 @@ def test_the_life_of_a_token(run, tmp_path):
     assert re.search(
         r"bootstrap +127.0.0.1 +token revoke +token=ci", run("audit", "--limit", 1).stdout
     )
+    assert re.search(r"expires_at=\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s", run("audit").stdout)
 
 
 def test_read_through_is_set_listed_and_removed(run):
@@ -90,6 +91,8 @@ def test_tls_with_a_private_ca(tmp_path):
             assert cachectl(*ask, "--ca-file", ca).stdout.startswith("No tokens")
             assert cachectl(*ask, COMPILE_CACHE_CA_FILE=f"{ca}\n").returncode == 0
             assert_one_line(cachectl(*ask), 3, "is not trusted")
+            bare = url.removeprefix("https://")
+            assert_one_line(cachectl("stats", "--url", bare), 3, f"if it serves TLS, use {url}")
             assert_one_line(cachectl(*ask, "--ca-file", other_ca), 3, "is not trusted")
             assert_one_line(cachectl(*ask, "--ca-file", key), 2, "cannot read certificates")
         finally:

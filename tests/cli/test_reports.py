@@ -179,3 +179,9 @@ def test_watch_follows_the_server_through_a_restart(tmp_path):
 def test_a_mistake_is_named(args, complaint):
     done = cachectl(*args.split(), "--url", NO_SERVER)
     assert (done.returncode, complaint in done.stderr) == (2, True)
+
+
+def test_https_to_a_plain_server_suggests_http(server):
+    done = cachectl("stats", "--url", server.url.replace("http:", "https:"))
+    assert done.returncode == 3
+    assert f"use {server.url}" in done.stderr

@@ -200,10 +200,10 @@ def test_a_bad_file_imports_nothing(archive, source, other, file, spoil, words):
 
 
 def test_a_failed_export_keeps_the_older_file(other, file):
-    file.write_text("older")
+    file.write_bytes(MAGIC + b"older")
     done = other.cachectl("export", file, "--job", "never ran")
     assert done.returncode == 4
-    assert [path.read_text() for path in file.parent.iterdir()] == ["older"]
+    assert [path.read_bytes() for path in file.parent.iterdir()] == [MAGIC + b"older"]
 
 
 def test_a_pipe_joins_two_servers_with_progress_on_a_terminal(archive, source, other):
@@ -240,3 +240,16 @@ def test_a_fresh_machine_on_the_importing_server_compiles_nothing(machine, share
     assert fresh.outcomes() == reader.outcomes()
     assert fresh.outcomes("frame", "cpp") == {"frame hit": 1, "cpp hit": 1}
     assert {each["outcome"] for each in fresh.events()} == {"hit"}
+
+
+def test_an_export_replaces_only_an_archive_or_an_empty_file(source, file):
+    source.store("a")
+    file.write_text("my notes")
+    done = cachectl("export", file, "--url", source.url)
+    assert (done.returncode, file.read_text()) == (2, "my notes")
+    assert "is not an archive" in done.stderr
+    file.write_text("")
+    export(source, file)
+    source.store("b")
+    export(source, file)
+    assert len(manifests(file.read_bytes())) == 2

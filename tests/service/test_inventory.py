@@ -160,7 +160,10 @@ def test_the_commands(admin, guarded_server):
     assert "There are more" in first.stderr
     page = msgspec.json.decode(run(admin, "ls", "--unpinned", "--json").stdout, type=EntryPage)
     assert ([entry.key for entry in page.entries], page.next) == ([key("kernel")], None)
-    assert run(admin, "unpin", key("kernel")).stdout.endswith("; 1 was unpinned already.\n")
+    assert run(admin, "unpin", key("kernel")).stdout == "Unpinned 0 of 1 entry; 1 was not pinned.\n"
+    assert run(admin, "unpin", "--dry-run", "--namespace", admin.namespace).stdout == (
+        "Would unpin 1 of 2 entries; 1 was not pinned.\n"
+    )
     assert run(admin, "pin", key("absent")).returncode == 4
     assert run(writer, "gc").returncode == 5
     assert run(admin, "gc").stdout == "Nothing to collect.\n"

@@ -100,7 +100,15 @@ class Connection:
         return response
 
     def _why_silent(self, error: Exception) -> str:
+        from urllib3.exceptions import ProtocolError
+
         cause = error.__cause__ or error
+        scheme, _, address = self.url.partition("://")
+        if isinstance(error, ProtocolError):
+            advice = f"; if it serves TLS, use https://{address}" if scheme == "http" else ""
+            return f"{self.url} closed the connection without a whole answer{advice}"
+        if any(sign in str(cause) for sign in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")):
+            return f"{self.url} does not answer in TLS; if it serves none, use http://{address}"
         if "CERTIFICATE_VERIFY_FAILED" in str(cause):
             return (
                 f"the certificate of {self.url} is not trusted ({cause}); name a private CA with "

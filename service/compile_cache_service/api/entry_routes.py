@@ -97,7 +97,7 @@ def entry_routes(context: Context) -> APIRouter:
             if not order.dry_run:
                 details = to_builtins(structs.replace(order, pinned=True))
                 action = "pin" if order.pinned else "unpin"
-                audit.record(backend, caller, action, {**details, "entries": result.entries})
+                audit.record(backend, caller, action, {**details, "entries": result.changed})
             return result
 
         return json_response(await context.run(logged_pin))

@@ -6,6 +6,7 @@ import msgspec
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.listing import moment, print_rows
 from compile_cache.cli.options import json_option, url_option
+from compile_cache.cli.text import duration
 from compile_cache.protocol.access import Action, Actions
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.quantities import parse_span
@@ -48,10 +49,18 @@ def audit(since: float | None, limit: int, as_json: bool, url: str) -> None:
 
 def _details(action: Action) -> str:
     return " ".join(
-        f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+        f"{name}={_value(name, value)}"
         for name, value in action.details.items()
         if value is not None
     )
+
+
+def _value(name: str, value: object) -> str:
+    if isinstance(value, int | float) and name.endswith("_at"):
+        return moment(value)
+    if isinstance(value, int | float) and name.endswith("_seconds"):
+        return duration(value)
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 COMMANDS = [audit]

@@ -43,12 +43,16 @@ def _command(name: str, help_text: str, pinned: bool) -> click.Command:
 
 def _describe(verb: str, result: Pinned) -> str:
     done = f"Would {verb}" if result.dry_run else f"{verb.capitalize()}ned"
-    words = f"{done} {counted(result.entries, 'entry', 'entries')} ({size(result.stored_bytes)})"
+    entries = counted(result.entries, "entry", "entries")
+    if rest := result.entries - result.changed:
+        # The sizes are those of all that match, so they would mislead here.
+        state = "pinned already" if verb == "pin" else "not pinned"
+        were = "was" if rest == 1 else "were"
+        return f"{done} {result.changed:,} of {entries}; {rest:,} {were} {state}."
+    words = f"{done} {entries} ({size(result.stored_bytes)})"
     if result.needs_count:
         they_need = "it needs" if result.entries == 1 else "they need"
         words += f" with the {result.needs_count:,} that {they_need} ({size(result.needs_bytes)})"
-    if already := result.entries - result.changed:
-        words += f"; {already:,} {'was' if already == 1 else 'were'} {verb}ned already"
     return words + "."
 
 

@@ -14,13 +14,14 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
 from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.protocol.archive import MAGIC
 
 STANDARD_STREAM = "-"
 
 
 @contextmanager
 def created(name: str) -> Iterator[IO[bytes]]:
-    """The file appears, or replaces an older one, only if the block succeeds."""
+    """The file appears, or replaces an older archive, only if the block succeeds."""
     if name == STANDARD_STREAM:
         if sys.stdout.isatty():
             raise Failure("name a file: an archive is not for a terminal", ExitCode.USAGE)
@@ -34,6 +35,9 @@ def created(name: str) -> Iterator[IO[bytes]]:
                 yield device
             return
         path = path.resolve()
+        if _holds_something_else(path):
+            message = f"{name} exists and is not an archive; remove it, or name another file"
+            raise Failure(message, ExitCode.USAGE)
         # As an exception, so that a scheduler's SIGTERM leaves no partial file.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         descriptor, partial = tempfile.mkstemp(".partial", ".cachectl-", path.parent)
@@ -49,6 +53,14 @@ def created(name: str) -> Iterator[IO[bytes]]:
         raise
     except OSError as error:
         raise Failure(f"cannot write {name}: {error.strerror}") from None
+
+
+def _holds_something_else(path: Path) -> bool:
+    """An empty file, as `mktemp` makes, has nothing to lose."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) not in (b"", MAGIC)
 
 
 @contextmanager
