@@ -68,3 +68,33 @@ def test_a_huge_difference_is_abridged(client):
     [cause] = view(client, "causes")["causes"]
     assert (len(cause["differences"]), cause["reasons"][-1]) == (50, "and 10 more")
     assert len(cause["differences"][0]["before"]) == 2000
+
+
+def test_a_later_run_leaves_an_earlier_runs_explanation_alone(client):
+    for run, (stored, missed) in enumerate([("a", "b"), ("b", "c")], 1):
+        client.store(stored, parts={"the graph": f"#{stored}"})
+        miss = event("miss", missed, parts={"the graph": f"#{missed}"})
+        report(client, miss, started=time.time() + run)
+        view(client, "causes")
+    [first], [second] = (view(client, "job", job="train", run=run)["causes"] for run in (1, 2))
+    assert first["id"] == second["id"]
+    assert (first["nearest_key"], second["nearest_key"]) == (key("a"), key("b"))
+    assert first["differences"] != second["differences"]
+
+
+def test_a_changed_graph_is_charged_to_its_frames_reason(client):
+    reason = "helper.__kwdefaults__['k'] changed"
+    client.store("old", parts={"the graph": "one"})
+    inner = costing(event("miss", "new", parts={"the graph": "two"}), 9)
+    report(client, *inner)
+    view(client, "causes")
+    report(client, *costing(event("miss", "f", kind="frame", reason=reason), 1))
+    report(client, *inner, job="without frames")
+
+    def listed(route, **query):
+        causes = view(client, route, **query)["causes"]
+        return [(c["kind"], c["events"], c["compile_seconds"]) for c in causes]
+
+    assert listed("job", job="train") == [("frame", 1, 10)]
+    assert listed("causes") == [("frame", 1, 10), ("fx", 1, 9)]
+    assert view(client, "job", job="train")["causes"][0]["reasons"] == [reason]

@@ -60,14 +60,17 @@ def test_a_large_job_folds_into_a_few_steps(client):
 
 
 HIT, MISS = {"outcome": "hit", "name": "a"}, {"outcome": "miss", "name": "a"}
+LATE = {**MISS, "after": 10}
 WAITED = {**HIT, "seconds": 9, "waited_seconds": 8}
 
 
 @pytest.mark.parametrize(
     ("by_rank", "expected"),
     [
-        pytest.param([[HIT], [MISS], [HIT]], [1], id="a miss among hits"),
-        pytest.param([[MISS], [HIT]], [1], id="a tie"),
+        pytest.param([[HIT], [LATE], [HIT]], [1], id="a miss after hits"),
+        pytest.param([[{**HIT, "after": 10}], [MISS]], [], id="a miss that the others profit by"),
+        pytest.param([[HIT], [{**MISS, "after": 0.2}]], [], id="a miss as the others hit"),
+        pytest.param([[LATE], [HIT]], [1], id="a tie"),
         pytest.param([[HIT], [HIT], [{**HIT, "name": "b"}]], [2], id="another key"),
         pytest.param([[HIT, {**MISS, "name": "b"}], [HIT], [HIT]], [0], id="a recompile"),
         pytest.param([[HIT], [{**HIT, "outcome": "timeout"}], [HIT]], [1], id="a timeout"),
@@ -78,8 +81,13 @@ WAITED = {**HIT, "seconds": 9, "waited_seconds": 8}
     ],
 )
 def test_which_ranks_disagree(client, by_rank, expected):
+    start = time.time() - 100
+
+    def timed(after=0, **fields):
+        return event(**fields, time=start + after)
+
     for rank, events in enumerate(by_rank):
-        report(client, *(event(**fields) for fields in events), rank=rank)
+        report(client, *(timed(**fields) for fields in events), rank=rank)
     assert disagreeing(client) == expected
 
 

@@ -130,6 +130,11 @@ def test_replicas_agree_before_and_after_the_loss_of_redis(s3, own_redis, tmp_pa
         own_redis[1].flushall()
         wait_until(lambda: clients[1].request("GET", "/v1/stats").status == 200)
         assert view(clients[1], "stats") == stats
+        report(clients[1], *costing(event("miss", "c"), 1))
+        for since in (600, DAY):
+            gone, new = view(clients[1], "causes", since=since)["causes"]
+            assert (gone["events"], gone["compile_seconds"], new["events"]) == (16, 32, 1)
+            assert "the details were lost" in gone["reasons"][0]
         assert "Traceback" not in a.output() + b.output()
 
 

@@ -1,12 +1,14 @@
 """What `stats`, `jobs` and `explain` share."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import click
 
 from compile_cache.cli.connection import Connection
+from compile_cache.cli.options import json_option, namespace_option, url_option
 from compile_cache.cli.text import aligned, counted, duration, printable
 from compile_cache.protocol.admin import Explanation
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
@@ -20,6 +22,7 @@ MAX_LISTED = 4
 CATCHING_UP = "Some recent misses are still being explained."
 
 Query = Mapping[str, str | None]
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 class Heading(str):
@@ -42,6 +45,14 @@ limit_option = click.option(
 offset_option = click.option(
     "--offset", type=click.IntRange(0), default=0, metavar="COUNT", help="Skip this many first."
 )
+
+
+def report_options(command: Command) -> Command:
+    """The last options of a paged report."""
+    shared = (limit_option, offset_option, namespace_option, json_option, csv_option, url_option)
+    for option in reversed(shared):
+        command = option(command)
+    return command
 
 
 def refuse_together(**given: object) -> None:
@@ -108,5 +119,5 @@ def cause_lines(cause: RankedCause, *, name_jobs: bool) -> Iterator[str]:
     yield ""
     yield Heading(f"{duration(cause.compile_seconds)}  {subject}: {outcome_words(cause)}")
     yield from reason_lines(cause)
-    if name_jobs:
+    if name_jobs and cause.jobs:
         yield f"  Seen in: {', '.join(cause.jobs)}"

@@ -48,6 +48,7 @@ class _Views:
         return answer
 
     def causes(self, query: Query) -> Causes:
+        self._keeper.require_history()
         self._keeper.catch_up()
         return ranking.ranked(self._backend, query.scope, self._recent(query), query.page())
 

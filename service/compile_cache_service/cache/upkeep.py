@@ -16,6 +16,7 @@ from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
 from compile_cache_service.storage.records import ChainOf
+from compile_cache_service.waiting import wait_for
 
 TICK_SECONDS = 1.0
 INTERVAL_SECONDS = 30.0
@@ -68,12 +69,8 @@ class Upkeep:
 
     def require_index(self) -> None:
         """A partial index would hide purges and quarantines, so nothing is served from one."""
-        deadline = time.monotonic() + REBUILD_WAIT_SECONDS
-        while not self._backend.index.is_complete():
-            if time.monotonic() > deadline:
-                raise Unavailable("the index is being rebuilt from the store; try again shortly")
-            self._wanted.set()
-            time.sleep(0.02)
+        if not wait_for(self._backend.index.is_complete, self._wanted, REBUILD_WAIT_SECONDS):
+            raise Unavailable("the index is being rebuilt from the store; try again shortly")
 
     def _repeat(self, work: Callable[[], None], wake: threading.Event) -> None:
         last_complaint = ""

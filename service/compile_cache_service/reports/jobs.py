@@ -63,7 +63,7 @@ def one_job(
         ],
         steps=steps[page],
         total_steps=len(steps),
-        causes=ranking.of_run(tables, causes, runs[run][0]),
+        causes=ranking.of_run(causes, runs[run][0]),
         catching_up=ranking.is_behind(tables),
     )
 

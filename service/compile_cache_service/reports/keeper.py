@@ -15,6 +15,7 @@ from compile_cache_service.settings import RedisAndS3, Settings
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.event_log import PAGE
 from compile_cache_service.storage.index import Lease
+from compile_cache_service.waiting import wait_for
 
 INTERVAL_SECONDS = 2.0
 SAVE_SECONDS = 10.0
@@ -56,23 +57,14 @@ class Keeper:
 
     def require_history(self) -> None:
         """Sums that fell and rose again would look like a burst of lookups."""
-        if self._archives and not self._wait(
-            lambda: archive.is_restored(self._tables), _RESTORE_WAIT_SECONDS
+        if self._archives and not wait_for(
+            lambda: archive.is_restored(self._tables), self._wanted, _RESTORE_WAIT_SECONDS
         ):
             raise Unavailable("statistics are being restored from the store; try again shortly")
 
     def catch_up(self) -> None:
         """Gives the latest misses a moment to be explained."""
-        self._wait(lambda: not ranking.is_behind(self._tables), _EXPLAIN_WAIT_SECONDS)
-
-    def _wait(self, condition: Callable[[], bool], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not condition():
-            if time.monotonic() > deadline:
-                return False
-            self._wanted.set()
-            time.sleep(0.01)
-        return True
+        wait_for(lambda: not ranking.is_behind(self._tables), self._wanted, _EXPLAIN_WAIT_SECONDS)
 
     def _run(self) -> None:
         while not self._stopping.is_set():

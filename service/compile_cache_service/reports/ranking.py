@@ -20,14 +20,15 @@ from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.reports import DEFAULT_PAGE, Causes, RankedCause
 from compile_cache_service.cache.causes import because, explain_event, removal_behind
 from compile_cache_service.cache.nearest import Neighbours
-from compile_cache_service.reports import periods
+from compile_cache_service.reports import enclosing, lost, periods
 from compile_cache_service.reports.counters import rounded
+from compile_cache_service.reports.enclosing import Sum
 from compile_cache_service.reports.periods import MINUTE, Period
 from compile_cache_service.reports.runs import Run, digest
 from compile_cache_service.reports.scope import Scope
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import LoggedEvent, fold_label
-from compile_cache_service.storage.tables import Batch, Rows, Table, Tables
+from compile_cache_service.storage.tables import Batch, Row, Rows, Table, Tables
 
 QUEUE = Table("unexplained", "+")
 # Past this, as when the store is down for long, misses are counted without being explained.
@@ -149,9 +150,10 @@ def _add(
     until = (now + kept) // MINUTE * MINUTE + MINUTE + Period.first(kept, now).resolution.step
     example = [logged.time, json.encode(why).decode(), functions, [logged.source.job.strip()], keys]
     batch.add(_details(cause, until), (), example)
-    batch.add(run.table("causes", until), (cause,), [functions, keys, *amounts])
+    field = (cause, why.kind, enclosing.link_of(run, why))
+    batch.add(run.table("causes", until), field, [*example[:3], keys, *amounts])
     for period in periods.holding(logged.time, now):
-        batch.add(_sums(period, min(period.until, until)), (why.namespace, cause), amounts)
+        batch.add(_sums(period, min(period.until, until)), (why.namespace, *field), amounts)
 
 
 def _details(cause: str, until: float = 0.0) -> Table:
@@ -160,7 +162,7 @@ def _details(cause: str, until: float = 0.0) -> Table:
 
 
 def _sums(period: Period, until: float = 0.0) -> Table:
-    """By namespace and cause: events and compile seconds."""
+    """By namespace, cause, kind and link: events and compile seconds."""
     return Table(f"causes/{period.name}", "+", until)
 
 
@@ -168,15 +170,23 @@ def ranked(backend: Backend, scope: Scope, since: float, page: slice) -> Causes:
     tables, now = backend.events.tables, time.time()
     catching_up = is_behind(tables)
     first = Period.first(since, now)
-    events: dict[str, int] = defaultdict(int)
-    costs: dict[str, float] = defaultdict(float)
+    known: dict[str, list[Sum]] = defaultdict(list)
     sums = tables.read([_sums(period).name for period in periods.cover(first, now)])
-    for (namespace, cause), row in chain.from_iterable(sums):
+    for (namespace, *field), row in chain.from_iterable(sums):
         if namespace in scope:
-            events[cause] += row[0]
-            costs[cause] += row[1]
+            known[namespace].append(Sum(*field, *row))
+    events, costs = enclosing.totals(chain.from_iterable(known.values()))
+    gone = {cause.id: cause for cause in lost.causes(tables, scope, first, now, known)}
+    for cause in gone.values():
+        events[cause.id], costs[cause.id] = cause.events, cause.compile_seconds
+    order = _costliest(events, costs)[page]
+    details = tables.get([(_details(cause).name, ()) for cause in order])
     return Causes(
-        causes=_described(tables, events, costs, page),
+        causes=[
+            _described(cause, row, events[cause], costs[cause]) if row else gone[cause]
+            for cause, row in zip(order, details, strict=True)
+            if row or cause in gone
+        ],
         total=len(events),
         events=sum(events.values()),
         compile_seconds=rounded(sum(costs.values())),
@@ -185,32 +195,26 @@ def ranked(backend: Backend, scope: Scope, since: float, page: slice) -> Causes:
     )
 
 
-def of_run(tables: Tables, rows: Rows, job: str) -> list[RankedCause]:
-    own = {cause: row for (cause,), row in rows}
-    events, costs = ({cause: row[place] for cause, row in own.items()} for place in (2, 3))
-    causes = _described(tables, events, costs, slice(DEFAULT_PAGE))
-    for cause in causes:
-        cause.functions, cause.keys = own[cause.id][:2]
-        cause.function, cause.jobs = cause.functions[0], [job]
-    return causes
+def of_run(rows: Rows, job: str) -> list[RankedCause]:
+    events, costs = enclosing.totals(Sum(*field, *row[4:]) for field, row in rows)
+    details = {field[0]: [*row[:3], [job], row[3]] for field, row in rows}
+    order = _costliest(events, costs)[:DEFAULT_PAGE]
+    return [_described(cause, details[cause], events[cause], costs[cause]) for cause in order]
 
 
-def _described(
-    tables: Tables, events: dict[str, int], costs: dict[str, float], page: slice
-) -> list[RankedCause]:
-    order = sorted(events, key=lambda cause: (-rounded(costs[cause]), -events[cause], cause))[page]
-    details = tables.get([(_details(cause).name, ()) for cause in order])
-    return [
-        structs.replace(
-            json.decode(row[1], type=RankedCause),
-            id=cause,
-            time=row[0],
-            functions=row[2],
-            jobs=row[3],
-            keys=row[4],
-            events=events[cause],
-            compile_seconds=rounded(costs[cause]),
-        )
-        for cause, row in zip(order, details, strict=True)
-        if row
-    ]
+def _costliest(events: dict[str, int], costs: dict[str, float]) -> list[str]:
+    return sorted(events, key=lambda cause: (-rounded(costs[cause]), -events[cause], cause))
+
+
+def _described(cause: str, details: Row, events: int, seconds: float) -> RankedCause:
+    latest, explanation, functions, jobs, keys = details
+    return structs.replace(
+        json.decode(explanation, type=RankedCause),
+        id=cause,
+        time=latest,
+        functions=functions,
+        jobs=jobs,
+        keys=keys,
+        events=events,
+        compile_seconds=rounded(seconds),
+    )

@@ -32,8 +32,9 @@ _RULES = {
     # The steps. Graphs are apart, as they alone decide whether ranks disagree.
     "graphs": "<>|>=+",
     "kernels": "<>|>=+",
-    # By cause: examples of functions and of keys, events and compile seconds.
-    "causes": "~~+",
+    # By cause, kind and link: the run's own latest time and explanation, examples of functions
+    # and of keys, events and compile seconds.
+    "causes": ">=~~+",
 }
 # The columns of a step.
 START, END, MASK, NESTED, REASON, EVENTS, LOCAL_HITS, WAITS = range(8)

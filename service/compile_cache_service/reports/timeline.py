@@ -13,6 +13,8 @@ from compile_cache_service.reports.rank_set import RankSet
 from compile_cache_service.storage.tables import Field, Row, Rows
 
 _LOOKUP_OUTCOMES = get_args(LookupOutcome)
+# Lookups this close count as simultaneous: each has its duration, and machines' clocks differ.
+_TOGETHER_SECONDS = 2.0
 
 
 @dataclass
@@ -27,6 +29,10 @@ class _Strand:
     rows: list[Row]
     ranks: RankSet
     disagrees: bool = False
+
+    @property
+    def start(self) -> float:
+        return float(min(row[runs.START] for row in self.rows))
 
 
 class Timeline:
@@ -70,6 +76,14 @@ def _mark_minorities(strands: list[_Strand]) -> None:
     total, lowest = len(everyone), everyone.ranges()[0][0]
     # One rank compiling while the others wait for its result is how they agree.
     shared = {s.key for s in strands if any(row[runs.WAITS] for row in s.rows)}
+    # So is one compiling what the others then find, which is all that a layer with no lease does.
+    first_miss = {s.key: s.start for s in strands if s.outcome == "miss"}
+    late = {
+        s.key
+        for s in strands
+        if s.outcome == "hit" and first_miss.get(s.key, 0.0) > s.start + _TOGETHER_SECONDS
+    }
+    shared |= first_miss.keys() - late
     camps: dict[Hashable, list[_Strand]] = defaultdict(list)
     for s in strands:
         camps[s.key, "hit" if s.outcome == "miss" and s.key in shared else s.outcome].append(s)

@@ -7,7 +7,7 @@ import click
 from compile_cache.cli import reporting
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.listing import moment
-from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.options import text
 from compile_cache.cli.reporting import SHORT_KEY_LENGTH, Heading, listed, title
 from compile_cache.cli.text import counted, duration, size
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
@@ -31,12 +31,7 @@ _OUTCOMES = {
 @click.argument("key", type=text, required=False)
 @click.option("--job", type=text, metavar="JOB", help="Explain all that this job did not hit.")
 @reporting.since_option
-@reporting.limit_option
-@reporting.offset_option
-@namespace_option
-@json_option
-@reporting.csv_option
-@url_option
+@reporting.report_options
 def explain(
     key: str | None,
     job: str | None,

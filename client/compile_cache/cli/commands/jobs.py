@@ -7,7 +7,7 @@ import click
 from compile_cache.cli import reporting
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.listing import moment
-from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.options import text
 from compile_cache.cli.reporting import Heading, listed, more, table
 from compile_cache.cli.text import counted, duration, percent, shortened
 from compile_cache.protocol.events import GRAPH_KINDS
@@ -25,12 +25,7 @@ MAX_CAUSES = 5
 @click.option("--run", type=click.IntRange(1), metavar="NUMBER", help="Of JOB; its latest if none.")
 @click.option("--ranks", is_flag=True, help="Show JOB's ranks instead of its timeline.")
 @click.option("--kernels", is_flag=True, help="Show the kernels within JOB's graphs too.")
-@reporting.limit_option
-@reporting.offset_option
-@namespace_option
-@json_option
-@reporting.csv_option
-@url_option
+@reporting.report_options
 def jobs(
     job: str | None,
     search: str | None,
