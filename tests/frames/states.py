@@ -74,6 +74,37 @@ def f(x): return x * TABLE["a"]["b"]
 # global dict key
 TABLE = {"key$": 1}
 def f(x): return x * (2 if "key2" in TABLE else 3)
+# absent key
+TABLE = {} if $ == 2 else {1: 3}
+def f(x):
+    try: return x * TABLE[1]
+    except KeyError: return x * 2
+# absent key of an object
+class Key: pass
+KEY = Key()
+TABLE = {} if $ == 2 else {KEY: 3}
+def f(x): return x * TABLE.get(KEY, 2)
+# absent key of a default dict
+TABLE = collections.defaultdict(lambda: 2, {} if $ == 2 else {"a": 3})
+def f(x): return x * TABLE["a"]
+# absent key that is set
+TABLE = {} if $ == 2 else {"a": 3}
+def f(x): return x * TABLE.setdefault("a", 2)
+# absent key of a dict subclass
+class Table(dict): pass
+TABLE = Table({} if $ == 2 else {"a": 3})
+def f(x):
+    try: return x * TABLE["a"]
+    except KeyError: return x * 2
+# absent global
+if $ == 3: SCALE = 3
+def f(x):
+    try: return x * SCALE
+    except NameError: return x * 2
+# absent global of a library
+lib = library("def scale():\\n try: return SCALE\\n except NameError: return 2")
+if $ == 3: lib.SCALE = 3
+def f(x): return x * lib.scale()
 # global dict order
 TABLE = dict.fromkeys([2, 3] if $ == 2 else [3, 2])
 def f(x): return x * next(iter(TABLE))

@@ -11,10 +11,11 @@ PARTS = 2
 def went_well(trial, row):
     outcomes = {outcome for side in row.values() for outcome in side["outcomes"]}
     same = row["same"]["outcomes"]
+    is_chain = len(trial["states"]) > 1  # which may drop what cannot be stored
     return (
         all(side["right"] for side in row.values())
         and outcomes <= {"hit", "miss", "bypass"}
-        and (same == ["hit"] if differential.is_stored(trial) else "bypass" in same)
+        and (same == ["hit"] if differential.is_stored(trial) else is_chain or "bypass" in same)
     )
 
 

@@ -1,5 +1,6 @@
 """Notes all that Dynamo reads while it traces a frame, which is more than it puts guards on."""
 
+import functools
 import importlib.util
 import inspect
 import operator
@@ -19,6 +20,7 @@ from compile_cache.keys.fingerprint import ATOMS
 _GETTER = re.compile(r"_?(get|is|are|has|current)_\w+|\w+_(enabled|available|count)")
 # Dynamo may run these for real, on the user's own objects.
 _MAKE_TEXT = set(map(id, (str, repr, ascii, format, dir, operator.mod, operator.imod)))
+_KEY_READERS = ("getitem_const_raise_exception_if_absent", "maybe_getitem_const", "__contains__")
 _MODULE_READERS = ("call_obj_hasattr", "var_getattr", "tp_getattro_impl")
 
 
@@ -40,6 +42,8 @@ def install(dynamo: ModuleType) -> None:
     readers = vars(modules).keys() & _MODULE_READERS
     for name in readers or _MODULE_READERS:
         seams.wrap(modules, name, _read_module)
+    for name in _KEY_READERS:
+        seams.wrap(dynamo.variables.ConstDictVariable, name, _read_key)
     dynamo.symbolic_convert.__import__ = _import  # hides the builtin from that module alone
     seams.wrap(dynamo.resume_execution.ContinueExecutionCache, "lookup", _lookup_resume)
     seams.wrap(dynamo.pgo, "update_automatic_dynamic", _update_automatic_dynamic)
@@ -142,6 +146,22 @@ def _read_module(original: seams.Original, self: Any, tx: Any, name: str) -> Any
     if active := current.recording:
         active.trace.module_reads[self.value, name] = None
     return original(self, tx, name)
+
+
+def _read_key(original: seams.Original, self: Any, *args: Any) -> Any:
+    """Dynamo often puts no guard on a key's absence, as of an environment variable that is unset."""
+    found = None
+    try:
+        found = original(self, *args)
+        return found
+    finally:
+        if (found is None or found is False) and self.source and (active := current.recording):
+            with recording.absorbing(active):
+                guards, key = torch._dynamo.guards.GuardBuilder, args[-1]
+                check = guards.DICT_KEYS_MATCH
+                if _is_known(key):
+                    check = functools.partial(guards.DICT_CONTAINS, key=key.as_python_constant())
+                self.source.make_guard(check)  # recorded, and not installed
 
 
 def _import(

@@ -4,6 +4,7 @@ Every checked value is also described by `Identities.shallow`, which covers its 
 """
 
 import enum
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,11 +61,8 @@ def _key(names: Identities, key: Any) -> Any:
 def _keys(names: Identities, value: Any) -> Any:
     if value is torch.utils._pytree.SUPPORTED_NODES:
         return None  # it grows with every import, and each class says whether it is in it
-    return [_key(names, key) for key in (dict.keys(value) if isinstance(value, dict) else value)]
-
-
-def _keys_in_own_order(names: Identities, value: Any) -> Any:
-    return [_key(names, key) for key in type(value).keys(value)]
+    kind = next((kind for kind in (OrderedDict, dict) if isinstance(value, kind)), None)
+    return [_key(names, key) for key in (kind.keys(value) if kind else value)]
 
 
 def _contents(names: Identities, value: Any) -> Any:
@@ -95,7 +93,7 @@ DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("DICT_CONTAINS", "DICT_NOT_CONTAINS"), _has_key),
     **dict.fromkeys(("SET_CONTAINS", "SET_NOT_CONTAINS"), _has_key),
     "CONSTANT_SUBCLASS_MATCH": _state,
-    "ORDERED_DICT_ORDER_MATCH": _keys_in_own_order,
+    "ORDERED_DICT_ORDER_MATCH": _keys,
     "DICT_VERSION": _contents,
     "RANGE_ITERATOR_MATCH": _remaining,
     "TUPLE_ITERATOR_LEN": lambda names, value: value.__length_hint__(),

@@ -4,6 +4,7 @@ Each gets a name when it is first met, and is described later, which may name ot
 that meet the same things in the same order therefore number them alike.
 """
 
+import builtins
 import dataclasses
 import enum
 import functools
@@ -86,6 +87,14 @@ def _is_mentioned(mentions: frozenset[int], name: Any) -> bool:
 
 def _is_mark(name: Any, value: Any) -> bool:
     return str(name).startswith(_MARKS) and not issubclass(type(value), torch.nn.Module)
+
+
+def shadowed_builtins(code: types.CodeType, home: Mapping[str, Any]) -> list[str]:
+    """Dynamo puts no guard on a global's absence. Code that catches NameError may turn on any."""
+    any_name = "NameError" in code.co_names or "globals" in code.co_names
+    own = [name for name in code.co_names if name in home and (any_name or name in vars(builtins))]
+    nested = [inner for inner in code.co_consts if type(inner) is types.CodeType]
+    return own + [name for inner in nested for name in shadowed_builtins(inner, home)]
 
 
 def has_identity(value: Any) -> bool:
@@ -229,7 +238,6 @@ class Identities:
     def _function(self, function: types.FunctionType) -> Any:
         code, home = function.__code__, function.__globals__
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        builtins = attribute_at(function, "__builtins__")
         name, module = function.__name__, str(home.get("__name__"))
         is_fixed = is_fixed_function(function)
         is_named = self.is_mentioned(name) or not name[0].isalpha()
@@ -237,7 +245,7 @@ class Identities:
             (module, home.get("__package__") or None, name, function.__qualname__),
             is_fixed and str(attribute_at(module.partition(".")[0], "__version__")),
             code_digest(code),
-            [name for name in code.co_names if name in builtins and name in home],
+            shadowed_builtins(code, home),
             list(map(self.brief, defaults)) if is_named and not is_fixed else (),
             [(name, self.brief(held)) for name, held in self.mentioned_in(vars(function)).items()],
             self._marks(function),

@@ -17,7 +17,7 @@ from compile_cache.hooks import artifact_users, fx_compile
 from compile_cache.hooks.frames import checks
 from compile_cache.hooks.frames.entry import FORMAT, untraced
 from compile_cache.hooks.frames.frame import Frame
-from compile_cache.hooks.frames.identities import code_digest
+from compile_cache.hooks.frames.identities import code_digest, shadowed_builtins
 from compile_cache.hooks.keying import graph_key
 from compile_cache.hooks.keying.switches import option_parts
 from compile_cache.hooks.keying.values import Describer
@@ -73,6 +73,7 @@ def parts(frame: Frame) -> Parts:
         # The rewritten code keeps them, for tracebacks.
         "the function's line numbers": opaque(code.co_linetable),
         "the function's package": str(frame.globals.get("__package__") or None),
+        "the list of hidden builtins": str(shadowed_builtins(code, frame.globals)),
         "fullgraph": str(frame.one_graph),
         "error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
     }

@@ -124,7 +124,8 @@ def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
         for held in _held_by(variable):
             if issubclass(type(held), type) and getattr(held, "_is_protocol", False):
                 for base in held.__mro__:
-                    yield from (*vars(base), *getattr(base, "__annotations__", ()))
+                    members = *vars(base), *vars(base).get("__annotations__", ())
+                    yield from (name for name in members if not name.startswith("_"))
     yield from (source.member for source in places.sources if hasattr(source, "member"))
     for traced in trace.graphs:
         if any(subject.startswith("the storage offset") for subject in traced.graph.lookup.parts):
