@@ -149,7 +149,7 @@ def _read_module(original: seams.Original, self: Any, tx: Any, name: str) -> Any
 
 
 def _read_key(original: seams.Original, self: Any, *args: Any) -> Any:
-    """Dynamo often puts no guard on a key's absence, as of an environment variable that is unset."""
+    """Dynamo often puts no guard on a key's absence, such as an unset variable's in os.environ."""
     found = None
     try:
         found = original(self, *args)
@@ -197,7 +197,7 @@ def _lookup_resume(original: seams.Original, cls: Any, code: Any, lineno: int, *
     resumed = original(cls, code, lineno, *args)
     # It calls itself for the code that a resume function was made from.
     if (active := current.recording) and any(code is own for own in active.trace.code_lists[-1]):
-        active.trace.resumes.append((resumed, code, lineno, args))
+        active.trace.resumes.append((resumed, code, args))
     return resumed
 
 

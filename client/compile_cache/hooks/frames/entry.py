@@ -66,10 +66,14 @@ class Global(Struct, array_like=True):
 
 
 class Resume(Struct, array_like=True):
-    """The arguments from which Dynamo generates the code that follows a graph break."""
+    """The code that follows a graph break."""
 
+    # From the frame's first line.
     line: int
+    # What Dynamo generated it from.
     arguments: Constant
+    # Arguments of CodeType.replace. Its names end where its line number goes.
+    fields: dict[str, Constant]
 
 
 class Step(Struct, array_like=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames import dynamism, graph_loading, graphs
+from compile_cache.hooks.frames import dynamism, graph_loading, graphs, resumes
 from compile_cache.hooks.frames.entry import Changed, Entry, Global, Program, Rewritten, Skipped
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import STATIC_MARK
@@ -62,12 +62,7 @@ def _skip(skipped: Skipped) -> Any:
 
 def _install_code(scene: Scene, rewritten: Rewritten, lookup: Lookup) -> Any:
     dynamo, frame = torch._dynamo, scene.frame
-    scene.resumes = [
-        dynamo.resume_execution.ContinueExecutionCache.lookup(
-            frame.code, frame.code.co_firstlineno + resume.line, *scene.decode(resume.arguments)
-        )
-        for resume in scene.entry.resumes
-    ]
+    scene.resumes = [resumes.make(scene, resume) for resume in scene.entry.resumes]
     fields = {name: scene.decode(value) for name, value in rewritten.fields.items()}
     fields["co_names"] = tuple(scene.renamed.get(name, name) for name in fields["co_names"])
     code = frame.code.replace(**fields)

@@ -31,7 +31,7 @@ class Trace:
     questions: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = field(default_factory=list)
     dynamism: dict[str, Any] = field(default_factory=dict)
     added_globals: dict[str, Any] = field(default_factory=dict)
-    # Each resume function's code, then the code, line and arguments that it was made from.
+    # Each resume function's code, then the code and arguments that it was made from.
     resumes: list[tuple[Any, ...]] = field(default_factory=list)
     graphs: "list[TracedGraph]" = field(default_factory=list)
     # Those that the compiled frame checks on every call.

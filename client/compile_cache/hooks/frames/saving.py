@@ -1,6 +1,6 @@
 """Turns the recording of a trace into an entry."""
 
-import functools
+import string
 import sys
 import types
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import torch
 
 from compile_cache.errors import Unfingerprintable
 from compile_cache.hooks.compiling import Graph
-from compile_cache.hooks.frames import constants, graphs, secrets
+from compile_cache.hooks.frames import constants, graphs, resumes, secrets
 from compile_cache.hooks.frames.entry import (
     Changed,
     Entry,
@@ -41,9 +41,10 @@ _UNSTORABLE_VARIABLES = {
     "CollectionsNamedTupleFunction": "it makes a class",
 }
 _CODE_FIELDS = (
-    "co_consts co_names co_varnames co_nlocals co_stacksize co_flags".split(),
-    "co_code co_linetable co_exceptiontable".split(),
+    "co_argcount co_posonlyargcount co_kwonlyargcount co_nlocals co_stacksize co_flags co_consts"
+    " co_names co_varnames co_freevars co_cellvars".split()
 )
+_BYTES_FIELDS = ("co_code", "co_linetable", "co_exceptiontable")
 
 
 def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[list[Graph]]]:
@@ -53,7 +54,8 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
     places = Places(frame, trace)
     traced = {id(code): code for codes in trace.code_lists for code in codes}
     written = {text for code in traced.values() for text in secrets.written_in(code)}
-    generated = (*guarded.code.co_names, *guarded.code.co_varnames) if guarded else ()
+    made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
+    generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
     public = secrets.PublicText(written | IMPLICIT | set(places.attribute_names(generated)))
     encode = constants.Encoder(frame.code, public, places.addresses())
     entry = Entry(
@@ -71,8 +73,9 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
                 _add_code(entry, frame, trace, guarded.code, encode, public)
                 scene.resumes = list(encode.resumes)
                 # What a reader could not find, this process cannot either.
+                for code in (*entry.resumes, entry.rewritten):
+                    scene.decode(["list", *code.fields.values()] if code else None)
                 scene.decode(["list", *(resume.arguments for resume in entry.resumes)])
-                scene.decode(["list", *entry.rewritten.fields.values()] if entry.rewritten else 0)
             entry.findings = [digest(found) for _, found in Scene(frame, entry).survey()]
     except UnknownText:
         raise _holds_secret() from None
@@ -213,16 +216,24 @@ def _add_code(
 ) -> None:
     if trace.output.aotautograd_guards:
         raise untraced("its guards depend on how inputs alias")
-    for _, outer, line, arguments in trace.resumes:
+    for resumed, outer, arguments in trace.resumes:
         if outer is not frame.code:
             raise untraced("it breaks its graph inside an inlined call")
-        entry.resumes.append(Resume(line - outer.co_firstlineno, encode(arguments)))
+        names = {
+            name: getattr(resumed, name).rstrip(string.digits)
+            for name in resumes.NAME_FIELDS
+            if hasattr(resumed, name)
+        }
+        offset = resumed.co_firstlineno - outer.co_firstlineno
+        entry.resumes.append(Resume(offset, encode(arguments), _fields(resumed, encode) | names))
     encode.resumes = [resume[0] for resume in trace.resumes]
-    read = functools.partial(getattr, code)
-    fields = {name: encode(read(name)) for name in _CODE_FIELDS[0]}
-    fields |= {name: read(name) for name in _CODE_FIELDS[1] if hasattr(code, name)}
     [shapes] = [guard for guard in trace.final_guards if guard.create_fn_name() == "SHAPE_ENV"]
     shape_guards = list(shapes.code_list or ())
     if any(text not in public for guard in shape_guards for text in guard.split("'")[1::2]):
         raise _holds_secret()
-    entry.rewritten = Rewritten(fields, shape_guards)
+    entry.rewritten = Rewritten(_fields(code, encode), shape_guards)
+
+
+def _fields(code: types.CodeType, encode: constants.Encoder) -> dict[str, Any]:
+    encoded = {name: encode(getattr(code, name)) for name in _CODE_FIELDS}
+    return encoded | {name: getattr(code, name) for name in _BYTES_FIELDS if hasattr(code, name)}

@@ -78,7 +78,7 @@ class Scene:
         self.values: list[Any] = []
         self.resumes: list[types.CodeType] = []
         # Dynamo's names are unique only within one process.
-        self.renamed = {
+        self.renamed: dict[str, str] = {
             added.name: torch._dynamo.bytecode_transformation.unique_id("__cached")
             for added in entry.globals
             if added.kind != "import"

@@ -41,13 +41,12 @@ class PublicText:
 
     def __init__(self, names: set[str]) -> None:
         """`names` are those in the traced code, and of the attributes that it read."""
-        self._names = names
+        self._names = names | vars(builtins).keys()
 
     def __contains__(self, text: str) -> bool:
         return (
             text in self._names
             or text in sys.modules
-            or text in vars(builtins)
             or (text.startswith("__") and text.isidentifier())  # Python's, or Dynamo's
             or self._is_joined(text)
         )
