@@ -148,16 +148,16 @@ def _read_module(original: seams.Original, self: Any, tx: Any, name: str) -> Any
     return original(self, tx, name)
 
 
-def _read_key(original: seams.Original, self: Any, *args: Any) -> Any:
+def _read_key(original: seams.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Dynamo often puts no guard on a key's absence, such as an unset variable's in os.environ."""
     found = None
     try:
-        found = original(self, *args)
+        found = original(self, *args, **kwargs)
         return found
     finally:
         if (found is None or found is False) and self.source and (active := current.recording):
             with recording.absorbing(active):
-                guards, key = torch._dynamo.guards.GuardBuilder, args[-1]
+                guards, key = torch._dynamo.guards.GuardBuilder, (*args, *kwargs.values())[-1]
                 check = guards.DICT_KEYS_MATCH
                 if _is_known(key):
                     check = functools.partial(guards.DICT_CONTAINS, key=key.as_python_constant())

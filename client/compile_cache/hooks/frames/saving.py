@@ -121,11 +121,10 @@ def _check_variables(trace: Trace) -> None:
 def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
     """Names that the traced code put together as it ran."""
     for variable in trace.variables:
-        yield from (
-            held for held in _held_by(variable) if type(held) is str and held.isidentifier()
-        )
         for held in _held_by(variable):
-            if issubclass(type(held), type) and getattr(held, "_is_protocol", False):
+            if type(held) is str and held.isidentifier():
+                yield held
+            elif issubclass(type(held), type) and getattr(held, "_is_protocol", False):
                 for base in held.__mro__:
                     members = *vars(base), *vars(base).get("__annotations__", ())
                     yield from (name for name in members if not name.startswith("_"))
@@ -138,7 +137,7 @@ def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
 def _add_globals(
     entry: Entry, frame: Frame, trace: Trace, *, is_rewritten: bool
 ) -> list[list[Graph]]:
-    resumes = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
+    numbers = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
     programs: list[list[Graph]] = []
     for name, value in trace.added_globals.items():
         if name.startswith("__builtins_dict__"):
@@ -152,11 +151,11 @@ def _add_globals(
             entry.globals.append(Global(name, "graph", len(programs)))
             entry.programs.append(Program([], steps))
             programs.append(found)
-        elif type(value) is types.FunctionType and id(value.__code__) in resumes:
-            entry.globals.append(Global(name, "resume", resumes[id(value.__code__)]))
-        elif type(value) is types.FunctionType and id(cell_values(value).get("code")) in resumes:
+        elif type(value) is types.FunctionType and id(value.__code__) in numbers:
+            entry.globals.append(Global(name, "resume", numbers[id(value.__code__)]))
+        elif type(value) is types.FunctionType and id(cell_values(value).get("code")) in numbers:
             entry.globals.append(
-                Global(name, "resume maker", resumes[id(cell_values(value)["code"])])
+                Global(name, "resume maker", numbers[id(cell_values(value)["code"])])
             )
         elif name.startswith("__gen_rand_values"):
             raise untraced(_UNSTORABLE_VARIABLES["RandomVariable"])

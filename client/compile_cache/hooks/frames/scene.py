@@ -36,7 +36,7 @@ from compile_cache.keys.key import opaque
 _IMMUTABLE = ATOMS | {bytes, tuple, frozenset, types.MethodType, torch.Size, torch.device}
 _MODULE_ALIAS = re.compile(r"G\['__import_(\w+)'\]")
 _CONTAINERS = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
-_ENVIRONMENT = re.compile(r".*\.environ\._data\[b'(\w+)'\]")
+_ENVIRONMENT = re.compile(r".*\.environ\._data(?:\[b'(\w+)'\])?")
 _VARIABLE = re.compile(r"\b[GL]\['(\w+)'\]")
 
 Finding = tuple[Any, Any]
@@ -208,7 +208,8 @@ class Scene:
             text = text.replace(repr(hidden), "...").replace(f".{hidden}", ".(...)")
         for name in self.renamed.values():
             text = text.replace(f"G['{name}']", "builtins")
-        text = _ENVIRONMENT.sub(r"$\1", text)
+        if found := _ENVIRONMENT.fullmatch(text):
+            return f"${found[1]}" if found[1] else "whether an environment variable is set"
         text = _MODULE_ALIAS.sub(lambda found: found[1].replace("_dot_", "."), text)
         return _VARIABLE.sub(r"\1", _CONTAINERS.sub(r".\1", text))
 
