@@ -30,7 +30,8 @@ STAND_INS = """
     for name in stand_ins.EXTERN_KERNELS:
         assert getattr(select_algorithm.extern_kernels, name) is getattr(torch, name), name
     for module, offered in stand_ins.by_module().items():
-        assert all(hasattr(importlib.import_module(module), name) for name in offered), module
+        absent = {name for name in offered if not hasattr(importlib.import_module(module), name)}
+        assert absent <= {"user_defined_triton_kernel_specialization"}, absent
     report(graph.GraphLowering.save_output_code is None and debug.RECORD_GRAPH_EXECUTION is False)
 """
 

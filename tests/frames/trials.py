@@ -61,8 +61,17 @@ def outcome(trial, side, compile_it):
         return (tensor.detach(), x.grad), copy.deepcopy((rest, effects))
 
 
+def forget_modules():
+    """Trials make modules anew under one name, and Dynamo would keep to the first."""
+    load = getattr(torch._dynamo.symbolic_convert, "_import_module", None)
+    getattr(load, "cache_clear", lambda: None)()
+    for name in [name for name in globals() if name.startswith("__import_state_")]:
+        del globals()[name]
+
+
 def run(trial, side):
     torch._dynamo.reset()
+    forget_modules()
     before = len(compile_cache.stats().events)
     dynamic = True if trial["form"] == "dynamic" else None
     ours = outcome(trial, side, lambda function: torch.compile(function, dynamic=dynamic))

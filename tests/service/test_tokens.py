@@ -26,7 +26,8 @@ def test_a_token_says_who_holds_it_and_is_stored_as_a_hash(guarded_server, admin
         == 200
     )
     with open_store(guarded_server) as store:
-        stored = b"".join(store.read_many(list(store.names("v1/records/"))))
+        # Records of statistics are merged, and so deleted, at any time.
+        stored = b"".join(filter(None, store.read_many(list(store.names("v1/records/")))))
     shown = json.dumps([admin.query("tokens"), admin.query("audit")]).encode()
     assert name.encode() in stored and name.encode() in shown
     assert token[4:].encode() not in stored + shown and ADMIN_TOKEN.encode() not in stored + shown

@@ -16,9 +16,12 @@ import torch
 EXTERN_KERNELS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
 # Imported on the way to a hit, and called only by a compile.
 _DEFERRED_FUNCTIONS = {
-    "torch._inductor.decomposition": "select_decomp_table",
-    "torch._inductor.codegen.wrapper": "user_defined_triton_kernel_transitive_closure_source_code",
-    "torch._dynamo.testing": "rand_strided",
+    "torch._inductor.decomposition": ("select_decomp_table",),
+    "torch._inductor.codegen.wrapper": (
+        "user_defined_triton_kernel_transitive_closure_source_code",
+        "user_defined_triton_kernel_specialization",  # in newer releases only
+    ),
+    "torch._dynamo.testing": ("rand_strided",),
 }
 
 
@@ -53,7 +56,7 @@ class Deferred:
 
 
 def deferred(module: str, name: str) -> Deferred | None:
-    is_wanted = _DEFERRED_FUNCTIONS.get(module) == name
+    is_wanted = name in _DEFERRED_FUNCTIONS.get(module, ())
     return Deferred(module, name) if is_wanted and module not in sys.modules else None
 
 
@@ -82,5 +85,8 @@ def by_module() -> dict[str, dict[str, Any]]:
         },
         # No one can have set this hook on a class that does not exist yet.
         "torch._inductor.graph": {"GraphLowering": types.SimpleNamespace(save_output_code=None)},
-        **{module: {name: Deferred(module, name)} for module, name in _DEFERRED_FUNCTIONS.items()},
+        **{
+            module: {name: Deferred(module, name) for name in names}
+            for module, names in _DEFERRED_FUNCTIONS.items()
+        },
     }

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import importlib
 import re
-import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -141,8 +140,10 @@ class Scene:
             found = self.frame.globals.get("__builtins__", builtins)
             return found if isinstance(found, dict) else vars(found)
         name = str(added.target)
+        # Dynamo remembers each module, and fails if its alias for one holds another.
+        load = getattr(torch._dynamo.symbolic_convert, "_import_module", None)
         try:
-            return sys.modules.get(name) or importlib.import_module(name)
+            return (load if load and added.kind == "import" else importlib.import_module)(name)
         except ImportError:
             raise Changed(f"the module {name} is gone") from None
 
