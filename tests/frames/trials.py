@@ -63,8 +63,7 @@ def outcome(trial, side, compile_it):
 
 def forget_modules():
     """Trials make modules anew under one name, and Dynamo would keep to the first."""
-    load = getattr(torch._dynamo.symbolic_convert, "_import_module", None)
-    getattr(load, "cache_clear", lambda: None)()
+    torch._dynamo.symbolic_convert._import_module.cache_clear()
     for name in [name for name in globals() if name.startswith("__import_state_")]:
         del globals()[name]
 

@@ -141,9 +141,9 @@ class Scene:
             return found if isinstance(found, dict) else vars(found)
         name = str(added.target)
         # Dynamo remembers each module, and fails if its alias for one holds another.
-        load = getattr(torch._dynamo.symbolic_convert, "_import_module", None)
+        remembered = torch._dynamo.symbolic_convert._import_module
         try:
-            return (load if load and added.kind == "import" else importlib.import_module)(name)
+            return (remembered if added.kind == "import" else importlib.import_module)(name)
         except ImportError:
             raise Changed(f"the module {name} is gone") from None
 
