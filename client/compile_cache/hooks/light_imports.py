@@ -66,6 +66,16 @@ def install(module: types.ModuleType) -> None:
     _import_on_demand()
     seams.wrap(module.FxGraphCache, "cache_hit_post_compile", _cache_hit_post_compile)
     seams.wrap(module, "_reload_python_module", _reload_python_module)
+    options = vars(module.config)  # whose setattr takes only options
+    serializer = options.get("_cache_config_serializer")
+    if getattr(serializer, "__name__", "") == "_serialize_inductor_choices":
+        options["_cache_config_serializer"] = functools.partial(_serialize_choices, serializer)
+
+
+def _serialize_choices(original: seams.Original, options: dict[str, Any]) -> None:
+    """With no class set and none registered, it imports the compiler and changes nothing."""
+    if options.get("inductor_choices_class") or "torch._inductor.choices" in sys.modules:
+        original(options)
 
 
 def _begin_capture(original: seams.Original, *args: Any, **kwargs: Any) -> Any:

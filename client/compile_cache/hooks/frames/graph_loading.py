@@ -68,5 +68,8 @@ def _compile_backward(backend: Any, fx_config: dict[str, Any], gm: Any, inputs: 
     # CUDA graphs of a forward and its backward share these.
     shared = arguments["compiler_config_extra"]
     shared.cudagraphs.value = fx_config["cudagraphs"].value
-    shared.forward_device.value = fx_config["boxed_forward_device_index"].value
+    device = fx_config["boxed_forward_device_index"]
+    for box in vars(shared).values():
+        if type(box) is type(device):  # its name differs between releases
+            box.value = device.value
     return disable(disable(arguments["bw_compiler"])(gm, inputs))

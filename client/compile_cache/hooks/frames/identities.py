@@ -8,7 +8,6 @@ import builtins
 import dataclasses
 import enum
 import functools
-import sys
 import types
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -271,9 +270,10 @@ class Identities:
     def _registrations(self, kind: type) -> Any:
         trees = torch.utils._pytree
         node = trees.SUPPORTED_NODES.get(kind)
-        opaque_types = sys.modules.get("torch._library.opaque_object")
+        home = "torch._library.opaque_object"
+        is_opaque = attribute_at(home, "is_custom_class") or attribute_at(home, "is_opaque_type")
         return (
             node and (self.shallow(node.flatten_fn), self.shallow(node.unflatten_fn)),
             kind in trees.CONSTANT_NODES,
-            bool(opaque_types and opaque_types.is_opaque_type(kind)),
+            bool(is_opaque and is_opaque(kind)),
         )
