@@ -56,4 +56,6 @@ def test_the_same_meaning_hits(case, machine):
     name = case.stem.removeprefix("reuse_")
     expected = "bypass" if name in TRACED else "miss" if name in RETRACED else "hit"
     assert f"frame {expected}" in third.outcomes("frame"), third.reasons("frame")
-    assert expected != "hit" or len(third.outcomes("frame")) == 1, third.reasons("frame")
+    # Torch 2.16 pins the generator in one of DDP's own context managers, a frame with no graph.
+    traced = set(third.reasons("frame")) - {"it depends on a builtins.generator"}
+    assert expected != "hit" or ("frame miss" not in third.outcomes("frame") and not traced)
