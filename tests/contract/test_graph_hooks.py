@@ -126,7 +126,7 @@ def test_dynamo_reads_function_names_only_to_log_them(machine):
 
         torch.compile(named, backend="eager")(torch.ones(2))
         read_unasked = list(funcname_cache.cache)
-        torch._logging.set_logs(trace_call=True)
+        torch._logging.set_logs(trace_source=True)
         torch.compiler.reset()
         torch.compile(named, backend="eager")(torch.ones(2))
         report(read_unasked == [])
