@@ -97,7 +97,8 @@ DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     "DICT_VERSION": _contents,
     "RANGE_ITERATOR_MATCH": _remaining,
     "TUPLE_ITERATOR_LEN": lambda names, value: value.__length_hint__(),
-    "HASATTR": lambda names, value, attr: hasattr(value, attr),
+    # Torch 2.11 puts this guard on the attribute itself, which has been found.
+    "HASATTR": lambda names, value, attr=None: attr is None or hasattr(value, attr),
     "NOT_PRESENT_IN_GENERIC_DICT": lambda names, value, attr: attr in value.__dict__,
     # Every place says which earlier one holds the same object, and every tensor is described.
     "DUPLICATE_INPUT": _nothing,
