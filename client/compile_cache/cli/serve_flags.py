@@ -1,0 +1,221 @@
+"""The flags of `cachectl serve`."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
+from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
+from compile_cache.protocol.names import parse_namespace
+from compile_cache.quantities import parse_age, parse_seconds, parse_size
+
+Command = Callable[..., None]
+T = TypeVar("T")
+
+
+def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
+    """A flag that is also a variable: --data-dir is COMPILE_CACHE_DATA_DIR."""
+    variable = "COMPILE_CACHE_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)
+
+
+def _trimmed(value: str) -> str:
+    # Values read from secret files often end with a newline.
+    return value.strip()
+
+
+def _path(value: str) -> str:
+    return os.path.expanduser(value.strip())  # noqa: PTH111
+
+
+def _per_namespace(
+    flag: str, parse: Callable[[str], T], **details: Any
+) -> Callable[[Command], Command]:
+    """NAMESPACE=VALUE, repeated or separated by commas."""
+
+    def to_mapping(
+        _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+    ) -> dict[str, T]:
+        values: dict[str, T] = {}
+        # click splits a variable at white space, which a value such as '10 GB' may hold.
+        for pair in re.split(r"[,\s]+(?=[^,\s=]+\s*=)", " ".join(given).strip(", ")):
+            if not pair:
+                continue
+            name, equals, value = pair.partition("=")
+            try:
+                if not equals:
+                    raise ValueError(f"{pair!r} is not of the form {details['metavar']}")
+                if (namespace := parse_namespace(name)) in values:
+                    raise ValueError(f"the namespace {namespace} is given twice")
+                values[namespace] = parse(value)
+            except ValueError as error:
+                raise click.BadParameter(str(error)) from None
+        return values
+
+    return _setting(flag, multiple=True, callback=to_mapping, **details)
+
+
+def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
+    # Some tools read 0 as "no limit" and others as "keep nothing".
+    def checked(text: str) -> float:
+        if (value := parse(text)) <= 0:
+            raise ValueError(f"{text!r} must be more than zero; leave it out for no limit")
+        return value
+
+    return checked
+
+
+_FLAGS = (
+    _setting("--host", type=_trimmed, default=DEFAULT_HOST, metavar="HOST", help="Listen here."),
+    _setting(
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=DEFAULT_PORT,
+        metavar="PORT",
+        help="0 picks a free port.",
+    ),
+    _setting(
+        "--data-dir",
+        type=_trimmed,
+        metavar="FOLDER",
+        help="Where to keep data without Redis and S3; by default "
+        "~/.local/share/compile-cache-server.",
+    ),
+    _setting("--redis-url", type=_trimmed, metavar="URL", help="redis:// or, for TLS, rediss://."),
+    _setting("--s3-bucket", type=_trimmed, metavar="BUCKET", help="An existing bucket."),
+    _setting("--s3-prefix", type=_trimmed, metavar="PREFIX", help="A folder within the bucket."),
+    _setting("--s3-endpoint-url", type=_trimmed, metavar="URL", help="For S3 other than Amazon's."),
+    _setting(
+        "--s3-sse",
+        type=click.Choice(["AES256", "aws:kms", "aws:kms:dsse"], case_sensitive=False),
+        help="Server-side encryption.",
+    ),
+    _setting("--s3-sse-kms-key-id", type=_trimmed, metavar="ID", help="Implies --s3-sse aws:kms."),
+    _setting(
+        "--hot-tier-size",
+        type=parse_size,
+        default="256MiB",
+        metavar="SIZE",
+        help="Redis memory for small blobs.",
+    ),
+    _setting(
+        "--disk-tier-size",
+        type=parse_size,
+        default="2GiB",
+        metavar="SIZE",
+        help="Room in TMPDIR for large blobs from S3.",
+    ),
+    _setting(
+        "--presign-above",
+        type=parse_size,
+        metavar="SIZE",
+        help="Send clients to S3 itself for blobs larger than this.",
+    ),
+    _setting(
+        "--max-events",
+        type=click.IntRange(1, 10**9),
+        default=200_000,
+        metavar="COUNT",
+        help="How many recent events to keep for `explain`.",
+    ),
+    _setting(
+        "--event-ttl",
+        type=_positive(parse_age),
+        default="7d",
+        metavar="AGE",
+        help="How long to keep events.",
+    ),
+    _setting(
+        "--max-size",
+        type=_positive(parse_size),
+        metavar="SIZE",
+        help="Evict entries to stay below this.",
+    ),
+    _setting(
+        "--ttl",
+        type=_positive(parse_age),
+        metavar="AGE",
+        help="Evict entries unused for this long.",
+    ),
+    _per_namespace(
+        "--namespace-max-size",
+        _positive(parse_size),
+        metavar="NAMESPACE=SIZE",
+        help="A size limit for one namespace. May be repeated.",
+    ),
+    _per_namespace(
+        "--namespace-ttl",
+        _positive(parse_age),
+        metavar="NAMESPACE=AGE",
+        help="Replaces --ttl in one namespace. May be repeated.",
+    ),
+    _setting(
+        "--log-format",
+        type=click.Choice(["text", "json"], case_sensitive=False),
+        default="text",
+        help="json writes one object a line.",
+    ),
+    _setting(
+        "--workers",
+        type=click.IntRange(1, 256),
+        default=1,
+        metavar="COUNT",
+        help="Processes. More than one needs Redis and S3.",
+    ),
+    _setting(
+        "--drain-delay",
+        type=parse_seconds,
+        default="0s",
+        metavar="AGE",
+        help="After SIGTERM, how long to go on serving while /readyz fails.",
+    ),
+    _setting(
+        "--rate-limit",
+        type=click.IntRange(0, 10**9),
+        default=DEFAULT_REQUESTS_PER_SECOND,
+        metavar="COUNT",
+        help="Requests a second for each token, in each worker. 0 is no limit.",
+    ),
+    _setting(
+        "--admin-token-file",
+        type=_trimmed,
+        metavar="FILE",
+        help="Ask for tokens. The secret in this file has every right.",
+    ),
+    _setting(
+        "--admin-token",
+        type=_trimmed,
+        metavar="SECRET",
+        help="The same, best given as the variable, which `ps` does not show.",
+    ),
+    _setting("--public-metrics", is_flag=True, help="Serve /metrics without a token."),
+    _setting(
+        "--tls-cert",
+        type=_path,
+        metavar="FILE",
+        help="Serve HTTPS with this PEM certificate chain.",
+    ),
+    _setting(
+        "--tls-key", type=_path, metavar="FILE", help="Its private key, unless in the same file."
+    ),
+    _setting(
+        "--allowed-host",
+        multiple=True,
+        metavar="NAME",
+        help="A name by which clients reach the server, as through a proxy. May be repeated.",
+    ),
+    _setting(
+        "--allow-unauthenticated",
+        is_flag=True,
+        help="Listen beyond loopback, although whoever connects can run code in every job.",
+    ),
+)
+
+
+def serve_flags(command: Command) -> Command:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
