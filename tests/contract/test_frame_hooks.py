@@ -35,6 +35,45 @@ STAND_INS = """
     report(graph.GraphLowering.save_output_code is None and debug.RECORD_GRAPH_EXECUTION is False)
 """
 
+WATCHED = """
+    import math
+    from compile_cache.hooks.frames import saving
+
+    traces, make_entry = [], saving.make_entry
+    saving.make_entry = lambda *args: traces.append(args[1]) or make_entry(*args)
+    TABLE, layer = {"present": 2}, torch.nn.ReLU()
+
+    @torch.compile
+    def watched(x):
+        from os import sep
+
+        x = x * TABLE.get("absent", 3) * TABLE["present"] + len(str(layer))
+        x = x + hasattr(math, "nothing") + torch.cuda.is_available()
+        torch._dynamo.graph_break()
+        return x
+
+    watched(torch.ones(2))
+    trace = traces[0]
+    asked = [getattr(guard.create_fn, "keywords", {}).get("key") for guard in trace.guards]
+    report(
+        True,
+        reads={
+            "a value": "G['TABLE']['present']" in {source.name for source in trace.reads},
+            "an absent key": "absent" in asked,
+            "an absent attribute": (math, "nothing") in trace.module_reads,
+            "an import": ("os", ("sep",)) in trace.imports,
+        },
+        calls=sorted({function.__name__ for function, _, _ in trace.questions}),
+        output={
+            "graphs": len(trace.graphs),
+            "resumes": len(trace.resumes),
+            "globals": sum(map(callable, trace.added_globals.values())),
+            "sizes": "L['x']" in trace.dynamism,
+            "guards": "TENSOR_MATCH" in {guard.create_fn_name() for guard in trace.final_guards},
+        },
+    )
+"""
+
 SOURCE_HASH = """
     import hashlib
     from torch._inductor import codecache
@@ -55,6 +94,19 @@ def test_a_hit_neither_traces_nor_imports_the_compiler(machine):
     assert (first.correct, first.report["traced"]) == (True, 2)
     assert second.outcomes("frame") == {"frame hit": 2}, second.reasons("frame")
     assert (second.correct, second.report["traced"], second.report["heavy"]) == (True, 0, [])
+
+
+def test_a_trace_is_watched(machine):
+    seen = machine().run(WATCHED, **WITH_FRAMES).report
+    assert [read for read, was_seen in seen["reads"].items() if not was_seen] == []
+    assert seen["calls"] == ["is_available", "repr", "str"]
+    assert seen["output"] == {
+        "graphs": 1,
+        "resumes": 1,
+        "globals": 2,
+        "sizes": True,
+        "guards": True,
+    }
 
 
 def test_stand_ins_equal_what_they_stand_for(machine):

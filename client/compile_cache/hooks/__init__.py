@@ -24,11 +24,15 @@ HOOKS = {
     "dynamo_names": ("torch._dynamo.symbolic_convert",),
     # No layer needs it: without it, the prefetch starts at the first lookup.
     "early_start": ("torch.version", "torch._dynamo.config"),
-    "dynamo_watch": ("torch._dynamo",),
+    "watch_reads": ("torch._dynamo",),
+    "watch_calls": ("torch._dynamo",),
+    "watch_output": ("torch._dynamo",),
     "frame_cache": ("torch._dynamo.convert_frame",),
-    # No layer needs these two: they only save time.
-    "light_imports": (_CODECACHE, "torch._dynamo"),
+    # No layer needs these four: they only save time.
+    "light_compile": ("torch._dynamo",),
+    "light_loading": (_CODECACHE,),
     "source_hash": (_CODECACHE,),
+    "wrapper_bytecode": ("torch._inductor.runtime.compile_tasks",),
     "triton_kernels": ("triton.compiler.compiler",),
     "triton_helpers": ("triton.runtime.build",),
     "triton_bundle": ("torch._inductor.triton_bundler",),
@@ -74,7 +78,8 @@ LAYERS = {
     "aot": (*_FX, "aot_cache", "aot_cacheability", "aot_compile", "ddp_buckets"),
     # Only what loading needs, which spares importing the compiler: storing needs "aot" to work.
     "frame": (
-        *("dynamo_skip", "operator_registry", "dynamo_watch", "frame_cache"),
+        *("dynamo_skip", "operator_registry", "frame_cache"),
+        *("watch_reads", "watch_calls", "watch_output"),
         *("candidates", "fx_cache", "triton_bundle", "aot_cache"),
     ),
 }

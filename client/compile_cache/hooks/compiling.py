@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import torch
@@ -59,6 +60,8 @@ class Graph:
     # Inductor's layer alone.
     is_backward: bool = False
     module: Any = None
+    # Of the large Python modules that it generated; see wrapper_bytecode.
+    bytecode: dict[str, CodeType] = field(default_factory=dict)
 
     # AOTAutograd's layer alone: the backend's arguments, and if traced_graphs has wrapped its
     # compilers, the originals.

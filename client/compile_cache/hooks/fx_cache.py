@@ -140,7 +140,7 @@ def _save_graph(
     local: bool,
     remote_cache: Any,
 ) -> None:
-    from compile_cache.hooks import triton_bundle, verification
+    from compile_cache.hooks import triton_bundle, verification, wrapper_bytecode
     from compile_cache.hooks.keying import constants, process_groups
 
     if not isinstance(key, Ticket):
@@ -166,8 +166,9 @@ def _save_graph(
             raise Bypass(*remedies.UNPICKLABLE)
         process_groups.pin_unless_rebindable(graph, compiled_graph.source_code)
         seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - graph.lookup.waited_seconds
+        bytecode = wrapper_bytecode.files_for(graph, compiled_graph.source_code)
         graph.lookup.store(
-            {candidates.ENTRY: content},
+            {candidates.ENTRY: content, **bytecode},
             seconds + graph.reused_seconds,
             condition=compiled_graph.guards_expr or "",
             dependencies=graph.dependencies,

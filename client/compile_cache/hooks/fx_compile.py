@@ -51,7 +51,7 @@ def _compile_fx_inner(
         try:
             return original(gm, example_inputs, *args, **kwargs)
         finally:
-            graph.module = None
+            graph.module, graph.bytecode = None, {}
             lookup.release()
             # Waiting is not compiling, though PyTorch's clock runs through it.
             if len(graphs := compiling.open_graphs()) > 1 and not backward:

@@ -16,7 +16,7 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
 
-    if "light_imports" in hooks.broken:
+    if hooks.broken.keys() & {"light_compile", "light_loading"}:
         stand_ins.really_import("torch._inductor.compile_fx")
     lookup = Lookup(frame_lookup.session, "aot", frame_lookup.function, nested=True)
     lookup.key = key

@@ -1,4 +1,4 @@
-"""What one trace read, as `dynamo_watch` sees it."""
+"""What one trace read, as the `watch_` hooks see it."""
 
 import functools
 import threading

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import artifact_users, ddp_buckets, light_imports, remedies, toolchain
+from compile_cache.hooks import artifact_users, ddp_buckets, remedies, toolchain
 from compile_cache.hooks.compiling import HOST, Graph
 from compile_cache.hooks.keying import (
     collectives,
     compiler_changes,
     dependencies,
+    hash_details,
     operator_rules,
     process_groups,
 )
@@ -85,7 +86,7 @@ def fx_parts(graph: Graph, details: Any, gm: Any, inputs: Sequence[Any]) -> Part
 def ambient_parts(describer: Describer) -> Parts:
     """All of a graph's key that does not come from the graph, for a frame that names it."""
     collectives.check_ranks_are_independent()
-    details = light_imports.hash_details_of_no_graph()
+    details = hash_details.of_no_graph()
     details.autograd_config = torch._functorch.config.save_config()
     parts = compiler_changes.parts(describer) | _pytorch_parts(details, describer)
     if dtensor_settings := process_groups.dtensor_settings():

@@ -1,0 +1,69 @@
+"""Loads compiled graphs without importing the compiler that made them."""
+
+import functools
+import importlib
+import re
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compile_cache.hooks import seams, stand_ins
+from compile_cache.hooks.light_imports import import_on_demand, is_worth_it, light_builtins, lightly
+from compile_cache.keys.ownership import attribute_at
+
+# Each begins with plain text, which a search finds quickly in a megabyte of source.
+_OPERATOR = re.compile(r"torch\.ops\.(\w+\.\w+)")
+_ATEN_OPERATOR = re.compile(r"aten\.\w+")
+_EXTERN_KERNEL = re.compile(r"extern_kernels\.(\w+)")
+
+
+def install(codecache: types.ModuleType) -> None:
+    import_on_demand()
+    seams.wrap(codecache.FxGraphCache, "cache_hit_post_compile", _cache_hit_post_compile)
+    seams.wrap(codecache, "_reload_python_module", _reload_python_module)
+    options = vars(codecache.config)  # whose setattr takes only options
+    serializer = options.get("_cache_config_serializer")
+    if getattr(serializer, "__name__", "") == "_serialize_inductor_choices":
+        options["_cache_config_serializer"] = functools.partial(_serialize_choices, serializer)
+
+
+def _serialize_choices(original: seams.Original, options: dict[str, Any]) -> None:
+    """With no class set and none registered, it imports the compiler and changes nothing."""
+    if options.get("inductor_choices_class") or "torch._inductor.choices" in sys.modules:
+        original(options)
+
+
+def _cache_hit_post_compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
+    return (lightly(original) if is_worth_it() else original)(*args, **kwargs)
+
+
+def _reload_python_module(
+    original: seams.Original, key: str, path: str, *args: Any, **kw: Any
+) -> Any:
+    if not is_worth_it():
+        return original(key, path, *args, **kw)
+    if _needs_the_compiler(Path(path).read_text(encoding="utf-8")):
+        importlib.import_module("torch._inductor.compile_fx")
+        return original(key, path, *args, **kw)
+
+    def light_module(name: str) -> types.ModuleType:
+        module = types.ModuleType(name)
+        vars(module)["__builtins__"] = light_builtins()
+        return module
+
+    return lightly(original, ModuleType=light_module)(key, path, *args, **kw)
+
+
+def _needs_the_compiler(source: str) -> bool:
+    """Importing it also defines some operators, and modules that code may name in full."""
+    lines = map(str.lstrip, source.splitlines())
+    code = "\n".join(line for line in lines if not line.startswith(("#", "from ", "import ")))
+    operators = {*_OPERATOR.findall(code), *_ATEN_OPERATOR.findall(code)}
+    return (
+        "torch._inductor" in code
+        or not set(_EXTERN_KERNEL.findall(code)) <= set(stand_ins.EXTERN_KERNELS)
+        or not all(attribute_at(torch.ops, name) for name in operators)
+    )

@@ -1,0 +1,83 @@
+"""Notes all that Dynamo reads while it traces a frame, which is more than it puts guards on."""
+
+import functools
+import importlib.util
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from compile_cache.hooks import seams
+from compile_cache.hooks.frames import recording
+from compile_cache.hooks.frames.recording import current
+from compile_cache.hooks.frames.variables import is_known
+
+_KEY_READERS = ("getitem_const_raise_exception_if_absent", "maybe_getitem_const", "__contains__")
+_MODULE_READERS = ("call_obj_hasattr", "var_getattr", "tp_getattro_impl")
+
+
+def install(dynamo: ModuleType) -> None:
+    seams.wrap(torch._guards.Source, "make_guard", _make_guard)
+    seams.wrap(dynamo.variables.base.VariableTracker, "__init__", _init_variable)
+    seams.wrap(dynamo.variables.builder.VariableBuilder, "__call__", _build_variable)
+    modules = dynamo.variables.PythonModuleVariable
+    readers = vars(modules).keys() & _MODULE_READERS
+    for name in readers or _MODULE_READERS:
+        seams.wrap(modules, name, _read_module)
+    for name in _KEY_READERS:
+        seams.wrap(dynamo.variables.ConstDictVariable, name, _read_key)
+    dynamo.symbolic_convert.__import__ = _import  # hides the builtin from that module alone
+
+
+def _make_guard(original: seams.Original, self: Any, fn: Any) -> Any:
+    guard = original(self, fn)
+    if active := current.recording:
+        active.trace.guards.append(guard)
+    return guard
+
+
+def _init_variable(original: seams.Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if active := current.recording:
+        active.trace.variables.append(self)
+
+
+def _build_variable(original: seams.Original, self: Any, value: Any) -> Any:
+    if active := current.recording:
+        active.trace.reads[self.source] = value
+    return original(self, value)
+
+
+def _read_module(original: seams.Original, self: Any, tx: Any, name: str) -> Any:
+    """Dynamo puts no guard on whether a module has an attribute."""
+    if active := current.recording:
+        active.trace.module_reads[self.value, name] = None
+    return original(self, tx, name)
+
+
+def _read_key(original: seams.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo often puts no guard on a key's absence, such as an unset variable's in os.environ."""
+    found = None
+    try:
+        found = original(self, *args, **kwargs)
+        return found
+    finally:
+        if (found is None or found is False) and self.source and (active := current.recording):
+            with recording.absorbing(active):
+                guards, key = torch._dynamo.guards.GuardBuilder, (*args, *kwargs.values())[-1]
+                check = guards.DICT_KEYS_MATCH
+                if is_known(key):
+                    check = functools.partial(guards.DICT_CONTAINS, key=key.as_python_constant())
+                self.source.make_guard(check)  # recorded, and not installed
+
+
+def _import(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+) -> Any:
+    module = __import__(name, globals, locals, fromlist, level)
+    if active := current.recording:
+        with recording.absorbing(active):
+            package = globals and globals.get("__package__")
+            full = importlib.util.resolve_name("." * level + name, package)
+            active.trace.imports[full, tuple(fromlist or ())] = None
+    return module
