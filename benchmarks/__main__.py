@@ -28,6 +28,8 @@ def run_rounds(
         # Every peer runs once in a round, so that a noisy minute does not fall on one alone.
         for round_number in range(1, options.repeats + 1):
             for peer in options.peers:
+                if round_number > options.rounds_of(peer):
+                    continue
                 if peer in (Peer.REDIS, Peer.MEGA_CACHE) and not workload.has_remote_rivals:
                     continue
                 run = contest.run(peer)
@@ -53,7 +55,8 @@ def main() -> int:
             document = {"host": host, "workloads": [asdict(results) for results in every_result]}
             options.json.write_text(json.dumps(document, indent=1) + "\n")
 
-    print(f"{host}. Runs of each peer: {options.repeats}; figures are medians.", flush=True)
+    runs = f"{options.repeats}, and of those that build: {options.slow_repeats}"
+    print(f"{host}. Runs of each peer: {runs}. Figures are medians.", flush=True)
     failed = False
     for workload in options.workloads:
         results = Results(workload.name, on_gpu=workload.on_gpu)

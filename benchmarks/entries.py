@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.report import _table
+from benchmarks.report import table
 from compile_cache.protocol.inventory import DEFAULT_PAGE_ENTRIES
 from compile_cache_service.cache.catalog import BATCH, batched
 from compile_cache_service.cache.inventory import page
@@ -92,7 +92,7 @@ def main(entries: int) -> None:
                 verdict = "met" if took < GOAL_MS else "**not met**"
                 rows.append([title, index, f"{baseline:.0f} ms", f"{took:.0f} ms", verdict])
     sizes = [f"{SMALL:,} entries", f"{entries:,} entries"]
-    print(_table(["A page of", "Index", *sizes, f"Under {GOAL_MS} ms"], rows))
+    print(table(["A page of", "Index", *sizes, f"Under {GOAL_MS} ms"], rows))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,11 @@ class Options:
     peers: list[Peer]
     repeats: int
     json: Path | None
+    slow_repeats: int
+
+    def rounds_of(self, peer: Peer) -> int:
+        is_quick = peer in (Peer.FRESH, Peer.DISTANT, Peer.WARM_DISK)
+        return self.repeats if is_quick else self.slow_repeats
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> Options:
@@ -35,6 +40,9 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
             help=f"any of {', '.join(known)} (default: {defaults[noun]})",
         )
     parser.add_argument("--repeats", type=int, default=3, help="runs of each peer (default: 3)")
+    parser.add_argument(
+        "--slow-repeats", type=int, help="fewer runs of the peers that build (default: --repeats)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run here")
     given = parser.parse_args(arguments)
 
@@ -47,11 +55,15 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
         parser.error(str(error))
     if given.repeats < 1:
         parser.error("--repeats must be at least 1")
+    slow_repeats = given.repeats if given.slow_repeats is None else given.slow_repeats
+    if not 1 <= slow_repeats <= given.repeats:
+        parser.error("--slow-repeats must be from 1 to --repeats")
     if given.json and (given.json.is_dir() or not given.json.parent.is_dir()):
         parser.error(f"--json must name a file in a folder that exists, not {given.json}")
     if Peer.REDIS in peers and not shutil.which("redis-server"):
         parser.error("redis-server is not on PATH: install it, or leave redis out of --peers")
-    return Options([WORKLOADS[name] for name in workloads], peers, given.repeats, given.json)
+    chosen = [WORKLOADS[name] for name in workloads]
+    return Options(chosen, peers, given.repeats, given.json, slow_repeats)
 
 
 def _choose(noun: str, typed: list[str], known: list[str]) -> list[str]:

@@ -67,7 +67,7 @@ def _peer_table(results: Results) -> str:
         for peer, title in _PEER_TITLES.items()
         if peer in results.runs
     ]
-    return _table(["Peer", "First step (s)", *_MEDIANS, "Losses"], rows)
+    return table(["Peer", "First step (s)", *_MEDIANS, "Losses"], rows)
 
 
 def _first_step(results: Results, peer: Peer) -> str:
@@ -87,10 +87,10 @@ def _target_table(results: Results) -> str:
         for target in TARGETS
         if (figure := target.measured(results)) is not None
     ]
-    return _table(["Target", "Measured", "Goal", "Verdict"], rows)
+    return table(["Target", "Measured", "Goal", "Verdict"], rows)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     if not rows:
         return ""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -23,19 +23,19 @@ class ServerFailed(Exception):
 @contextmanager
 def embedded_server(cachectl: Path = _CACHECTL) -> Iterator[int]:
     """Runs `cachectl serve` and yields its port."""
-    with _serving([str(cachectl), "serve", "--host", LOOPBACK, "--data-dir", "data"]) as port:
+    with serving([str(cachectl), "serve", "--host", LOOPBACK, "--data-dir", "data"]) as port:
         yield port
 
 
 @contextmanager
 def redis_server() -> Iterator[int]:
     """Runs the redis-server on PATH and yields its port."""
-    with _serving(["redis-server", "--bind", LOOPBACK, "--save", ""]) as port:
+    with serving(["redis-server", "--bind", LOOPBACK, "--save", ""]) as port:
         yield port
 
 
 @contextmanager
-def _serving(command: Sequence[str]) -> Iterator[int]:
+def serving(command: Sequence[str]) -> Iterator[int]:
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="server-") as folder:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchmarks.report import _table
+from benchmarks.report import table
 
 
 class Figure(NamedTuple):
@@ -27,4 +27,4 @@ def at_least_half(
 
 def markdown(figures: Sequence[Figure]) -> str:
     rows = [[*figure[:-1], "met" if figure.met else "**not met**"] for figure in figures]
-    return _table(["Figure", "Measured", "Baseline", "Result", "Goal", "Verdict"], rows)
+    return table(["Figure", "Measured", "Baseline", "Result", "Goal", "Verdict"], rows)

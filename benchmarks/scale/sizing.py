@@ -2,7 +2,7 @@
 
 import math
 
-from benchmarks.report import _table
+from benchmarks.report import table
 from benchmarks.scale.ranks import Cost, RankCost
 
 FLEETS = (1_000, 10_000, 30_000, 100_000)
@@ -31,7 +31,7 @@ def markdown(cost: RankCost) -> str:
     header = ["Ranks", "Workers", "Connections a worker", "Of Redis's one core", "Egress (Gbit/s)"]
     return (
         f"An estimate. A rank's fetch of {cost.bytes / 1000:.0f} kB cost {_in_words(fetch)};\n"
-        f"with its report, {_in_words(whole)}.\n\n{_table(header, rows)}"
+        f"with its report, {_in_words(whole)}.\n\n{table(header, rows)}"
     )
 
 

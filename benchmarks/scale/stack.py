@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.proxy import LOOPBACK
-from benchmarks.servers import _serving
+from benchmarks.servers import serving
 from tests.service.protocol_client import Client
 from tests.support.servers import (
     S3,
@@ -92,11 +92,11 @@ class Stack:
         user = f"{getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name}"
         template = self.folder / "nginx.conf"
         template.write_text(_NGINX.format(user=user, root=root, host=LOOPBACK))
-        # nginx takes its port in its file, and `_serving` gives it as `--port PORT`.
+        # nginx takes its port in its file, and `serving` gives it as `--port PORT`.
         script = (
             'sed "s/@PORT@/$2/" "$0" >nginx.conf && exec nginx -p "$PWD" -e stderr -c nginx.conf'
         )
-        with _serving(["sh", "-c", script, str(template)]) as port:
+        with serving(["sh", "-c", script, str(template)]) as port:
             yield port
 
     @contextmanager
@@ -113,5 +113,5 @@ def empty_fastapi() -> Iterator[int]:
     """With the same uvicorn, event loop and parser as the service."""
     command = [sys.executable, "-m", "uvicorn", "--app-dir", str(Path(__file__).parent)]
     command += ["empty_app:app", "--no-access-log", "--no-server-header", "--host", LOOPBACK]
-    with _serving(command) as port:
+    with serving(command) as port:
         yield port
