@@ -19,10 +19,10 @@ help:
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
 	@echo "make bench-scale  the service's request rate, downloads, latency and memory"
-	@echo "make bench-entries  listing, purging and collecting many entries"
+	@echo "make bench-entries  searching among 100,000 entries"
 	@echo "make bench-views  the dashboard's views on a million events"
 	@echo "make bench-herd   machines that start cold together"
-	@echo "make bench-differential  compare cached results with fresh compiles"
+	@echo "make bench-differential  change Python state between machines, and compare with eager"
 	@echo "make setup   only install into .venv (PYTHON=$(PYTHON), TORCH=$(TORCH))"
 
 setup:
