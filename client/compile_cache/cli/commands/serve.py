@@ -109,6 +109,11 @@ def serve(
 
 
 def _admin_token(given: str | None, file: str | None) -> str:
+    if not (given or file):
+        # click reads an empty variable as unset, but it is what a missing secret expands to.
+        for name in ("COMPILE_CACHE_ADMIN_TOKEN", "COMPILE_CACHE_ADMIN_TOKEN_FILE"):
+            if not os.environ.get(name, "unset").strip():
+                raise click.UsageError(f"{name} is empty; give it a value, or unset it")
     if given is None and file is None:
         return ""
     if given and file:
