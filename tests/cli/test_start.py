@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from compile_cache.cli.commands.serve import serve
-from tests.service.protocol_client import Client, event
+from tests.service.protocol_client import ADMIN_TOKEN, Client, event
 from tests.support.servers import Server, cachectl, clean_environment
 
 
@@ -17,7 +17,8 @@ def assert_one_line(result, exit_code, words):
 def run_main_after(code, *args):
     code = f"import sys; {code}; from compile_cache.cli.main import main; main()"
     command = [sys.executable, "-c", code, *args]
-    return subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+    environment = clean_environment()
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
 @pytest.fixture
@@ -42,6 +43,8 @@ def closed_port():
         (["serve", "--presign-above", "8MB"], "needs --redis-url"),
         (["serve", "--tls-key", "key.pem"], "needs --tls-cert"),
         (["serve", "--admin-token", ""], "at least 16 characters"),
+        (["stats", "--token", "a", "--token-file", "b"], "either --token or --token-file"),
+        (["doctor", "--token", "a", "--token-file", "b"], "either --token or --token-file"),
         (["serve", "--max-size", "0"], "leave it out for no limit"),
         (["serve", "--namespace-ttl", "7d"], "not of the form NAMESPACE=AGE"),
         (["serve", "--namespace-ttl", "a=7d,A=1d"], "given twice"),
@@ -70,6 +73,35 @@ def test_serve_without_the_extra_says_how_to_install_it():
 def test_serve_refuses_to_be_open_to_a_network(tmp_path):
     result = cachectl("serve", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
     assert_one_line(result, 1, "--allow-unauthenticated")
+
+
+@pytest.mark.parametrize("value", ["", " \n"])
+@pytest.mark.parametrize("name", ["COMPILE_CACHE_ADMIN_TOKEN", "COMPILE_CACHE_ADMIN_TOKEN_FILE"])
+def test_serve_refuses_an_empty_variable_for_the_admin_token(name, value, tmp_path):
+    result = cachectl("serve", "--port", 0, "--data-dir", tmp_path, **{name: value})
+    assert_one_line(result, 2, f"cachectl: {name} is empty; give it a value, or unset it")
+
+
+def test_an_empty_variable_is_harmless_beside_a_real_admin_token(tmp_path):
+    (secret := tmp_path / "secret").write_text(ADMIN_TOKEN)
+    with Server(tmp_path, "--admin-token-file", secret, COMPILE_CACHE_ADMIN_TOKEN="") as server:
+        statuses = [Client(server.url, token=token).whoami().status for token in (ADMIN_TOKEN, "")]
+    assert statuses == [200, 401]
+
+
+@pytest.mark.parametrize(
+    ("command", "exit_code", "message"),
+    [
+        ("import ~no-such-user/x", 4, "cannot read ~no-such-user/x"),
+        ("export ~no-such-user/x", 1, "cannot write ~no-such-user/x"),
+        ("keygen ~no-such-user/x", 1, "~no-such-user/x"),
+        ("keygen --public ~no-such-user/x", 4, "~no-such-user/x"),
+        ("keygen --public no-such-file", 4, "no-such-file"),
+    ],
+)
+def test_a_path_that_leads_nowhere_is_named(command, exit_code, message, closed_port):
+    result = cachectl(*command.split(), COMPILE_CACHE_URL=f"127.0.0.1:{closed_port}")
+    assert_one_line(result, exit_code, f"cachectl: {message}: No such file or directory\n")
 
 
 def test_serve_names_an_absent_redis_or_bucket(closed_port, s3, redis_url):

@@ -8,15 +8,21 @@ from typing import TYPE_CHECKING
 import click
 
 from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.options import expanded
 
 if TYPE_CHECKING:
     import ssl
 
 
-def token() -> str:
+def token_flags() -> tuple[str, str]:
     given, file = _flag("--token"), _flag("--token-file")
     if given and file:
         raise Failure("give either --token or --token-file", ExitCode.USAGE)
+    return given, file
+
+
+def token() -> str:
+    given, file = token_flags()
     if not (given or file):
         given, file = _variable("TOKEN"), _variable("TOKEN_FILE")
     return read_secret(given, file, "the token")
@@ -26,7 +32,7 @@ def read_secret(given: str | None, file: str | None, what: str) -> str:
     """Empty if there is neither a value nor a file."""
     if not given and file:
         try:
-            given = Path(os.path.expanduser(file)).read_text("utf-8-sig", "replace")  # noqa: PTH111
+            given = Path(expanded(file)).read_text("utf-8-sig", "replace")
         except OSError as error:
             # Not the file's name, which may be the secret given to the wrong flag.
             raise Failure(f"cannot read {what}'s file: {error.strerror}", ExitCode.USAGE) from None
@@ -38,7 +44,7 @@ def read_secret(given: str | None, file: str | None, what: str) -> str:
 
 
 def ca_file() -> str | None:
-    return os.path.expanduser(_flag("--ca-file") or _variable("CA_FILE")) or None  # noqa: PTH111
+    return expanded(_flag("--ca-file") or _variable("CA_FILE")) or None
 
 
 def trust(ca_file: str | None) -> "ssl.SSLContext | None":

@@ -1,12 +1,12 @@
 """The flags of `cachectl serve`."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from compile_cache.cli.options import expanded
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
 from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
 from compile_cache.protocol.names import parse_namespace
@@ -28,7 +28,7 @@ def _trimmed(value: str) -> str:
 
 
 def _path(value: str) -> str:
-    return os.path.expanduser(value.strip())  # noqa: PTH111
+    return expanded(value.strip())
 
 
 def _per_namespace(

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 from msgspec import Struct
 
 from compile_cache.cli.connection import print_json
+from compile_cache.cli.credentials import token_flags
 from compile_cache.cli.failure import ExitCode
 from compile_cache.cli.options import json_option, text, url_option
 from compile_cache.cli.text import counted, printable
@@ -68,14 +69,15 @@ def doctor(
 def _variables(context: click.Context, url: str, namespace: str | None) -> dict[str, str]:
     """The job's, with the flags in the place of those that they stand for."""
     variables = dict(os.environ)
+    token, token_file = token_flags()
     flags = {
         "URL": url if context.get_parameter_source("url") != ParameterSource.DEFAULT else None,
         "NAMESPACE": namespace,
-        "TOKEN": context.meta.get("--token"),
-        "TOKEN_FILE": context.meta.get("--token-file"),
+        "TOKEN": token,
+        "TOKEN_FILE": token_file,
         "CA_FILE": context.meta.get("--ca-file"),
     }
-    if flags["TOKEN_FILE"]:
+    if token_file:
         variables.pop("COMPILE_CACHE_TOKEN", None)
     return variables | {f"COMPILE_CACHE_{name}": value for name, value in flags.items() if value}
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from compile_cache.cli.failure import Failure
+from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.options import expanded
 
 
 @click.command()
@@ -19,7 +20,7 @@ def keygen(file: Path, public: bool) -> None:
     """
     from compile_cache import signing
 
-    file = file.expanduser()
+    file = Path(expanded(file))
     try:
         if not public:
             _write_new(file, signing.new_private_key())
@@ -27,7 +28,9 @@ def keygen(file: Path, public: bool) -> None:
     except FileExistsError:
         raise Failure(f"{file} exists; --public prints its public key") from None
     except OSError as error:
-        raise Failure(f"{file}: {error.strerror}") from None
+        is_absent = public and isinstance(error, FileNotFoundError)
+        code = ExitCode.NOT_FOUND if is_absent else ExitCode.FAILED
+        raise Failure(f"{file}: {error.strerror}", code) from None
     except ValueError as error:
         raise Failure(str(error)) from None
     click.echo(signing.format_public_key(key.public_key().public_bytes_raw()))

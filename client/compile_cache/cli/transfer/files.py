@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
 from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.options import expanded
 from compile_cache.protocol.archive import MAGIC
 
 STANDARD_STREAM = "-"
@@ -28,7 +29,7 @@ def created(name: str) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    path = Path(name).expanduser()
+    path = Path(expanded(name))
     try:
         if path.exists() and not path.is_file():
             with path.open("wb") as device:
@@ -69,7 +70,7 @@ def opened(name: str) -> Iterator[IO[bytes]]:
     if name == STANDARD_STREAM and sys.stdin.isatty():
         raise Failure("name a file, or send one to standard input", ExitCode.USAGE)
     try:
-        source = sys.stdin.buffer if name == STANDARD_STREAM else Path(name).expanduser().open("rb")
+        source = sys.stdin.buffer if name == STANDARD_STREAM else Path(expanded(name)).open("rb")  # noqa: SIM115
     except OSError as error:
         code = ExitCode.NOT_FOUND if isinstance(error, FileNotFoundError) else ExitCode.FAILED
         raise Failure(f"cannot read {name}: {error.strerror}", code) from None
