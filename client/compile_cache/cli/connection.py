@@ -1,6 +1,8 @@
 """Calls the server's operator routes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
@@ -20,12 +22,18 @@ READ_SECONDS = 60.0
 RATE_RETRIES = 5
 
 Answer = TypeVar("Answer", bound=msgspec.Struct)
+T = TypeVar("T")
+Query = Mapping[str, str | None]
 
-_EXIT_CODES = {
-    **dict.fromkeys([400, 409], ExitCode.USAGE),
+# These mean the same from a proxy as from the server.
+_ANYONES_EXIT_CODES = {
     **dict.fromkeys([401, 403], ExitCode.DENIED),
-    404: ExitCode.NOT_FOUND,
     **dict.fromkeys([429, 502, 503, 504, 507], ExitCode.UNAVAILABLE),
+}
+_EXIT_CODES = {
+    **_ANYONES_EXIT_CODES,
+    **dict.fromkeys([400, 409], ExitCode.USAGE),
+    404: ExitCode.NOT_FOUND,
 }
 
 
@@ -45,14 +53,15 @@ class Connection:
         self.ca_file = credentials.ca_file()
         self._pool = urllib3.PoolManager(maxsize=16, ssl_context=credentials.trust(self.ca_file))
 
-    def get(self, path: str, query: Mapping[str, str | None], answer: type[Answer]) -> Answer:
-        given = urlencode({name: value for name, value in query.items() if value is not None})
-        return self._decode(self.request("GET", f"{path}?{given}"), answer)
+    def get(self, path: str, query: Query, answer: type[Answer]) -> Answer:
+        return self._decode(self.request("GET", with_query(path, query)), answer)
 
-    def post(self, path: str, message: msgspec.Struct, answer: type[Answer]) -> Answer:
+    def post(
+        self, path: str, message: msgspec.Struct, answer: type[Answer], *, long: bool = False
+    ) -> Answer:
+        """`long` is for work that takes as long as the cache is large."""
         body, headers = msgspec.json.encode(message), {"Content-Type": JSON_CONTENT_TYPE}
-        # No time limit: a purge takes as long as the cache is large.
-        return self._decode(self.request("POST", path, body, headers, wait=None), answer)
+        return self._decode(self.request("POST", path, body, headers, long=long), answer)
 
     def request(
         self,
@@ -61,7 +70,7 @@ class Connection:
         body: bytes | IO[bytes] | Iterable[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         *,
-        wait: float | None = READ_SECONDS,
+        long: bool = False,
         stream: bool = False,
     ) -> "BaseHTTPResponse":
         """Any route. An answer other than 2xx is a `Failure`."""
@@ -82,28 +91,58 @@ class Connection:
             allowed_methods=None,
             raise_on_status=False,
         )
+        send = partial(
+            self._pool.request,
+            method,
+            self.url + path,
+            body=body,
+            headers={**authorization, **(headers or {})},
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=None if long else READ_SECONDS),
+            retries=retries,
+            redirect=follows,
+            preload_content=not stream,
+        )
         try:
-            response = self._pool.request(
-                method,
-                self.url + path,
-                body=body,
-                headers={**authorization, **(headers or {})},
-                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=wait),
-                retries=retries,
-                redirect=follows,
-                preload_content=not stream,
-            )
+            response = self.while_alive(send) if long else send()
             if not 200 <= response.status < 300:
                 raise self._refusal(response)
         except urllib3.exceptions.HTTPError as error:
             raise Failure(self._why_silent(error), ExitCode.UNAVAILABLE) from None
         return response
 
+    def while_alive(self, work: Callable[[], T]) -> T:
+        """No time limit suits every cache, so this waits for as long as the server answers."""
+        from concurrent.futures import Future, wait
+
+        import urllib3
+
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Not an executor, whose thread would keep the process from exiting.
+        threading.Thread(target=run, daemon=True).start()
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=READ_SECONDS)
+        while not wait([outcome], READ_SECONDS).done:
+            try:
+                # Any status will do: a proxy need not pass this route on.
+                self._pool.request("GET", f"{self.url}/healthz", timeout=timeout, retries=False)
+            except urllib3.exceptions.HTTPError as error:
+                if not outcome.done():
+                    raise Failure(self._why_silent(error), ExitCode.UNAVAILABLE) from None
+        return outcome.result()
+
     def _why_silent(self, error: Exception) -> str:
-        from urllib3.exceptions import ProtocolError
+        from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
         cause = error.__cause__ or error
         scheme, _, address = self.url.partition("://")
+        if isinstance(error, ReadTimeoutError):
+            return f"{self.url} gave no answer for {READ_SECONDS:g} s"
         if isinstance(error, ProtocolError):
             advice = f"; if it serves TLS, use https://{address}" if scheme == "http" else ""
             return f"{self.url} closed the connection without a whole answer{advice}"
@@ -134,8 +173,13 @@ class Connection:
             status = response.status
             raise Failure(
                 f"{self.url} does not answer like a compile cache (HTTP {status})",
-                ExitCode.UNAVAILABLE if status in (502, 503, 504) else ExitCode.FAILED,
+                _ANYONES_EXIT_CODES.get(status, ExitCode.FAILED),
             ) from None
+
+
+def with_query(path: str, query: Query) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given)}"
 
 
 def print_json(message: msgspec.Struct) -> None:

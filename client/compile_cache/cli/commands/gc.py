@@ -32,7 +32,7 @@ def gc(namespace: str | None, dry_run: bool, as_json: bool, url: str) -> None:
         for done, chore in enumerate(CHORES):
             show(_DOING[chore], done / len(CHORES))
             request = Collect(namespace=namespace, chores=(chore,), dry_run=dry_run)
-            step = connection.post("/v1/gc", request, Collected)
+            step = connection.post("/v1/gc", request, Collected, long=True)
             for field in set(Collected.__struct_fields__) - {"dry_run"}:
                 setattr(total, field, getattr(total, field) + getattr(step, field))
     if as_json:

@@ -95,7 +95,7 @@ def _run(connection: Connection, request: Purge) -> Purged:
         show(doing, 0.0)
         while True:
             try:
-                step = connection.post("/v1/purge", step_request, Purged)
+                step = connection.post("/v1/purge", step_request, Purged, long=True)
             except Failure as failure:
                 if request.dry_run or step_request.after is None:
                     raise

@@ -1,17 +1,18 @@
 """`cachectl export` and `cachectl import`"""
 
+import io
 import os
-from urllib.parse import urlencode
 
 import click
 from msgspec import Struct
 
-from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.connection import Connection, print_json, with_query
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
 from compile_cache.cli.text import counted, printable, size
 from compile_cache.cli.transfer.reader import BadArchive, Reader, Unfinished
 from compile_cache.cli.transfer.summary import Contents, Skipped, check, skip_line
+from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import parse_namespace
 
 _WHY_SKIPPED = {
@@ -57,15 +58,19 @@ def export(
         raise click.UsageError("name one file to write, as in: cachectl export --job JOB FILE")
     if as_json and name == STANDARD_STREAM:
         raise click.UsageError("--json and the archive cannot both go to standard output")
-    filters = {"job": job, "namespace": namespace}
-    query = urlencode({key: value for key, value in filters.items() if value is not None})
+    route = with_query("/v1/export", {"job": job, "namespace": namespace})
     connection = Connection(url)
     with created(name) as target, Bar("Exporting") as bar:
-        # No time limit: finding a job's entries takes as long as the cache is large.
-        response = connection.request("GET", f"/v1/export?{query}", wait=None, stream=True)
+        response = connection.request("GET", route, long=True, stream=True)
+        arrived = io.BytesIO()
 
         def copy(count: int) -> bytes:
-            target.write(data := response.read(count))
+            nonlocal arrived
+            if not (data := arrived.read(count)):
+                # In large pieces, since each wait costs a thread.
+                arrived = io.BytesIO(connection.while_alive(lambda: response.read(MIB)))
+                data = arrived.read(count)
+            target.write(data)
             return data
 
         try:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from compile_cache.cli.connection import CONNECT_SECONDS, Connection
-from compile_cache.cli.failure import ExitCode, Failure
+from compile_cache.cli.failure import Failure
 from compile_cache.cli.text import duration
 from compile_cache.errors import ServerError
 from compile_cache.findings import Finding, failed, ok, skipped, warning
@@ -125,7 +125,7 @@ class ServerChecks:
             fix = "See the server's log: Redis or S3 is failing, or the index is being rebuilt."
             date = self._connection.request("GET", "/readyz").headers.get("Date")
         except Failure as error:
-            if error.exit_code == ExitCode.DENIED:
+            if "--allowed-host" in str(error):  # a proxy may refuse with the same status
                 fix = f"Start the server with --allowed-host {self._address.hostname}."
             # Without the advice that follows the cause, which is for other commands.
             yield failed("server", str(error).partition("; start a server")[0], fix)
