@@ -1,7 +1,11 @@
 import json
+import os
+import subprocess
+
+import pytest
 
 from tests.service.protocol_client import event, key
-from tests.support.servers import cachectl
+from tests.support.servers import CACHECTL, cachectl, clean_environment
 
 
 def run(server, client, *args, input=""):
@@ -11,6 +15,17 @@ def run(server, client, *args, input=""):
 def test_the_url_may_be_typed_loosely(server):
     result = cachectl("stats", "--json", "--url", f" 127.0.0.1:{server.port}/\n")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("command", ["ls --all", "ls --json", "stats"])
+def test_a_table_into_a_closed_pipe_is_silent(command, server, client):
+    client.store("a")
+    reading, writing = os.pipe()
+    os.close(reading)
+    args = [*CACHECTL, *command.split(), "--url", server.url]
+    done = subprocess.run(args, env=clean_environment(), stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_purge_asks_first(server, client):

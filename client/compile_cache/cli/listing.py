@@ -1,30 +1,31 @@
-"""Prints a list as a table."""
+"""Prints lines and tables."""
 
-import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import click
 
-from compile_cache.cli.text import printable
+from compile_cache.cli.text import aligned, printable
+
+
+class Heading(str):
+    """A line that is printed in bold."""
 
 
 def moment(seconds_since_epoch: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds_since_epoch))
 
 
-def print_rows(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.secho(printable(line), bold=isinstance(line, Heading) or None)
 
-    if not rows:
-        click.echo(if_empty)
-        return
-    columns = (Column(heading, overflow="fold") for heading in headings)
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    # In a pipe a row stays on one line, for grep.
-    width = None if sys.stdout.isatty() else 10_000
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
+    """The first row is the headings."""
+    headings, *rest = aligned(rows, alignment)
+    return [Heading(headings), *rest]
+
+
+def print_rows(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    print_lines(table([headings, *rows], "<" * len(headings)) if rows else [if_empty])

@@ -1,15 +1,15 @@
 """What `stats`, `jobs` and `explain` share."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
-from urllib.parse import urlencode
 
 import click
 
-from compile_cache.cli.connection import Connection
+from compile_cache.cli.connection import Connection, Query, with_query
+from compile_cache.cli.listing import Heading, print_lines
 from compile_cache.cli.options import json_option, namespace_option, url_option
-from compile_cache.cli.text import aligned, counted, duration, printable
+from compile_cache.cli.text import counted, duration
 from compile_cache.protocol.admin import Explanation
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
 from compile_cache.protocol.reports import MAX_PAGE, RankedCause
@@ -21,12 +21,7 @@ MAX_REASONS = 12
 MAX_LISTED = 4
 CATCHING_UP = "Some recent misses are still being explained."
 
-Query = Mapping[str, str | None]
 Command = TypeVar("Command", bound=Callable[..., None])
-
-
-class Heading(str):
-    """A line that is printed in bold."""
 
 
 def _since(text: str) -> str:
@@ -60,24 +55,12 @@ def refuse_together(**given: object) -> None:
         raise click.UsageError(f"{' and '.join(names)} do not go together")
 
 
-def print_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        click.secho(printable(line), bold=isinstance(line, Heading) or None)
-
-
 def print_csv(connection: Connection, name: str, query: Query) -> None:
-    given = urlencode({field: value for field, value in query.items() if value is not None})
-    content = connection.request("GET", f"/v1/{name}.csv?{given}").data
+    content = connection.request("GET", with_query(f"/v1/{name}.csv", query)).data
     if sys.stdout.isatty():
         print_lines(content.decode("utf-8-sig", "replace").splitlines())
     else:
         click.echo(content, nl=False)
-
-
-def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
-    """The first row is the headings."""
-    headings, *rest = aligned(rows, alignment)
-    return [Heading(headings), *rest]
 
 
 def more(shown: int, offset: int, total: int, noun: str) -> Iterator[str]:

@@ -6,9 +6,9 @@ import click
 
 from compile_cache.cli import reporting
 from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import moment
+from compile_cache.cli.listing import Heading, moment, print_lines
 from compile_cache.cli.options import text
-from compile_cache.cli.reporting import SHORT_KEY_LENGTH, Heading, listed, title
+from compile_cache.cli.reporting import SHORT_KEY_LENGTH, listed, title
 from compile_cache.cli.text import counted, duration, size
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
 from compile_cache.protocol.reports import Causes, describe_ranks, ranges_of
@@ -69,7 +69,7 @@ def explain(
     if as_json:
         print_json(answer)
     else:
-        reporting.print_lines(lines)
+        print_lines(lines)
 
 
 def _ranking_lines(answer: Causes, offset: int) -> Iterator[str]:

@@ -6,9 +6,9 @@ import click
 
 from compile_cache.cli import reporting
 from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import moment
+from compile_cache.cli.listing import Heading, moment, print_lines, table
 from compile_cache.cli.options import text
-from compile_cache.cli.reporting import Heading, listed, more, table
+from compile_cache.cli.reporting import listed, more
 from compile_cache.cli.text import counted, duration, percent, shortened
 from compile_cache.protocol.events import GRAPH_KINDS
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
@@ -64,7 +64,7 @@ def jobs(
     if as_json:
         print_json(answer)
     else:
-        reporting.print_lines(lines)
+        print_lines(lines)
 
 
 def _list_lines(answer: Jobs, offset: int, *, is_filtered: bool) -> Iterator[str]:

@@ -11,17 +11,9 @@ import msgspec
 
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.listing import moment
+from compile_cache.cli.listing import Heading, moment, print_lines, table
 from compile_cache.cli.options import json_option, namespace_option, url_option
-from compile_cache.cli.reporting import (
-    Heading,
-    csv_option,
-    print_csv,
-    print_lines,
-    refuse_together,
-    since_option,
-    table,
-)
+from compile_cache.cli.reporting import csv_option, print_csv, refuse_together, since_option
 from compile_cache.cli.text import aligned, counted, duration, latency, percent, printable, size
 from compile_cache.protocol.reports import Counts, Stats, parse_grouping
 from compile_cache.quantities import parse_seconds
