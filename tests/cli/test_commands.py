@@ -1,6 +1,8 @@
 import json
 import os
+import pty
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -26,6 +28,20 @@ def test_a_table_into_a_closed_pipe_is_silent(command, server, client):
     done = subprocess.run(args, env=clean_environment(), stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(("command", "words"), [("gc", b"Compacting"), ("purge", b"Searching")])
+def test_progress_is_shown_on_a_terminal(command, words, server, client):
+    screen, terminal = pty.openpty()
+    args = [*CACHECTL, command, "--dry-run", "--namespace", client.namespace, "--url", server.url]
+    subprocess.run(args, env=clean_environment(TERM="xterm"), stderr=terminal, check=True)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # how a terminal says that it has no more
+        while piece := os.read(screen, 1 << 16):
+            shown += piece
+    os.close(screen)
+    assert words in shown
 
 
 def test_purge_asks_first(server, client):

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 
 from compile_cache.cli.listing import moment, print_rows
-from compile_cache.cli.text import duration, size
+from compile_cache.cli.text import SHORT_KEY, duration, size
 from compile_cache.protocol.inventory import EntryRow
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
-
-# Enough to name a key among many millions.
-SHORT_KEY = 12
 
 
 def print_entries(entries: Sequence[EntryRow], if_empty: str = "") -> None:

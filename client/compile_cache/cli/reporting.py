@@ -1,27 +1,23 @@
 """What `stats`, `jobs` and `explain` share."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
 import click
 
 from compile_cache.cli.connection import Connection, Query, with_query
 from compile_cache.cli.listing import Heading, print_lines
-from compile_cache.cli.options import json_option, namespace_option, url_option
-from compile_cache.cli.text import counted, duration
+from compile_cache.cli.options import Command, json_option, namespace_option, url_option
+from compile_cache.cli.text import SHORT_KEY, counted, duration
 from compile_cache.protocol.admin import Explanation
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
 from compile_cache.protocol.reports import MAX_PAGE, RankedCause
 from compile_cache.quantities import parse_span
 
-SHORT_KEY_LENGTH = 12
 # Longer lists are cut short here; --json has them whole.
 MAX_REASONS = 12
 MAX_LISTED = 4
 CATCHING_UP = "Some recent misses are still being explained."
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def _since(text: str) -> str:
@@ -91,7 +87,7 @@ def reason_lines(explanation: Explanation) -> Iterator[str]:
     if len(explanation.reasons) > MAX_REASONS:
         yield f"  and {len(explanation.reasons) - MAX_REASONS} more; --json has them all"
     if explanation.nearest_key:
-        yield f"  (compared with {explanation.nearest_key[:SHORT_KEY_LENGTH]})"
+        yield f"  (compared with {explanation.nearest_key[:SHORT_KEY]})"
     if explanation.remedy:
         yield f"  To cache it: {explanation.remedy}"
 

@@ -1,19 +1,17 @@
-"""The `cachectl` group: finds the commands, and lists them by purpose."""
+"""The `cachectl` group: loads the commands, and lists them by purpose."""
 
 import importlib
 import os
-import pkgutil
 import sys
+from collections.abc import Iterable
 
 import click
 
-from compile_cache.cli import commands
 from compile_cache.cli.failure import ExitCode, Failure
 
 PROGRAM = "cachectl"
 COMPLETION_VARIABLE = "_CACHECTL_COMPLETE"
-# Each command's module and summary, so that the help loads none and a command only its own. A
-# module that is not named here is found too.
+# Each command's module and summary, so that the help loads none and a command only its own.
 SECTIONS = {
     "Set up": {
         "serve": ("serve", "Run the server, on a local folder or on Redis and S3."),
@@ -48,35 +46,24 @@ _MODULES = {name: module for each in SECTIONS.values() for name, (module, _) in 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        self._load(_all_modules())
+        self._load(_MODULES.values())
         return super().list_commands(ctx)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        self._load({_MODULES[cmd_name]} if cmd_name in _MODULES else _all_modules())
+        # For an unknown name, click suggests the nearest of those that are loaded.
+        self._load([_MODULES[cmd_name]] if cmd_name in _MODULES else _MODULES.values())
         return super().get_command(ctx, cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        self._load(_all_modules() - set(_MODULES.values()))
-        sections = {
-            title: {name: summary for name, (_, summary) in each.items()}
-            for title, each in SECTIONS.items()
-        }
-        others = sorted(self.commands.keys() - _MODULES)
-        sections["Other"] = {name: self.commands[name].get_short_help_str(60) for name in others}
-        width = max(map(len, [*_MODULES, *others]))
-        for title, summaries in sections.items():
-            if summaries:
-                with formatter.section(title):
-                    formatter.write_dl([(name.ljust(width), s) for name, s in summaries.items()])
+        width = max(map(len, _MODULES))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), s) for name, (_, s) in section.items()])
 
-    def _load(self, modules: set[str]) -> None:
+    def _load(self, modules: Iterable[str]) -> None:
         for module in modules:
-            for command in importlib.import_module(f"{commands.__name__}.{module}").COMMANDS:
+            for command in importlib.import_module(f"{__package__}.commands.{module}").COMMANDS:
                 self.add_command(command)
-
-
-def _all_modules() -> set[str]:
-    return {module.name for module in pkgutil.iter_modules(commands.__path__)}
 
 
 @click.group(

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+# Enough to name a key among many millions.
+SHORT_KEY = 12
+
 
 def printable(text: str) -> str:
     """Spells out escape codes, line breaks and the like, which a terminal would obey."""

@@ -3,10 +3,10 @@
 import click
 
 from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.entry_table import SHORT_KEY, print_entries
+from compile_cache.cli.entry_table import print_entries
 from compile_cache.cli.listing import moment, print_rows
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
-from compile_cache.cli.text import counted, duration, printable, size
+from compile_cache.cli.text import SHORT_KEY, counted, duration, printable, size
 from compile_cache.protocol.admin import parse_key_prefix
 from compile_cache.protocol.inventory import (
     DEFAULT_PAGE_ENTRIES,

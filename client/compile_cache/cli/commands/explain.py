@@ -8,8 +8,8 @@ from compile_cache.cli import reporting
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.listing import Heading, moment, print_lines
 from compile_cache.cli.options import text
-from compile_cache.cli.reporting import SHORT_KEY_LENGTH, listed, title
-from compile_cache.cli.text import counted, duration, size
+from compile_cache.cli.reporting import listed, title
+from compile_cache.cli.text import SHORT_KEY, counted, duration, size
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
 from compile_cache.protocol.reports import Causes, describe_ranks, ranges_of
 
@@ -118,7 +118,7 @@ def _explanation_lines(explanation: Explanation, name_jobs: bool) -> Iterator[st
     if name_jobs:
         details.append(listed("job", explanation.jobs, len(explanation.jobs)))
     elif keys := explanation.keys:
-        details.append(listed("key", [key[:SHORT_KEY_LENGTH] for key in keys], len(keys)))
+        details.append(listed("key", [key[:SHORT_KEY] for key in keys], len(keys)))
     subject = title(explanation.kind, explanation.function, explanation.namespace)
     yield Heading(f"{subject}: {reporting.outcome_words(explanation)} ({'; '.join(details)})")
     yield from reporting.reason_lines(explanation)

@@ -4,7 +4,7 @@ import click
 
 from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.options import json_option, namespace_option, url_option
-from compile_cache.cli.steps import progress_bar
+from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, size
 from compile_cache.protocol.inventory import CHORES, Collect, Collected
 
@@ -28,9 +28,9 @@ def gc(namespace: str | None, dry_run: bool, as_json: bool, url: str) -> None:
     """
     connection = Connection(url)
     total = Collected(dry_run=dry_run)
-    with progress_bar() as show:
+    with Bar("Collecting", len(CHORES), in_bytes=False) as bar:
         for done, chore in enumerate(CHORES):
-            show(_DOING[chore], done / len(CHORES))
+            bar.show(_DOING[chore], done)
             request = Collect(namespace=namespace, chores=(chore,), dry_run=dry_run)
             step = connection.post("/v1/gc", request, Collected, long=True)
             for field in set(Collected.__struct_fields__) - {"dry_run"}:

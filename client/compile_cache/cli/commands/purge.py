@@ -9,7 +9,7 @@ from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.entry_table import print_entries
 from compile_cache.cli.failure import Failure
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
-from compile_cache.cli.steps import progress_bar
+from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, size
 from compile_cache.protocol.admin import PURGE_SAMPLE, Purge, Purged
 from compile_cache.quantities import parse_age
@@ -91,8 +91,7 @@ def _run(connection: Connection, request: Purge) -> Purged:
     total = Purged(dry_run=request.dry_run)
     step_request = structs.replace(request, stepwise=True)
     doing = "Searching" if request.dry_run else "Purging"
-    with progress_bar() as show:
-        show(doing, 0.0)
+    with Bar(doing, 1, in_bytes=False) as bar:
         while True:
             try:
                 step = connection.post("/v1/purge", step_request, Purged, long=True)
@@ -107,7 +106,7 @@ def _run(connection: Connection, request: Purge) -> Purged:
             if step.next is None:
                 return total
             step_request.after = step.next
-            show(f"{doing}: {counted(total.entries, 'entry', 'entries')}", step.progress)
+            bar.show(f"{doing}: {counted(total.entries, 'entry', 'entries')}", step.progress)
 
 
 def _confirm(preview: Purged) -> None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from compile_cache.cli.connection import Connection, print_json, with_query
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, printable, size
 from compile_cache.cli.transfer.reader import BadArchive, Reader, Unfinished
 from compile_cache.cli.transfer.summary import Contents, Skipped, check, skip_line
@@ -52,7 +53,7 @@ def export(
     """
     import urllib3
 
-    from compile_cache.cli.transfer.files import STANDARD_STREAM, Bar, created
+    from compile_cache.cli.transfer.files import STANDARD_STREAM, created
 
     if not (name := file or output) or (file and output):
         raise click.UsageError("name one file to write, as in: cachectl export --job JOB FILE")
@@ -112,7 +113,7 @@ def import_(
     Nothing is stored unless the whole file is intact. An import can be run again. Entries are code,
     so import only what you trust. A FILE of - is standard input.
     """
-    from compile_cache.cli.transfer.files import STANDARD_STREAM, Bar, opened
+    from compile_cache.cli.transfer.files import STANDARD_STREAM, opened
     from compile_cache.cli.transfer.importer import Importer
 
     name = "standard input" if file == STANDARD_STREAM else file

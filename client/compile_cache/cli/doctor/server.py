@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
+from typing import get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -17,7 +18,7 @@ from compile_cache.cli.text import duration
 from compile_cache.errors import ServerError
 from compile_cache.findings import Finding, failed, ok, skipped, warning
 from compile_cache.ledger import Ledger
-from compile_cache.protocol.access import ALL_NAMESPACES, Identity
+from compile_cache.protocol.access import ALL_NAMESPACES, Identity, Right
 from compile_cache.protocol.entries import CONTENT_TYPE, Lookup, Ref
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.probe import Probe
@@ -28,7 +29,7 @@ from compile_cache.settings import PREFIX, Settings
 PROBE_BYTES = 2 * MIB
 _SOON_SECONDS = 7 * 86400
 _CLOCK_SLACK_SECONDS = 60
-_RIGHTS = [None, "read", "write", "admin"]
+_RIGHTS = [None, *get_args(Right)]
 _NEW_TOKEN = f"Have an admin run `cachectl token create`, and put the token in {PREFIX}TOKEN."
 
 

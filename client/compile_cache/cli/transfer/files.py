@@ -1,17 +1,14 @@
-"""The files of an export and an import, where `-` is a standard stream, and their progress."""
+"""The files of an export and an import, where `-` is a standard stream."""
 
 import os
 import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
-
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.options import expanded
@@ -82,39 +79,3 @@ def opened(name: str) -> Iterator[IO[bytes]]:
             shutil.copyfileobj(source, copy)
             copy.flush()
             yield copy
-
-
-class Bar:
-    """Counts bytes on a terminal's standard error, and is silent elsewhere."""
-
-    def __init__(self, verb: str, total: int | None = None) -> None:
-        columns = (verb, BarColumn(), DownloadColumn(), TimeRemainingColumn())
-        self._progress = Progress(
-            *columns,
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            disable=not sys.stderr.isatty(),
-        )
-        self._task = self._progress.add_task(verb, total=total)
-
-    def __enter__(self) -> "Bar":
-        self._progress.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._progress.disable:
-            self._progress.stop()
-
-    def expect(self, total: int) -> None:
-        self._progress.update(self._task, total=total)
-
-    def advance(self, count: int) -> None:
-        self._progress.advance(self._task, count)
-
-    def counting(self, read: Callable[[int], bytes]) -> Callable[[int], bytes]:
-        def counted_read(size: int) -> bytes:
-            self.advance(len(data := read(size)))
-            return data
-
-        return counted_read

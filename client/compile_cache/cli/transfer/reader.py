@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from compile_cache.cli.text import SHORT_KEY
 from compile_cache.protocol import archive
 from compile_cache.protocol.archive import Aborted, End, Header, Item, Omitted
 from compile_cache.protocol.entries import Manifest
@@ -62,7 +63,7 @@ class Reader:
         for done in range(0, manifest.blob.size, MIB):
             digest.update(self._read(min(MIB, manifest.blob.size - done)))
         if f"sha256-{digest.hexdigest()}" != manifest.blob.digest:
-            entry = f"{manifest.kind} {manifest.key[:12]}"
+            entry = f"{manifest.kind} {manifest.key[:SHORT_KEY]}"
             raise BadArchive(f"is damaged: the blob of {entry} does not match its digest")
 
     def _frame(self) -> bytes:
