@@ -28,4 +28,5 @@ def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
 
 
 def print_rows(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
-    print_lines(table([headings, *rows], "<" * len(headings)) if rows else [if_empty])
+    rule = ["-" * len(heading) for heading in headings]
+    print_lines(table([headings, rule, *rows], "<" * len(headings)) if rows else [if_empty])
