@@ -283,6 +283,44 @@ def test_a_stepwise_purge_adds_up_to_a_whole_one(cache, monkeypatch):
         purge(cache.backend, Purge(all=True, after=steps[0].next))
 
 
+def test_a_step_is_announced_if_it_removes_what_is_newer_than_its_purge(cache, monkeypatch):
+    monkeypatch.setattr(catalog, "BATCH", 1)
+    monkeypatch.setattr(purging, "STEP_SECONDS", -1)
+    announced = []
+
+    def step(after, stepwise=False):
+        request = Purge(all=True, stepwise=stepwise, after=after)
+        return purge(cache.backend, request, announce=announced.append)
+
+    first, second, third = sorted("abc", key=key)
+    cache.store(first + second)
+    cursor = step(None, stepwise=True).next
+    assert (step(cursor).entries, len(announced)) == (1, 1)
+    cache.wait(10)
+    cache.store(second + third)
+    assert (step(cursor).entries, len(announced)) == (2, 2)
+    quarantine(cache.backend, "ns", Quarantine(ref(third), "differs"))
+    assert (step(cursor).quarantines_lifted, len(announced)) == (1, 3)
+
+
+def test_a_purges_cursor_names_no_entry_of_another_namespace(cache, monkeypatch):
+    monkeypatch.setattr(catalog, "BATCH", 2)
+    monkeypatch.setattr(purging, "STEP_SECONDS", -1)
+    cache.store("ab")
+    cache.store("acdefg", namespace="other")
+    for filters, count in [({}, 2), ({"key": key("a")}, 1)]:
+        request = Purge(namespace="ns", dry_run=True, stepwise=True, **filters)
+        steps = [purge(cache.backend, request)]
+        while steps[-1].next:
+            request.after = steps[-1].next
+            steps.append(purge(cache.backend, request))
+        assert sum(step.entries for step in steps) == count
+        cursors = " ".join(step.next for step in steps[:-1])
+        assert [text for text in ["other", *map(key, "cdefg")] if text[:8] in cursors] == []
+    released = f"1.0/{entry(min('acdefg', key=key), 'other')}"
+    assert purge(cache.backend, Purge(namespace="ns", dry_run=True, after=released)).entries == 2
+
+
 def test_a_hit_counts_for_the_entry_that_was_read_through_to(cache):
     cache.store("ab", namespace="trusted")
     cache.store("b")

@@ -11,6 +11,9 @@ import redis
 from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer
 from compile_cache.protocol.names import digest_of
+from compile_cache_service.access import audit
+from compile_cache_service.access.caller import EVERY_RIGHT, Caller
+from compile_cache_service.access.secret import new_token
 from compile_cache_service.cache import blobs, catalog
 from compile_cache_service.cache.lookup import Attachment, Search, attach
 from compile_cache_service.cache.publish import publish
@@ -153,3 +156,11 @@ def test_uploads_leave_room_on_the_disk_for_a_purge(backend, monkeypatch):
         with pytest.raises(StorageFull):
             upload.commit()
     assert purge(backend, Purge(all=True)).entries == 1
+
+
+def test_the_admin_log_hides_a_token_and_not_a_name_that_starts_like_one(backend):
+    caller = Caller("admin", EVERY_RIGHT, "127.0.0.1")
+    for job in (new_token(), "cct_20261226"):
+        audit.record(backend, caller, "pin", {"job": job})
+    jobs = {each.details["job"] for each in audit.read(backend, caller, 10, 0, None).actions}
+    assert jobs == {"cct_[hidden]", "cct_20261226"}

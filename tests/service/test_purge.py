@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.service.protocol_client import Client, key, manifest, problem, ref
+from tests.service.protocol_client import ADMIN_TOKEN, Client, key, manifest, problem, ref
 from tests.service.stores import stored_names
 
 ENTRIES = {
@@ -130,3 +130,14 @@ def test_a_purge_of_everything_covers_every_namespace(own_server):
     assert first.purge(all=True)["entries"] == 2
     assert (own_server.stats()["entries"], second.get_blob(b"a")) == (0, None)
     assert third.offer(manifest("new", b"x"), age_seconds=600) == "purged"
+
+
+def test_a_token_given_for_its_name_is_refused_and_kept_nowhere(admin):
+    owner = admin.holder_of("admin")
+    for secret in (owner.token, f" {owner.token.upper()}\n", owner.token[:-1], ADMIN_TOKEN):
+        for route, name in [("purge", "writer"), ("purge", "job"), ("pins", "job")]:
+            refusal = owner.admin(route, 400, namespace=owner.namespace, **{name: secret})
+            assert "give the token's name" in refusal["error"]
+    owner.purge(job="train")
+    actions = [each for each in owner.query("audit")["actions"] if each["action"] == "purge"]
+    assert [each["details"]["job"] for each in actions] == ["train"]

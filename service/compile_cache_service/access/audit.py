@@ -8,6 +8,7 @@ import msgspec
 
 from compile_cache.protocol.access import ALL_NAMESPACES, Action, Actions
 from compile_cache_service.access.caller import Caller
+from compile_cache_service.access.secret import holds_token, redact
 from compile_cache_service.cache.catalog import batched, write_record
 from compile_cache_service.storage.backend import Backend
 
@@ -21,16 +22,18 @@ def record(
     backend: Backend, caller: Caller, action: str, details: Mapping[str, object] | msgspec.Struct
 ) -> None:
     """Blocks on the store. With a `namespace` in `details`, that namespace's admins see it too."""
+    summary = msgspec.json.encode(
+        details if isinstance(details, msgspec.Struct) else {**details}
+    ).decode()
+    if holds_token(summary):
+        summary = redact(summary)
     line = Action(
         time=time.time(),
         actor=caller.name,
         address=caller.address,
         action=action,
-        details=msgspec.to_builtins(
-            details if isinstance(details, msgspec.Struct) else {**details}
-        ),
+        details=msgspec.json.decode(summary),
     )
-    summary = msgspec.json.encode(line.details).decode()
     fields = {"audit": msgspec.to_builtins(line)}
     log.info(
         "%s by %s: %s", action, caller.name or caller.address, summary, extra={"fields": fields}

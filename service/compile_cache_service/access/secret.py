@@ -8,6 +8,8 @@ import secrets
 _PREFIX = "cct_"
 _TOKEN = re.compile(rf"{_PREFIX}[0-9a-f]{{64}}")
 _PART_OF_TOKEN = re.compile(rf"{_PREFIX}[0-9a-f]{{8,}}", re.IGNORECASE)
+# Longer than any job's name that happens to start so, such as cct_20261226.
+_MOST_OF_TOKEN = re.compile(rf"{_PREFIX}[0-9a-f]{{32}}", re.IGNORECASE)
 
 
 def new_token() -> str:
@@ -16,6 +18,10 @@ def new_token() -> str:
 
 def is_token(text: str) -> bool:
     return _TOKEN.fullmatch(text) is not None
+
+
+def holds_token(text: str) -> bool:
+    return _MOST_OF_TOKEN.search(text) is not None
 
 
 def hash_of(secret: str) -> str:

@@ -15,7 +15,9 @@ from compile_cache.protocol.inventory import (
 )
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache_service.access import audit
+from compile_cache_service.access.authority import Authority
 from compile_cache_service.access.caller import Caller
+from compile_cache_service.access.secret import holds_token
 from compile_cache_service.api.bodies import json_response, optional_namespace, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import inventory
@@ -23,10 +25,10 @@ from compile_cache_service.cache.chores import run_chores
 from compile_cache_service.cache.pins import pin
 from compile_cache_service.cache.purge import purge
 from compile_cache_service.cache.search import Query
-from compile_cache_service.cache.selection import parsed, selector_for
+from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import fold_label
+from compile_cache_service.storage.records import Selector, fold_label
 
 _TEXT_FILTERS = ("key", "namespace", "kind", "job", "writer", "function", "search", "pinned")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -43,6 +45,7 @@ def entry_routes(context: Context) -> APIRouter:
     async def read_order(request: Request, kind: type[Order]) -> tuple[Caller, Order]:
         caller = await context.caller(request)
         order = await read_message(request, kind, JSON_CONTENT_TYPE)
+        _refuse_secrets(context.access, order)
         order.namespace = optional_namespace(order.namespace)
         caller.require("admin", order.namespace)
         return caller, order
@@ -79,14 +82,10 @@ def entry_routes(context: Context) -> APIRouter:
     async def post_purge(request: Request) -> Response:
         caller, order = await read_order(request, Purge)
 
-        def logged_purge(backend: Backend) -> Struct:
-            # Logged first, as one that is interrupted has still removed entries.
-            if not order.dry_run and not order.after:
-                filters = to_builtins(selector_for(backend, order)) or {"all": True}
-                audit.record(backend, caller, "purge", filters)
-            return purge(backend, order, caller.name)
+        def announce(selector: Selector) -> None:
+            audit.record(context.backend, caller, "purge", to_builtins(selector) or {"all": True})
 
-        return json_response(await context.run(logged_purge))
+        return json_response(await context.run(purge, order, caller.name, announce))
 
     @router.post("/pins")
     async def post_pins(request: Request) -> Response:
@@ -114,6 +113,16 @@ def entry_routes(context: Context) -> APIRouter:
         return json_response(await context.run(logged_gc))
 
     return router
+
+
+def _refuse_secrets(authority: Authority, order: Struct) -> None:
+    """One would match nothing, look like success, and be stored with the order."""
+    for name, value in structs.asdict(order).items():
+        if isinstance(value, str) and (holds_token(value) or authority.is_bootstrap(value.strip())):
+            raise Invalid(
+                f"{name!r} holds a token itself; give the token's name as the writer, "
+                "which `cachectl token list` shows"
+            )
 
 
 def _filters(request: Request) -> dict[str, str]:

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import to_builtins
@@ -14,6 +15,7 @@ from compile_cache_service.cache.catalog import exclusive, scan, withdraw, write
 from compile_cache_service.cache.inventory import rows
 from compile_cache_service.cache.pins import set_pins
 from compile_cache_service.cache.selection import (
+    KEY_LENGTH,
     covers,
     selector_for,
     selects_entry,
@@ -35,6 +37,7 @@ from compile_cache_service.storage.records import (
 # A step ends with the batch that takes it past this.
 STEP_SECONDS = 1.0
 _CURSOR = re.compile(r"(\d{1,11}\.\d+)/([0-9a-f]{64}/[^/]+/[^/]+)")
+_PLACE_DIGITS = 4
 _WRONG_CURSOR = "'after' must be the 'next' of this purge's last step"
 
 log = logging.getLogger(__name__)
@@ -44,37 +47,62 @@ class _Doomed(NamedTuple):
     record: Record
     variants: list[Variant]
 
+    def is_newer_than(self, rule: PurgeRule) -> bool:
+        # Removals count, since a purge also lifts quarantines and reaches evicted copies.
+        stored = (variant.stored_at for variant in self.record.variants)
+        removed = (removal.at for removal in self.record.removals)
+        return any(at > rule.at for at in (*stored, *removed))
 
-def purge(backend: Backend, request: Purge, by: str = "") -> Purged:
+
+def purge(
+    backend: Backend,
+    request: Purge,
+    by: str = "",
+    announce: Callable[[Selector], None] = lambda _: None,
+) -> Purged:
+    """Calls `announce` first. A later step calls it before removing anything newer than that."""
     started_at, after = _resume(request.after) if request.after else (time.time(), None)
     rule = PurgeRule(selector_for(backend, request, after and after.key), started_at)
     result = Purged(dry_run=request.dry_run)
     if not request.dry_run and after is None:
+        announce(rule.selector)
         # The rule comes first, so that a publish which the scan misses will see it.
         write_record(backend, layout.PURGES, rule.at, rule)
         backend.index.add_purge(rule)
     elif not request.dry_run and not any(
         begun.selector == rule.selector and begun.at >= rule.at for begun in backend.index.purges()
     ):
-        # Only a first step leaves a rule and a line in the audit log.
+        # Only a first step leaves a rule.
         raise Invalid(_WRONG_CURSOR)
+    is_announced, cursor = after is None, after
+
+    def before_removing(doomed: list[_Doomed]) -> None:
+        nonlocal is_announced
+        if not is_announced and any(each.is_newer_than(rule) for each in doomed):
+            announce(rule.selector)
+            is_announced = True
+
     deadline = time.monotonic() + (STEP_SECONDS if request.stepwise else math.inf)
     for records in scan(backend, rule.selector.key or "", after):
         doomed = _doomed(rule, records)
         if wanted := PURGE_SAMPLE - len(result.sample):
             result.sample += rows(backend, [record for record, gone in doomed if gone][:wanted])
         if doomed and not request.dry_run:
-            doomed = _remove(backend, rule, [record.id for record, _ in doomed], by)
+            doomed = _remove(
+                backend, rule, [record.id for record, _ in doomed], by, before_removing
+            )
         for record, variants in doomed:
             result.entries += bool(variants)
             result.variants += len(variants)
             result.stored_bytes += sum(variant.manifest.blob.size for variant in variants)
             result.quarantines_lifted += record.quarantined
             result.pinned += bool(variants) and record.pinned
-        if time.monotonic() > deadline:
+        cursor = _advance(cursor, rule.selector, records)
+        # One key's entries take one step, since a cursor would have to keep the whole key.
+        if time.monotonic() > deadline and cursor != after and not rule.selector.key:
             # Keys are digests, so they are spread evenly.
-            result.progress = int(records[-1].id.key[:8], 16) / 16**8
-            result.next = f"{rule.at!r}/{records[-1].id}"
+            result.progress = int(cursor.key[:8], 16) / 16**8
+            result.next = f"{rule.at!r}/{cursor}"
             break
     if not request.dry_run:
         collect(backend)
@@ -89,9 +117,23 @@ def _resume(cursor: str) -> tuple[float, EntryId]:
     return float(found[1]), EntryId.parse(found[2])
 
 
-def _remove(backend: Backend, rule: PurgeRule, ids: list[EntryId], by: str) -> list[_Doomed]:
+def _advance(cursor: EntryId | None, selector: Selector, records: list[Record]) -> EntryId:
+    """The caller sees a cursor, so near another namespace's entry it is only a round place."""
+    place = EntryId(records[-1].id.key[:_PLACE_DIGITS].ljust(KEY_LENGTH, "0"), "-", "-")
+    own = (r.id for r in records if selector.namespace in (None, r.id.namespace))
+    return max(cursor or place, place, *own, key=str)
+
+
+def _remove(
+    backend: Backend,
+    rule: PurgeRule,
+    ids: list[EntryId],
+    by: str,
+    before_removing: Callable[[list[_Doomed]], None],
+) -> list[_Doomed]:
     with exclusive(backend, ids) as lease:
         doomed = _doomed(rule, backend.index.get(ids))
+        before_removing(doomed)
         withdraw(backend, doomed, Removal("purged", time.time(), by=by), lease)
         emptied = [r.id for r, gone in doomed if r.pinned and len(gone) == len(r.variants)]
         set_pins(backend, backend.index.get(emptied), False, by, lease)
