@@ -67,7 +67,7 @@ class Cache:
         self._names[key(name)] = name
         offered = manifest(name, content, needs=list(map(ref, needs)), **fields)
         with ThreadPoolExecutor(1) as pool:
-            return publish(self.backend, pool, namespace, [Offer(offered, age)], writer)[0]
+            return publish(self.backend, pool, [namespace], [Offer(offered, age)], writer)[0]
 
     def store(self, names, **options):
         """Ten seconds apart."""

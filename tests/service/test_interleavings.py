@@ -50,7 +50,7 @@ def backend(storage):
 
 def offer(backend):
     with ThreadPoolExecutor(1) as pool:
-        return publish(backend, pool, "ns", [Offer(manifest("a", b"x"))])[0]
+        return publish(backend, pool, ["ns"], [Offer(manifest("a", b"x"))])[0]
 
 
 def variants(backend):
@@ -105,7 +105,7 @@ def test_an_interrupted_purge_can_be_run_again(backend, monkeypatch):
 def test_a_purge_goes_on_past_its_first_batch(backend, monkeypatch):
     monkeypatch.setattr(catalog, "BATCH", 3)
     with ThreadPoolExecutor(1) as pool:
-        publish(backend, pool, "ns", [Offer(manifest(name, b"x")) for name in "abcdefg"])
+        publish(backend, pool, ["ns"], [Offer(manifest(name, b"x")) for name in "abcdefg"])
     assert purge(backend, Purge(all=True)).entries == 7
     assert [name for f in (layout.BLOBS, layout.MANIFESTS) for name in backend.store.names(f)] == []
 

@@ -7,13 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import msgpack
 
+from compile_cache.cli.transfer.reader import Reader
+from compile_cache.protocol.archive import Item
 from compile_cache.protocol.limits import MAX_READ_THROUGH_DEPTH, MIB
 from compile_cache.protocol.names import digest_of
+from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache_service.access.policy import Linked, Policy
 from tests.fleet.support import Job
 from tests.service.protocol_client import manifest, ref
 from tests.service.stores import blob_name, empty_hot_tier, open_store
+from tests.service.test_leases import claim, lease
 from tests.support.machines import NO_SERVER
 
 LARGE = random.Random(0).randbytes(MIB)
@@ -72,11 +77,22 @@ def test_a_purge_in_the_trusted_namespace_reaches_its_readers(main, experiment):
 
 def test_a_trusted_quarantine_holds_until_it_is_lifted_there(main, experiment):
     main.store("a")
-    main.quarantine("a", "differs")
-    experiment.purge(key=ref("a").key)
     own = experiment.store("a", b"own")
+    experiment.store("a", b"doomed", variant=1, job="doomed")
+    experiment.store("b", b"sound")
+    main.quarantine("a", "differs")
+    experiment.purge(job="doomed")
     entry = experiment.entry("a")
     assert (entry.variants, entry.withdrawal.cause) == ([], "quarantined")
+    answer = experiment.post("revocations", Holdings([ref("a")]))
+    [revocation] = msgpack.decode(answer.data, type=Revocations).revocations
+    assert (revocation.withdrawal.cause, revocation.remaining) == ("quarantined", [])
+    assert claim(experiment, lease("a")) == "open"
+    assert experiment.offer(manifest("a", b"own", variant=2)) == "quarantined"
+    for query in ("", "?job=train"):
+        archive = io.BytesIO(experiment.request("GET", f"/v1/export{query}").data)
+        items = [each for each in Reader(archive.read).records() if isinstance(each, Item)]
+        assert [item.manifest.ref for item in items] == [ref("b")]
     main.purge()
     assert experiment.entry("a").variants == [own]
 

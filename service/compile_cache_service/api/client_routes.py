@@ -61,7 +61,8 @@ def client_routes(context: Context) -> APIRouter:
     async def post_publish(request: Request) -> Response:
         caller, namespace = await context.admit(request, "write")
         offers = (await read_message(request, Publish)).offers
-        verdicts = await context.run(publish, context.publishers, namespace, offers, caller.name)
+        chain = context.access.policy.chain(namespace)
+        verdicts = await context.run(publish, context.publishers, chain, offers, caller.name)
         return msgpack_response(Published(verdicts))
 
     @router.post("/quarantine")

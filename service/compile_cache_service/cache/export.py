@@ -57,7 +57,7 @@ def _pieces(backend: Backend, plan: Plan) -> Iterator[bytes]:
                 omitted.append(_omitted(each, "its manifest is missing or damaged"))
         yield from _with_blobs(backend, whole)
         yield b"".join(map(frame, omitted))
-    # A scan of an index that was lost meanwhile ends early.
+    # An index that was lost meanwhile would have made needed entries look absent.
     if not backend.index.is_complete():
         raise Unavailable(LEASE_LOST)
     yield frame(End())

@@ -1,19 +1,18 @@
 """Chooses what an export holds: a job's entries or whole namespaces, with all that they need."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from compile_cache.protocol.archive import FORMAT, Header, Omitted
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache_service.cache.catalog import BATCH, batched, scan
+from compile_cache_service.cache.chain import along_chain, gravest_removal, is_quarantined, served
 from compile_cache_service.errors import Invalid, NotFound
+from compile_cache_service.reports.scope import Scope
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import EntryId, Record, Variant, fold_label
-
-# A namespace, followed by those that it reads through to.
-Chain = Callable[[str], Sequence[str]]
+from compile_cache_service.storage.records import ChainOf, EntryId, Record, Variant, fold_label
 
 
 class Chosen(NamedTuple):
@@ -27,32 +26,22 @@ class Plan(NamedTuple):
     contents: Iterable[Chosen | Omitted]
 
 
-class Scope(NamedTuple):
-    namespace: str | None
-    readable: Collection[str] | None
-
-    def covers(self, namespace: str) -> bool:
-        allowed = self.readable is None or namespace in self.readable
-        return allowed and self.namespace in (None, namespace)
-
-    def __str__(self) -> str:
-        return f" in the namespace {self.namespace}" if self.namespace else ""
-
-
-def plan_job(backend: Backend, job: str, scope: Scope, chain: Chain) -> Plan:
+def plan_job(
+    backend: Backend, job: str, namespace: str | None, scope: Scope, chain: ChainOf
+) -> Plan:
     job = job.strip()
     if not 0 < len(job) <= MAX_LABEL_LENGTH:
         raise Invalid(f"the job to export must have 1 to {MAX_LABEL_LENGTH} characters")
     # Each key that the job looked up, and whether it ever hit.
     looked_up: dict[EntryId, bool] = {}
     for logged in backend.events.of_job(job):
-        if logged.event.key and scope.covers(logged.namespace):
+        if logged.event.key and logged.namespace in scope:
             entry = EntryId(logged.event.key, logged.namespace, logged.event.kind)
             looked_up[entry] = looked_up.get(entry, False) or logged.event.outcome == "hit"
     label = fold_label(job)
     written = [
         record.id
-        for page in _pages(backend, scope)
+        for page in _pages(backend, scope, chain)
         for record in page
         if any(fold_label(variant.manifest.writer.job) == label for variant in record.variants)
     ]
@@ -60,35 +49,35 @@ def plan_job(backend: Backend, job: str, scope: Scope, chain: Chain) -> Plan:
     contents = list(_with_needs(backend, chain, [*looked_up, *written], set(), never_hit))
     sizes = [each.variant.manifest.blob.size for each in contents if isinstance(each, Chosen)]
     if not sizes:
-        raise NotFound(f"no stored entry was used or written by the job {job!r}{scope}")
+        raise NotFound(f"no stored entry was used or written by the job {job!r}{scope.words}")
     header = Header(
         FORMAT,
         created_at=time.time(),
         job=job,
-        namespace=scope.namespace,
+        namespace=namespace,
         covers_reads=bool(looked_up),
         expected_bytes=sum(sizes),
     )
     return Plan(header, contents)
 
 
-def plan_namespaces(backend: Backend, scope: Scope, chain: Chain) -> Plan:
-    usage = [(t.name, n) for t, n in backend.index.usage().items() if scope.covers(t.namespace)]
+def plan_namespaces(backend: Backend, namespace: str | None, scope: Scope, chain: ChainOf) -> Plan:
+    usage = [(t.name, n) for t, n in backend.index.usage().items() if t.namespace in scope]
     if not any(count for name, count in usage if name == "variants"):
-        raise NotFound(f"there is no entry to export{scope}")
+        raise NotFound(f"there is no entry to export{scope.words}")
     header = Header(
         FORMAT,
         created_at=time.time(),
-        namespace=scope.namespace,
+        namespace=namespace,
         expected_bytes=int(sum(count for name, count in usage if name == "stored_bytes")),
     )
     return Plan(header, _of_namespaces(backend, scope, chain))
 
 
-def _of_namespaces(backend: Backend, scope: Scope, chain: Chain) -> Iterator[Chosen | Omitted]:
+def _of_namespaces(backend: Backend, scope: Scope, chain: ChainOf) -> Iterator[Chosen | Omitted]:
     """A page at a time. Only what is borrowed from a trusted namespace is remembered."""
     borrowed: set[EntryId] = set()
-    for page in _pages(backend, scope):
+    for page in _pages(backend, scope, chain):
         own = [Chosen(r.id.namespace, v) for r in page for v in reversed(r.variants)]
         yield from own
         needs = [entry for entry in _needs(own) if len(chain(entry.namespace)) > 1]
@@ -97,19 +86,25 @@ def _of_namespaces(backend: Backend, scope: Scope, chain: Chain) -> Iterator[Cho
                 yield each
 
 
-def _pages(backend: Backend, scope: Scope) -> Iterator[list[Record]]:
+def _pages(backend: Backend, scope: Scope, chain: ChainOf) -> Iterator[list[Record]]:
     for records in scan(backend):
-        yield [r for r in records if scope.covers(r.id.namespace) and not r.quarantined]
+        page = [r for r in records if r.id.namespace in scope]
+        trusted = along_chain(backend, lambda name: chain(name)[1:], [r.id for r in page])
+        yield [r for r, rest in zip(page, trusted, strict=True) if not is_quarantined([r, *rest])]
 
 
 def _with_needs(
-    backend: Backend, chain: Chain, level: list[EntryId], seen: set[EntryId], optional: set[EntryId]
+    backend: Backend,
+    chain: ChainOf,
+    level: list[EntryId],
+    seen: set[EntryId],
+    optional: set[EntryId],
 ) -> Iterator[Chosen | Omitted]:
     while level := [entry for entry in dict.fromkeys(level) if entry not in seen]:
         seen.update(level)
         needs: list[EntryId] = []
         for batch in batched(level, BATCH):
-            for entry, records in zip(batch, _along_chain(backend, chain, batch), strict=True):
+            for entry, records in zip(batch, along_chain(backend, chain, batch), strict=True):
                 if chosen := _served(entry, records):
                     yield from chosen
                     needs += _needs(chosen)
@@ -119,20 +114,11 @@ def _with_needs(
         level = needs
 
 
-def _along_chain(backend: Backend, chain: Chain, entries: list[EntryId]) -> list[list[Record]]:
-    places = [[e._replace(namespace=name) for name in chain(e.namespace)] for e in entries]
-    records = iter(backend.index.get([place for each in places for place in each]))
-    return [[next(records) for _ in each] for each in places]
-
-
 def _served(entry: EntryId, records: list[Record]) -> list[Chosen]:
-    """What a lookup would find. Oldest first, so that an import keeps the order."""
+    """The nearest of each variant. Oldest first, so that an import keeps the order."""
     variants: dict[str, Variant] = {}
-    for record in records:
-        if record.quarantined:
-            break
-        for variant in record.variants:
-            variants.setdefault(variant.manifest.variant, variant)
+    for variant in served(records):
+        variants.setdefault(variant.manifest.variant, variant)
     return [Chosen(entry.namespace, variant) for variant in reversed(variants.values())]
 
 
@@ -145,5 +131,5 @@ def _needs(chosen: list[Chosen]) -> list[EntryId]:
 
 
 def _why_gone(records: list[Record]) -> str:
-    causes = (record.removals[0].cause for record in records if record.removals)
-    return next(causes, "not stored")
+    removal = gravest_removal(records)
+    return removal.cause if removal else "not stored"

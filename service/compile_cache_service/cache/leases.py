@@ -10,6 +10,7 @@ from contextlib import suppress
 from compile_cache.protocol import leases
 from compile_cache.protocol.entries import Manifest, Ref
 from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, State, edition_of
+from compile_cache_service.cache.chain import along_chain, is_quarantined, served
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
@@ -25,16 +26,15 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> State:
     lease = _in_index(chain[0], request.lease)
     # Read first: a holder publishes, and only then lets go.
     holder, opener = backend.index.holders([*lease.names, *_opening(lease).names])
-    records = _records(backend, chain, [request.lease.ref])
-    if records[0].quarantined:
+    [records] = _records(backend, chain, [request.lease.ref])
+    if is_quarantined(records):
         return "open"
-    for record in records:
-        for manifest in (variant.manifest for variant in record.variants):
-            is_wanted = request.lease.variant in (None, manifest.variant)
-            is_new = is_wanted and edition_of(manifest) not in request.known
-            # Its kernels may be a moment behind it, in the same batch.
-            if is_new and (holder is None or _is_complete(backend, chain, manifest)):
-                return "stored"
+    for manifest in (variant.manifest for variant in served(records)):
+        is_wanted = request.lease.variant in (None, manifest.variant)
+        is_new = is_wanted and edition_of(manifest) not in request.known
+        # Its kernels may be a moment behind it, in the same batch.
+        if is_new and (holder is None or _is_complete(backend, chain, manifest)):
+            return "stored"
     if opener is not None:
         return "open"
     if holder is not None:
@@ -56,7 +56,7 @@ def renew(backend: Backend, namespace: str, renewal: Renewal) -> None:
     since = time.time() - _PUBLISHED_WITHIN_SECONDS
     refused = [
         each
-        for each, record in zip(renewal.published, records, strict=True)
+        for each, [record] in zip(renewal.published, records, strict=True)
         if not any(variant.stored_at > since for variant in record.variants)
     ]
     for each in renewal.abandoned + refused:
@@ -78,10 +78,10 @@ def _opening(lease: Lease) -> Lease:
     return Lease([f"{name}/open" for name in lease.names], lease.token, OPEN_SECONDS)
 
 
-def _records(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Record]:
-    return backend.index.get([EntryId(ref.key, name, ref.kind) for name in chain for ref in refs])
+def _records(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[list[Record]]:
+    entries = [EntryId(ref.key, chain[0], ref.kind) for ref in refs]
+    return along_chain(backend, lambda _: chain, entries)
 
 
 def _is_complete(backend: Backend, chain: Sequence[str], manifest: Manifest) -> bool:
-    stored = (record.id for record in _records(backend, chain, manifest.needs) if record.variants)
-    return {Ref(entry.kind, entry.key) for entry in stored} >= set(manifest.needs)
+    return all(map(served, _records(backend, chain, manifest.needs)))

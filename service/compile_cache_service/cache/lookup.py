@@ -14,18 +14,18 @@ from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from compile_cache_service.cache.blobs import forget_lost
 from compile_cache_service.cache.catalog import BATCH, batched
+from compile_cache_service.cache.chain import gravest_removal
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
 from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId, EntryId, Record, Removal
+from compile_cache_service.storage.records import BlobId, EntryId, Record
 
 MAX_ATTACHED_BYTES = 64 * MIB
 # Small blobs are fetched together, this many bytes at a time.
 WINDOW_BYTES = 4 * MIB
 # Room for the fields of `Found` itself, and for the length of each list as it grows.
 _FRAME_OVERHEAD = 4096
-_GRAVITY = {"evicted": 0, "purged": 1, "quarantined": 2}
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Search:
 
     def _merge(self, ref: Ref, records: list[Record]) -> Entry:
         entry = Entry(ref, [])
-        if removal := _latest_removal(records):
+        if removal := gravest_removal(records):
             entry.withdrawal = Withdrawal(removal.cause, max(0.0, self._now - removal.at))
             if removal.cause == "quarantined":
                 return entry
@@ -98,12 +98,6 @@ class Search:
 
 def entry_ids(chain: Sequence[str], refs: Sequence[Ref]) -> list[EntryId]:
     return [EntryId(ref.key, namespace, ref.kind) for ref in refs for namespace in chain]
-
-
-def _latest_removal(records: list[Record]) -> Removal | None:
-    """No later removal may hide a quarantine, nor an eviction a purge, from a machine's copy."""
-    removals = [record.revocation or record.removals[0] for record in records if record.removals]
-    return max(removals, key=lambda r: (_GRAVITY[r.cause], r.at)) if removals else None
 
 
 def home_of(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:

@@ -2,12 +2,14 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
 from compile_cache.protocol.entries import Offer, Quarantine, Verdict
 from compile_cache_service.cache.blobs import is_damaged
 from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
+from compile_cache_service.cache.chain import along_chain, is_quarantined
 from compile_cache_service.cache.selection import Rules
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import blob_name
@@ -28,11 +30,14 @@ class _Candidate(NamedTuple):
     # By the server's clock.
     compiled_at: float
     writer: str
+    chain: Sequence[str]
 
 
 def publish(
-    backend: Backend, pool: Executor, namespace: str, offers: list[Offer], writer: str = ""
+    backend: Backend, pool: Executor, chain: Sequence[str], offers: list[Offer], writer: str = ""
 ) -> list[Verdict]:
+    """`chain` is the writer's namespace, and those that it reads through to."""
+    namespace = chain[0]
     now = time.time()
     known_rules = backend.index.purges()
     rules = Rules(known_rules)
@@ -43,6 +48,7 @@ def publish(
             BlobId(namespace, offer.manifest.blob.digest),
             now - offer.age_seconds,
             writer,
+            chain,
         )
         for offer in offers
     ]
@@ -69,30 +75,33 @@ def publish(
 
 def _settle(backend: Backend, candidate: _Candidate, rules: Rules) -> Verdict:
     # Most offers are refused, by a thousand ranks at once, so that takes no lease.
-    [record] = backend.index.get([candidate.entry])
-    if refusal := _refusal(backend, record, candidate, rules):
+    if refusal := _refusal(backend, _records(backend, candidate), candidate, rules):
         return refusal
     # The stored copy proved unusable, and the new one may be the same bytes.
     if candidate.offer.replace and is_damaged(backend, candidate.blob):
         return "needs_blob"
     with exclusive(backend, [candidate.entry, candidate.blob]) as lease:
-        [record] = backend.index.get([candidate.entry])
-        if refusal := _refusal(backend, record, candidate, rules):
+        records = _records(backend, candidate)
+        if refusal := _refusal(backend, records, candidate, rules):
             return refusal
         variant = Variant(
             candidate.entry.namespace, candidate.offer.manifest, time.time(), candidate.writer
         )
-        add_variant(backend, record, variant, lease)
+        add_variant(backend, records[0], variant, lease)
     # What an entry needs must not seem older than the entry, or it would be evicted first.
-    backend.recency.touch(Record(record.id, (variant,)).needs)
+    backend.recency.touch(Record(candidate.entry, (variant,)).needs)
     return "stored"
 
 
+def _records(backend: Backend, candidate: _Candidate) -> list[Record]:
+    return along_chain(backend, lambda _: candidate.chain, [candidate.entry])[0]
+
+
 def _refusal(
-    backend: Backend, record: Record, candidate: _Candidate, rules: Rules
+    backend: Backend, records: list[Record], candidate: _Candidate, rules: Rules
 ) -> Verdict | None:
-    manifest = candidate.offer.manifest
-    if record.quarantined:
+    record, manifest = records[0], candidate.offer.manifest
+    if is_quarantined(records):
         return "quarantined"
     if _is_purged(candidate, rules) or (
         record.revocation and record.revocation.at > candidate.compiled_at
