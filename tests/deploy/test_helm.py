@@ -81,6 +81,13 @@ def test_the_objects_fit_together(render):
     assert [f"{pod['securityContext']['runAsUser']}:10001"] == processes.instructions("USER")
 
 
+def test_only_a_starting_pod_is_judged_by_the_shared_stores(render):
+    [container] = render(EVERYTHING)["Deployment"]["spec"]["template"]["spec"]["containers"]
+    probes = ("startupProbe", "livenessProbe", "readinessProbe")
+    paths = [container[probe]["httpGet"]["path"] for probe in probes]
+    assert paths == ["/readyz", "/healthz", "/healthz"]
+
+
 def test_the_container_runs_as_a_plain_process(render, s3, redis_url, tmp_path):
     place = {"bucket": s3.bucket, "prefix": uuid.uuid4().hex, "endpointUrl": s3.endpoint_url}
     pod = render(EVERYTHING | {"s3": place})["Deployment"]["spec"]["template"]["spec"]

@@ -73,18 +73,20 @@ spec:
           ports:
             - name: api
               containerPort: 8471
+          # A new pod shows once that it can use Redis and S3. It may wait an hour for a rebuild.
           startupProbe:
-            httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
+            httpGet: {path: /readyz, port: api, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 5
-            failureThreshold: 60
+            failureThreshold: 1800
           # Not /readyz: restarting mends neither Redis nor S3.
           livenessProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
             timeoutSeconds: 5
             failureThreshold: 6
+          # Not /readyz: the stores are shared, so an outage would take out every pod at once.
           readinessProbe:
-            httpGet: {path: /readyz, port: api, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
