@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 
 from compile_cache.protocol.reports import Activity
+from compile_cache_service.reports.rollups import MAX_VERSIONS
 from tests.service.protocol_client import Client, event, problem
 from tests.service.reporting import costing, report, sheet, view
 
@@ -73,6 +74,17 @@ def test_nightly_builds_are_one_torch_version(client):
         **dict.fromkeys(["2.13.0", "2.13.0+cpu", "2.15.0.dev", "other", "unknown"], 1),
         "2.15.0.dev+cu130": 2,
     }
+
+
+def test_reports_cannot_add_kinds_or_torch_versions_without_end(client):
+    report(client, *(event("hit", "a", kind=f"kind{n}") for n in range(50)), torch="1.0")
+    for minor in [*range(1, MAX_VERSIONS + 3), 0]:
+        report(client, event("hit", "a"), torch=f"1.{minor}")
+    stats = view(client, "stats")
+    kinds = {name: counts["hits"] for name, counts in stats["kinds"].items()}
+    assert kinds == {"(other)": 50, "fx": MAX_VERSIONS + 3}
+    versions = {name: counts["hits"] for name, counts in stats["torch_versions"].items()}
+    assert (len(versions), versions["1.0"], versions["other"]) == (MAX_VERSIONS + 1, 51, 3)
 
 
 def test_no_data_differs_from_none_in_range(client):

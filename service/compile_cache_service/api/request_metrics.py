@@ -10,7 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, mul
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from compile_cache_service.reports.counters import LATENCY_BOUNDS
-from compile_cache_service.reports.metrics import OTHER, PREFIX
+from compile_cache_service.reports.metrics import PREFIX
+from compile_cache_service.reports.rollups import OTHER
 
 _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})

@@ -34,7 +34,9 @@ def causes(
     found = []
     for (namespace, kind), (events, seconds) in earlier.items():
         # An hour can begin before the range does.
-        explained = [each for each in known.get(namespace, []) if each.kind == kind]
+        explained = [
+            each for each in known.get(namespace, []) if rollups.kind_group(each.kind) == kind
+        ]
         all_events, all_seconds = in_range[namespace, kind]
         events = min(events, all_events - sum(each.events for each in explained))
         seconds = min(seconds, all_seconds - sum(each.seconds for each in explained))
@@ -64,6 +66,7 @@ def _not_hits(rows: Iterable[tuple[Field, Row]]) -> dict[Field, Row]:
     sums: dict[Field, Row] = defaultdict(lambda: [0, 0.0])
     for field, row in rows:
         names = ["bypasses", "errors", "timeouts", *["misses"] * (field[1] in GRAPH_KINDS)]
-        sums[field[:2]][0] += sum(row[COLUMN[name]] for name in names)
-        sums[field[:2]][1] += row[COLUMN["compile_seconds"]]
+        its_sums = sums[field[0], rollups.kind_group(field[1])]
+        its_sums[0] += sum(row[COLUMN[name]] for name in names)
+        its_sums[1] += row[COLUMN["compile_seconds"]]
     return sums

@@ -11,19 +11,15 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from compile_cache.protocol.events import GRAPH_KINDS
 from compile_cache.protocol.reports import Health
 from compile_cache_service.reports import counters
-from compile_cache_service.reports.rollups import ALL_TIME, NAMESPACES
+from compile_cache_service.reports.rollups import ALL_TIME, NAMESPACES, OTHER, kind_group
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.tables import Row
 
 PREFIX = "compile_cache_"
 MAX_NAMESPACES = 100
-# No namespace or kind can be spelled so.
-OTHER = "(other)"
-_KINDS = {*GRAPH_KINDS, *"aoti autotune cpp isa job profile triton triton_helper".split()}
 _OUTCOMES = {
     "hits": "hit",
     "local_hits": "local_hit",
@@ -61,7 +57,7 @@ def fleet_metrics(backend: Backend) -> list[Metric]:
     named = set((oldest + silent)[:MAX_NAMESPACES])
 
     def labels(namespace: str, kind: str) -> tuple[str, str]:
-        return namespace if namespace in named else OTHER, kind if kind in _KINDS else OTHER
+        return namespace if namespace in named else OTHER, kind_group(kind)
 
     rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for field, row in sorted(sums):

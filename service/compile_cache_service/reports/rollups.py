@@ -5,9 +5,10 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from compile_cache.protocol.events import Event
+from compile_cache.protocol.inventory import KINDS
 from compile_cache_service.reports import counters, periods
 from compile_cache_service.reports.counters import CHANGES, COLUMN
 from compile_cache_service.reports.periods import HOURLY, MINUTE, Period
@@ -24,6 +25,12 @@ HOURS = Table("hours", "+")
 UNSAVED_HOURS = Table("unsaved-hours", "+")
 STATE = Table("state", "=")
 _GENERATION = (STATE.name, ("generation",))
+
+# The sums of all time are never dropped, so a report must not be able to add rows without end.
+MAX_VERSIONS = 200
+_KINDS = {*KINDS, "job"}
+# No namespace or kind can be spelled so.
+OTHER = "(other)"
 
 _VERSION = re.compile(
     r"(\d{1,2}\.\d{1,3}(?:\.\d{1,2})?)(\.dev\d*|a\d)?"
@@ -50,6 +57,21 @@ def expect_generation(batch: Batch, name: str) -> None:
     batch.expected[_GENERATION] = [name]
 
 
+def kind_group(kind: str) -> str:
+    return kind if kind in _KINDS else OTHER
+
+
+def admitted_version(tables: Tables, namespace: str, version: str) -> str:
+    """Its group, or "other" if that is new to a namespace which has its fill of them."""
+    group, known = version_group(version), _versions_of(namespace).name
+    is_known = tables.get([(known, (group,))])[0] is not None
+    return group if is_known or tables.sizes([known])[0] < MAX_VERSIONS else "other"
+
+
+def _versions_of(namespace: str) -> Table:
+    return Table(f"torch-versions/{namespace}", ">")
+
+
 @lru_cache(256)
 def version_group(version: str) -> str:
     """Nightly and source builds of a release go together, or there would be no end of groups."""
@@ -61,18 +83,21 @@ def version_group(version: str) -> str:
 def add_events(
     batch: Batch, life: str, namespace: str, version: str, events: Sequence[Event], now: float
 ) -> None:
+    """`version` comes from `admitted_version`."""
     rows: dict[tuple[float, str], Row] = defaultdict(counters.new_row)
     for event in events:
-        counters.count(rows[event.time // MINUTE * MINUTE, event.kind], event)
+        counters.count(rows[event.time // MINUTE * MINUTE, kind_group(event.kind)], event)
     for (minute, kind), row in rows.items():
-        _add_new(batch, life, (namespace, kind, version_group(version)), row, minute, now)
+        _add_new(batch, life, (namespace, kind, version), row, minute, now)
 
 
 def count_evictions(backend: Backend, variants: Iterable[Variant]) -> None:
     rows: dict[Field, Row] = defaultdict(counters.new_row)
+    admitted = cache(partial(admitted_version, backend.events.tables))
     for variant in variants:
         manifest = variant.manifest
-        row = rows[variant.namespace, manifest.kind, version_group(manifest.writer.torch_version)]
+        version = admitted(variant.namespace, manifest.writer.torch_version)
+        row = rows[variant.namespace, kind_group(manifest.kind), version]
         row[CHANGES] += 1
         row[COLUMN["evictions"]] += 1
         row[COLUMN["evicted_bytes"]] += float(manifest.blob.size)
@@ -88,6 +113,7 @@ def add(batch: Batch, life: str, field: Field, row: Row, moment: float, now: flo
     for period in periods.holding(moment, now):
         batch.add(table_of(period), (*field, life) if period.resolution is HOURLY else field, row)
     batch.add(NAMESPACES, field[:1], [moment])
+    batch.add(_versions_of(field[0]), field[2:3], [1])
     batch.add(HOURS, (life, Period.around(moment, HOURLY).start), [row[CHANGES]])
 
 
