@@ -52,15 +52,16 @@ def test_what_does_not_fit_is_left_for_a_get(client):
 
 
 def test_an_answer_stays_within_the_message_limit(client):
-    bulk = {"bulk": ["x" * 6 * MIB]}
+    # Of these, 16 fit in a message.
+    bulk = {"bulk": ["x" * (MIB - 4096)]}
     for name in "abc":
-        client.store(name, details=bulk)
+        for variant in range(6):
+            client.store(name, variant=variant, details=bulk)
     client.store("graph", needs=[ref(name) for name in "abc"])
     assert list(client.lookup(ref("graph"))[0]) == [ref("graph"), ref("a"), ref("b")]
-    client.store("a", b"newer", variant=1, details=bulk)
-    entries, blobs = client.lookup(ref("a"), ref("b"))
-    assert [len(entry.variants) for entry in entries.values()] == [1, 1]
-    assert blobs == [b"newer", b"b"]
+    entries, _ = client.lookup(*map(ref, "abc"))
+    kept = [[int(each.variant, 16) for each in entry.variants] for entry in entries.values()]
+    assert kept == [[5, 4, 3, 2, 1], [5, 4, 3, 2, 1], [5, 4, 3, 2, 1, 0]]
 
 
 def test_a_graph_may_need_as_many_kernels_as_the_limit_says(client):

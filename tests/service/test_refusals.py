@@ -6,7 +6,14 @@ from hypothesis import strategies as st
 from msgspec import msgpack
 
 from compile_cache.protocol.entries import CONTENT_TYPE, Lookup, Offer, Publish
-from compile_cache.protocol.limits import MAX_BATCH, MAX_BLOB_BYTES, MAX_MESSAGE_BYTES, MIB
+from compile_cache.protocol.limits import (
+    MAX_BATCH,
+    MAX_BLOB_BYTES,
+    MAX_DETAILS_BYTES,
+    MAX_MANIFEST_BYTES,
+    MAX_MESSAGE_BYTES,
+    MIB,
+)
 from compile_cache.protocol.names import digest_of
 from tests.service.protocol_client import Client, manifest, problem, ref
 from tests.service.stores import stored_names
@@ -67,6 +74,23 @@ def test_an_undeclared_excess_is_refused(client):
     headers = {"Content-Type": CONTENT_TYPE}
     response = client.request("POST", f"{client.prefix}/events", chunks, headers=headers)
     assert problem(response) == (413, f"a message may have at most {MAX_MESSAGE_BYTES} bytes")
+
+
+@pytest.mark.parametrize(
+    ("limit", "fields"),
+    [
+        (MAX_MANIFEST_BYTES, lambda text: {"parts": {"bulk": text}}),
+        (MAX_DETAILS_BYTES, lambda text: {"details": {"bulk": [text]}}),
+        (MAX_DETAILS_BYTES, lambda text: {"dependencies": {"bulk": {"bulk": text}}}),
+    ],
+)
+def test_a_manifest_over_its_limit_is_refused_by_name(client, limit, fields):
+    client.put_blob(b"x")
+    offers = [Offer(manifest(str(n), b"x", **fields("x" * n))) for n in (limit - 4096, limit)]
+    status, message = problem(client.post("publish", Publish(offers), None))
+    assert status == 413
+    assert message.endswith(f"{offers[1].manifest.key} may have at most {limit} bytes")
+    assert (client.stats()["entries"], client.publish(offers[:1])) == (0, ["stored"])
 
 
 def test_an_upload_cut_short_stores_nothing(server, client, store):

@@ -4,6 +4,10 @@ MIB = 1 << 20
 
 MAX_BLOB_BYTES = 1024 * MIB
 MAX_MESSAGE_BYTES = 16 * MIB
+# Key parts take about 50 kB, and 200 bytes more for each input of a graph.
+MAX_MANIFEST_BYTES = 8 * MIB
+# A manifest's `details` and `dependencies`, which the index holds and every lookup sends.
+MAX_DETAILS_BYTES = 1 * MIB
 # Keys in a lookup, manifests in a publish, events in a report.
 MAX_BATCH = 1000
 # Entries that one manifest needs; a large graph has thousands of kernels.

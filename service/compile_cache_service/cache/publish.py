@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from compile_cache.protocol.entries import Offer, Quarantine, Verdict
+from msgspec import msgpack
+
+from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
+from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
 from compile_cache_service.cache.blobs import is_damaged
 from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
 from compile_cache_service.cache.chain import along_chain, is_quarantined
 from compile_cache_service.cache.selection import Rules
+from compile_cache_service.errors import TooLarge
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import blob_name
 from compile_cache_service.storage.records import (
@@ -37,6 +41,8 @@ def publish(
     backend: Backend, pool: Executor, chain: Sequence[str], offers: list[Offer], writer: str = ""
 ) -> list[Verdict]:
     """`chain` is the writer's namespace, and those that it reads through to."""
+    for offer in offers:
+        _refuse_excess(offer.manifest)
     namespace = chain[0]
     now = time.time()
     known_rules = backend.index.purges()
@@ -71,6 +77,22 @@ def publish(
             verdicts[place] = "purged"
     _end_grace(backend, candidates, verdicts)
     return verdicts
+
+
+def _refuse_excess(manifest: Manifest) -> None:
+    """Not a verdict, which older clients could not read. On a 413 they offer each one alone."""
+    for what, content, limit in [
+        ("the manifest", manifest, MAX_MANIFEST_BYTES),
+        (
+            "the details and dependencies",
+            (manifest.details, manifest.dependencies),
+            MAX_DETAILS_BYTES,
+        ),
+    ]:
+        if len(msgpack.encode(content)) > limit:
+            raise TooLarge(
+                f"{what} of {manifest.kind} {manifest.key} may have at most {limit} bytes"
+            )
 
 
 def _settle(backend: Backend, candidate: _Candidate, rules: Rules) -> Verdict:
