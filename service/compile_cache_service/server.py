@@ -27,6 +27,7 @@ from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend, open_backend
 
 PUBLISH_THREADS = 16
+INDEX_THREADS = 40
 DRAIN_SECONDS = 20
 # What a worker has, after draining, to close its storage.
 CLOSE_SECONDS = 8
@@ -107,8 +108,9 @@ def _answer_requests(
         ) as upkeep,
         closing(Keeper(backend, settings, authority)) as keeper,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
+        ThreadPoolExecutor(INDEX_THREADS, "index") as index_threads,
     ):
-        context = Context(settings, backend, upkeep, publishers, authority, keeper)
+        context = Context(settings, backend, upkeep, publishers, index_threads, authority, keeper)
         config = uvicorn.Config(
             create_app(context, listener.is_loopback(port)),
             log_config=None,

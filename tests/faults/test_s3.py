@@ -6,14 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec import msgpack
 
+from compile_cache.protocol.leases import Renewal
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
+from compile_cache.protocol.revocations import Holdings
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.records import Variant
 from tests.faults.traffic import Patient, Traffic, content_of, eventually
-from tests.service.protocol_client import Client, manifest, ref
+from tests.service.protocol_client import Client, event, manifest, ref
 from tests.service.stores import empty_hot_tier, lose_index, open_store, stored_names
+from tests.service.test_leases import claim, lease
 from tests.support.waiting import wait_until
+
+# What Starlette gives all blocking routes.
+COMMON_THREADS = 40
 
 
 def test_s3_is_down_then_throttles_then_forgets_to_answer_then_stalls(start, proxy, redis_url):
@@ -43,6 +49,27 @@ def test_s3_is_down_then_throttles_then_forgets_to_answer_then_stalls(start, pro
     with open_store(server) as store:
         manifests = list(store.names(f"{layout.MANIFESTS}default/"))
     assert len(manifests) == traffic.clients[0].stats()["entries"]
+
+
+def test_leases_and_reports_go_on_while_every_thread_waits_for_s3(start, proxy, redis_url):
+    server = start(*proxy.s3.serve_args(redis_url))
+    client, held = Client(server.url), lease()
+    proxy.flowing.clear()
+    with ThreadPoolExecutor(COMMON_THREADS) as pool:
+        try:
+            stalled = [
+                pool.submit(Client(server.url).get_blob, b"%d" % number)
+                for number in range(COMMON_THREADS)
+            ]
+            wait_until(lambda: proxy.count("GET", "/blobs/") >= COMMON_THREADS)
+            assert claim(client, held) == "granted"
+            client.post("leases/renew", Renewal([held]), 204)
+            client.post("revocations", Holdings([ref("a")]))
+            client.report(event("hit", "a"))
+            assert [each for each in stalled if each.done()] == []
+        finally:
+            proxy.flowing.set()
+    assert client.stats()["hits"] == 1
 
 
 def test_a_herd_reads_each_blob_once_from_each_replica(start, proxy, redis_url, tmp_path):

@@ -1,9 +1,11 @@
 """What routes work with."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -32,6 +34,8 @@ class Context:
     backend: Backend
     upkeep: Upkeep
     publishers: Executor
+    # For work that never waits for the store. The common threads may all be waiting for S3.
+    index_threads: Executor
     access: Authority
     keeper: Keeper
     # Set once the server has been told to stop.
@@ -53,9 +57,20 @@ class Context:
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs an operation on a complete index. Storage blocks, so it is off the event loop."""
+        return await run_in_threadpool(
+            self._on_complete_index, partial(operation, self.backend, *args, **kwargs)
+        )
 
-        def on_complete_index() -> T:
-            self.upkeep.require_index()
-            return operation(self.backend, *args, **kwargs)
+    async def run_on_index(
+        self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """`run`, for an operation that does not touch the store."""
+        work = partial(operation, self.backend, *args, **kwargs)
+        return await self.on_index_thread(partial(self._on_complete_index, work))
 
-        return await run_in_threadpool(on_complete_index)
+    async def on_index_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.index_threads.submit(work))
+
+    def _on_complete_index(self, work: Callable[[], T]) -> T:
+        self.upkeep.require_index()
+        return work()

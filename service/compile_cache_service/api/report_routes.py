@@ -1,6 +1,7 @@
 """The routes that take jobs' events and report on them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from msgspec import structs
@@ -92,7 +93,9 @@ def report_routes(context: Context) -> APIRouter:
         report = await read_message(request, Report)
         # Needs no index, so the errors that jobs meet during a rebuild are still counted.
         kept = context.settings.event_ttl_seconds
-        await run_in_threadpool(ingest.record, context.backend, namespace, report, kept)
+        await context.on_index_thread(
+            partial(ingest.record, context.backend, namespace, report, kept)
+        )
         return Response(status_code=204)
 
     def add_json(name: str, view: Callable[[Query], object]) -> None:

@@ -70,6 +70,6 @@ def start_routes(context: Context) -> APIRouter:
     async def post_revocations(request: Request) -> Response:
         chain = await chain_for(request, "read")
         refs = (await read_message(request, Holdings)).refs
-        return msgpack_response(Revocations(await context.run(revocations, chain, refs)))
+        return msgpack_response(Revocations(await context.run_on_index(revocations, chain, refs)))
 
     return router
