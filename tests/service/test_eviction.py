@@ -4,7 +4,7 @@ import io
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -16,14 +16,26 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer, Quarantine
 from compile_cache.protocol.inventory import Collect, Collected, Pin
 from compile_cache.protocol.names import digest_of
-from compile_cache_service.cache import blobs, catalog, eviction, inventory, notes, pins, search
+from compile_cache_service.cache import (
+    blobs,
+    catalog,
+    eviction,
+    inventory,
+    notes,
+    pins,
+    search,
+    upkeep,
+)
 from compile_cache_service.cache import purge as purging
 from compile_cache_service.cache.chores import Busy, run_chores
+from compile_cache_service.cache.explain import explain_key
+from compile_cache_service.cache.nearest import Neighbours
 from compile_cache_service.cache.publish import publish, quarantine
 from compile_cache_service.cache.purge import purge
 from compile_cache_service.cache.rebuild import rebuild
 from compile_cache_service.cache.victims import Candidate, by_worth
 from compile_cache_service.errors import Invalid, Unavailable
+from compile_cache_service.reports.scope import Scope
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import open_backend
@@ -319,6 +331,34 @@ def test_a_purges_cursor_names_no_entry_of_another_namespace(cache, monkeypatch)
         assert [text for text in ["other", *map(key, "cdefg")] if text[:8] in cursors] == []
     released = f"1.0/{entry(min('acdefg', key=key), 'other')}"
     assert purge(cache.backend, Purge(namespace="ns", dry_run=True, after=released)).entries == 2
+
+
+def test_a_key_with_nothing_left_but_an_old_pin_is_explained(cache):
+    cache.store("a")
+    for pinned in (True, False):
+        pin(cache.backend, Pin(key=key("a"), pinned=pinned))
+    cache.gc(max_bytes=1)
+    cache.wait(31 * DAY)
+    cache.gc("compact")
+    explained = explain_key(cache.backend, key("a"), Scope(), Neighbours(cache.backend, chain_of))
+    assert [each.status for each in explained.entries] == ["absent"]
+
+
+def test_a_failed_collection_is_tried_again_within_its_turn(cache, monkeypatch):
+    rounds = []
+
+    def chores(backend, retention, chain_of, request, wait_seconds):
+        rounds.append(request.chores)
+        return fail() if len(rounds) == 1 else Collected()
+
+    with closing(upkeep.Upkeep(cache.backend, Retention(), chain_of)) as stopped:
+        pass
+    monkeypatch.setattr(upkeep, "run_chores", chores)
+    for _ in range(3):
+        stopped._next_thorough = 0.0
+        with suppress(Unavailable):
+            stopped._collect_thoroughly()
+    assert rounds == [("reconcile", "sweep", "compact")] * 2
 
 
 def test_a_hit_counts_for_the_entry_that_was_read_through_to(cache):

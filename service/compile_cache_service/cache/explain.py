@@ -134,5 +134,5 @@ def _summary(record: Record) -> EntrySummary:
         summary.variants = len(record.variants)
         summary.stored_bytes = record.stored_bytes
     else:
-        summary.status = describe_removal(record.removals[0])
+        summary.status = describe_removal(record.removals[0]) if record.removals else "absent"
     return summary

@@ -44,6 +44,7 @@ class Upkeep:
         self._next_round = 0.0
         self._is_held_by_pins = False
         self._next_thorough = time.monotonic() + THOROUGH_DELAY_SECONDS
+        self._has_turn = False
         self._wanted = threading.Event()
         self._stopping = threading.Event()
         self._threads = [
@@ -125,11 +126,14 @@ class Upkeep:
         self._next_thorough = time.monotonic() + THOROUGH_DELAY_SECONDS
         # It is never released: its expiry is what makes the next turn due.
         turn = Lease(["chore/turn"], uuid.uuid4().hex, THOROUGH_INTERVAL_SECONDS)
-        if self._backend.index.acquire(turn):
+        # After a failure the turn is still ours, and nobody else will do its work.
+        self._has_turn = self._has_turn or self._backend.index.acquire(turn)
+        if self._has_turn:
             request = Collect(chores=("reconcile", "sweep", "compact"))
             result = run_chores(
                 self._backend, self._retention, self._chain_of, request, wait_seconds=0
             )
+            self._has_turn = False
             log.info(
                 "collected: manifests recovered %d, manifests deleted %d, blobs deleted %d, "
                 "records compacted %d",
