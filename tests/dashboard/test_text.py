@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from compile_cache_service.reports.spreadsheet import as_text
 from tests.dashboard.pages import card, compiled, export, go_to, overflow, report, rows, visit
 
 TEXTS = {
@@ -51,14 +52,14 @@ def test_names_and_parts_are_shown_as_they_were_sent(page, client, text):
 
 
 def test_no_export_holds_a_formula(page, client):
-    texts = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", 'say "a",\nb']
+    texts = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "x;=1+1;", "1e5", "2.10", 'say "a",\nb']
     for text in texts:
         client.store(text, function=text)
     report(client, compiled("bypass", None, 1, function="=1", reason="=1"), job="=1", host="=1")
 
     visit(page, client, "entries")
     exported = [row["function"] for row in export(page, "entries")]
-    assert exported[::-1] == [f"'{text}" for text in texts[:-1]] + texts[-1:]
+    assert exported[::-1] == list(map(as_text, texts))
 
     go_to(page, "Jobs")
     files = [export(page, "jobs")]
