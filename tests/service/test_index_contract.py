@@ -160,3 +160,11 @@ def test_nothing_is_read_from_an_incomplete_index_and_clearing_empties_it(index)
     assert index.get_if_complete([variant.entry_id]) == [Record(variant.entry_id)]
     assert (index.usage(), index.purges(), index.stalest("ns", 1e11, 9)) == ({}, [], [])
     assert index.facets_containing("function", "f", 9) == []
+
+
+@pytest.mark.parametrize("index", ["sqlite"], indirect=True)
+def test_expired_leases_are_forgotten(index):
+    assert index.acquire(Lease(["abandoned"], "other", 0))
+    index.verify()
+    with index._database.transaction() as db:
+        assert db.execute("SELECT name FROM leases").fetchall() == [("test",)]

@@ -1,15 +1,18 @@
 """Races and failures made to happen at an exact step, on real storage in this process."""
 
 import io
+import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import redis
 
 from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer
+from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import EVERY_RIGHT, Caller
@@ -19,11 +22,18 @@ from compile_cache_service.cache.lookup import Attachment, Search, attach
 from compile_cache_service.cache.publish import publish
 from compile_cache_service.cache.purge import purge
 from compile_cache_service.cache.rebuild import rebuild
-from compile_cache_service.errors import Invalid, StorageFull, TooLarge, Unavailable
+from compile_cache_service.errors import (
+    Invalid,
+    StorageFull,
+    TooLarge,
+    TooManyRequests,
+    Unavailable,
+)
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import open_backend
 from compile_cache_service.storage.records import BlobId
+from compile_cache_service.storage.upload_budget import UploadBudget
 from tests.service.protocol_client import manifest, ref
 
 BLOB = BlobId("ns", digest_of(b"x"))
@@ -164,3 +174,37 @@ def test_the_admin_log_hides_a_token_and_not_a_name_that_starts_like_one(backend
         audit.record(backend, caller, "pin", {"job": job})
     jobs = {each.details["job"] for each in audit.read(backend, caller, 10, 0, None).actions}
     assert jobs == {"cct_[hidden]", "cct_20261226"}
+
+
+@pytest.mark.parametrize("storage", ["embedded"], indirect=True)
+def test_a_publish_is_on_the_disk_before_its_verdict(backend, storage, monkeypatch):
+    synced, fsync = [], os.fsync
+
+    def noting(descriptor):
+        synced.append(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", noting)
+    assert offer(backend) == "stored"
+    [name] = backend.store.names(layout.MANIFESTS)
+    file = storage.data_dir / "objects" / name
+    # The four folders below v1 are new.
+    paths = [file, *file.parents[:5], storage.data_dir / "index-v1.sqlite-wal"]
+    assert synced == [path.stat().st_ino for path in paths]
+
+
+def test_uploads_share_a_budget_that_small_ones_do_not_need(backend):
+    backend = replace(backend, upload_budget=UploadBudget(3 * MIB))
+    with closing(blobs.Upload(backend, BLOB)) as first:
+        first.write(bytes(2 * MIB))
+        with closing(blobs.Upload(backend, BLOB)) as second:
+            second.write(bytes(MIB))
+            with closing(blobs.Upload(backend, BLOB)) as small:
+                small.write(b"x")
+                small.commit()
+            with pytest.raises(TooManyRequests):
+                second.write(b"x")
+            # The one that was refused is out of the way at once.
+            first.write(bytes(MIB))
+    with closing(blobs.Upload(backend, BLOB)) as alone:
+        alone.write(bytes(3 * MIB))

@@ -33,7 +33,8 @@ tls:
 
 # How long a stopping pod goes on serving while it is taken out of the Service.
 drainDelaySeconds: 5
-# For uploads whose digest is being checked, and 2 GiB of recent large blobs.
+# Uploads whose digest is being checked take up to 2 GiB for each worker, and recent large blobs
+# 2 GiB more. A pod that outgrows this is evicted.
 scratchSize: 10Gi
 
 resources:

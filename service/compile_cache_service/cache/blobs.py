@@ -41,8 +41,11 @@ class Upload:
         self._file: IO[bytes] = tempfile.SpooledTemporaryFile(MIB, dir=backend.scratch)  # noqa: SIM115
 
     def write(self, chunk: bytes) -> None:
-        if self._file.tell() + len(chunk) > MAX_BLOB_BYTES:
+        size = self._file.tell() + len(chunk)
+        if size > MAX_BLOB_BYTES:
             raise TooLarge(f"a blob may have at most {MAX_BLOB_BYTES} bytes")
+        if size >= MIB:
+            self._backend.upload_budget.grow(self, size)
         self._hash.update(chunk)
         with unavailable_on("the folder for uploads", OSError):
             self._file.write(chunk)
@@ -64,6 +67,7 @@ class Upload:
         # Closing flushes, which fails again on a full disk.
         with suppress(OSError):
             self._file.close()
+        self._backend.upload_budget.release(self)
 
 
 def _require_room(data_folder: str, size: int) -> None:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -26,6 +26,7 @@ from compile_cache_service.storage.recency import Recency
 from compile_cache_service.storage.spool import Spool
 from compile_cache_service.storage.sqlite_events import SqliteEventLog
 from compile_cache_service.storage.sqlite_index import SqliteIndex
+from compile_cache_service.storage.upload_budget import UploadBudget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Backend:
     presign: Callable[[str, int], str] | None = None
     # Where uploads wait while their digest is checked; None is the system's temporary folder.
     scratch: str | None = None
+    upload_budget: UploadBudget = field(default_factory=UploadBudget)
     # Gives back the room that the tiers before S3 should not hold. Cheap enough for every second.
     tidy: Callable[[], None] = lambda: None
 

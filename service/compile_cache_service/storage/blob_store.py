@@ -11,8 +11,6 @@ SMALL_BLOB_BYTES = 512 << 10
 class Download(NamedTuple):
     size: int
     chunks: Generator[bytes, None, None]
-    # The object as a local file, if it is one. Closing it or `chunks` releases it.
-    file: IO[bytes] | None = None
 
 
 class BlobStore(Protocol):

@@ -6,11 +6,13 @@ import shutil
 import uuid
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
 from compile_cache_service.storage.blob_store import CHUNK_BYTES, Download
 from compile_cache_service.storage.failures import unavailable_on
+from compile_cache_service.storage.fsync import fsync
 
 
 def _folder_errors() -> AbstractContextManager[None]:
@@ -32,8 +34,11 @@ class FolderStore:
                     shutil.copyfileobj(content, file, CHUNK_BYTES)
                     file.flush()
                     os.fsync(file.fileno())
+                new_folders = list(takewhile(lambda each: not each.is_dir(), target.parents))
                 target.parent.mkdir(parents=True, exist_ok=True)
                 partial.replace(target)
+                for named in (target, *new_folders):
+                    fsync(named.parent)
             finally:
                 partial.unlink(missing_ok=True)
 
@@ -50,7 +55,7 @@ class FolderStore:
                 file = (self._root / name).open("rb")
             except FileNotFoundError:
                 return None
-            return Download(os.fstat(file.fileno()).st_size, _chunks(file), file)
+            return Download(os.fstat(file.fileno()).st_size, _chunks(file))
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         with _folder_errors():

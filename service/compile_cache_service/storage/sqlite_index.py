@@ -17,7 +17,7 @@ from compile_cache_service.storage.records import (
     PurgeRule,
     Record,
 )
-from compile_cache_service.storage.sqlite import Database, add_tallies
+from compile_cache_service.storage.sqlite import Database
 
 # Leases are temporary: one process owns the folder, so none outlives it.
 _SCHEMA = """
@@ -41,6 +41,9 @@ CREATE TABLE IF NOT EXISTS uses (
     id TEXT PRIMARY KEY, namespace TEXT, at REAL, hits INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_use ON uses (namespace, at);
+CREATE TABLE IF NOT EXISTS tallies (
+    namespace TEXT, kind TEXT, name TEXT, value REAL, PRIMARY KEY (namespace, kind, name)
+) WITHOUT ROWID;
 PRAGMA temp_store = MEMORY;
 CREATE TEMP TABLE leases (name TEXT PRIMARY KEY, token TEXT, expires REAL) WITHOUT ROWID;
 """
@@ -70,7 +73,9 @@ class SqliteIndex:
             db.execute("INSERT OR IGNORE INTO complete VALUES (1)")
 
     def verify(self) -> None:
-        """SQLite forgets nothing while its server runs."""
+        """SQLite forgets nothing while its server runs, not even a lease that has expired."""
+        with self._database.transaction() as db:
+            db.execute("DELETE FROM leases WHERE expires <= ?", [time.monotonic()])
 
     def clear(self, lease: Lease) -> None:
         with self._database.transaction() as db:
@@ -95,6 +100,7 @@ class SqliteIndex:
             _require_held(db, lease)
             for change in changes:
                 _apply(db, change)
+        self._database.sync()
 
     def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
         with self._database.transaction() as db:
@@ -166,7 +172,9 @@ class SqliteIndex:
             ]
 
     def usage(self) -> Mapping[Tally, float]:
-        return self._database.tallies()
+        with self._database.transaction() as db:
+            rows = db.execute("SELECT namespace, kind, name, value FROM tallies").fetchall()
+        return {Tally(*row[:3]): row[3] for row in rows}
 
     def add_purge(self, rule: PurgeRule) -> None:
         with self._database.transaction() as db:
@@ -175,6 +183,7 @@ class SqliteIndex:
                 "SET at = excluded.at, rule = excluded.rule WHERE excluded.at > at",
                 [msgpack.encode(rule.selector), rule.at, msgpack.encode(rule)],
             )
+        self._database.sync()
 
     def purges(self) -> list[PurgeRule]:
         with self._database.transaction() as db:
@@ -255,7 +264,11 @@ def _apply(db: sqlite3.Connection, change: Change) -> None:
     for blob in map(str, before.blob_ids - after.blob_ids):
         db.execute("DELETE FROM referrers WHERE blob = ? AND id = ?", [blob, entry])
         db.execute("INSERT OR IGNORE INTO loose VALUES (?, 0)", [blob])
-    add_tallies(db, change.usage())
+    db.executemany(
+        "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (namespace, kind, name) "
+        "DO UPDATE SET value = value + excluded.value",
+        [(*tally, amount) for tally, amount in change.usage().items()],
+    )
 
 
 def _relist(db: sqlite3.Connection, change: Change) -> None:
