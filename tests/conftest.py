@@ -5,7 +5,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from tests.support.machines import Machine, Zygote, base_environment
+from tests.support.machines import JOB_PATH, Machine, Zygote, base_environment
 from tests.support.servers import Server
 from tests.triton.fixtures import triton_machine, triton_zygote, with_triton  # noqa: F401
 
@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 def shared_environment(tmp_path_factory):
     """For tests that are not about start-up: one precompiled header, and no ISA probes."""
     temporary = tmp_path_factory.mktemp("shared-tmp")
-    yield base_environment(temporary) | {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
+    yield base_environment(temporary) | {"TORCHINDUCTOR_VEC_ISA_OK": "1", "PYTHONPATH": JOB_PATH}
     shutil.rmtree(temporary)
 
 

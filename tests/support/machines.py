@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+JOB_PATH = f"{ROOT}{os.pathsep}{ROOT}/tests/support/startup"
 GRAPH_KINDS = ("aot", "fx")
 WITH_FRAMES = {"COMPILE_CACHE_FRAMES": None}
 # A port that is ours and does not listen, so that connections to it are refused.

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.support.machines import ROOT, Zygote
+from tests.support.machines import JOB_PATH, ROOT, Zygote
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +12,7 @@ def with_triton():
     if importlib.util.find_spec("triton"):
         return {}
     if (folder := ROOT / ".tools/triton").is_dir():
-        return {"PYTHONPATH": f"{ROOT}{os.pathsep}{folder}"}
+        return {"PYTHONPATH": f"{JOB_PATH}{os.pathsep}{folder}"}
     stop = pytest.fail if os.environ.get("CI") else pytest.skip
     return stop("Triton is missing: run scripts/get-triton .venv/bin/python")
 
