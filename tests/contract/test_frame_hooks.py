@@ -36,12 +36,16 @@ STAND_INS = """
 """
 
 WATCHED = """
-    import math
+    import math, re
     from compile_cache.hooks.frames import saving
 
     traces, make_entry = [], saving.make_entry
     saving.make_entry = lambda *args: traces.append(args[1]) or make_entry(*args)
     TABLE, layer = {"present": 2}, torch.nn.ReLU()
+    PATTERN = re.compile("n")
+
+    def one(_):
+        return "1"
 
     @torch.compile
     def watched(x):
@@ -49,6 +53,7 @@ WATCHED = """
 
         x = x * TABLE.get("absent", 3) * TABLE["present"] + len(str(layer))
         x = x + hasattr(math, "nothing") + torch.cuda.is_available()
+        x = x + len(sys.intern("n")) + max(1, 2, key=one) + len(PATTERN.sub(one, "n"))
         torch._dynamo.graph_break()
         return x
 
@@ -63,6 +68,7 @@ WATCHED = """
             "an absent attribute": (math, "nothing") in trace.module_reads,
             "an import": ("os", ("sep",)) in trace.imports,
         },
+        release=list(map(int, torch.__version__.split(".")[:2])),
         calls=sorted({function.__name__ for function, _, _ in trace.questions}),
         output={
             "graphs": len(trace.graphs),
@@ -99,7 +105,9 @@ def test_a_hit_neither_traces_nor_imports_the_compiler(machine):
 def test_a_trace_is_watched(machine):
     seen = machine().run(WATCHED, **WITH_FRAMES).report
     assert [read for read, was_seen in seen["reads"].items() if not was_seen] == []
-    assert seen["calls"] == ["is_available", "repr", "str"]
+    # Later releases trace into the builtins, and so read through guards.
+    builtins = {"max", "repr", "str"} if seen["release"] <= [2, 13] else set()
+    assert set(seen["calls"]) >= {"intern", "is_available", "sub"} | builtins
     assert seen["output"] == {
         "graphs": 1,
         "resumes": 1,

@@ -561,6 +561,180 @@ def f(x):
         y = x * 2
         torch._dynamo.graph_break()
         return y * SCALE
+# order of hooks
+f = nn.Sequential(nn.Identity())
+f[0].register_forward_hook(lambda module, args, out: out * 2)
+f[0].register_forward_hook(lambda module, args, out: out + 1, prepend=$ == 3)
+# line of a function
+def helper(): pass
+helper.__code__ = helper.__code__.replace(co_firstlineno=$)
+def f(x): return x * helper.__code__.co_firstlineno
+# file of a function
+def helper(): pass
+helper.__code__ = helper.__code__.replace(co_filename="f" * $)
+def f(x): return x * len(helper.__code__.co_filename)
+# version of a package
+import importlib.metadata
+class Finder(importlib.metadata.DistributionFinder):
+    def find_spec(self, *args): return None
+    def find_distributions(self, context):
+        return [types.SimpleNamespace(version="$.0")] if context.name == "state" else []
+patch(sys, "meta_path", [*sys.meta_path, Finder()])
+def f(x): return x * int(importlib.metadata.version("state")[0])
+# installed package
+import importlib.machinery, importlib.util
+class Finder:
+    def find_spec(self, name, *args):
+        return importlib.machinery.ModuleSpec(name, None) if (name, $) == ("fast", 3) else None
+patch(sys, "meta_path", [*sys.meta_path, Finder()])
+def f(x): return x * (2 if importlib.util.find_spec("fast") is None else 3)
+# key function
+ORDER = {2: $ == 2, 3: $ == 3}
+def rank(n): return ORDER[n]
+def f(x): return x * max(2, 3, key=rank)
+# key function of a sort
+ORDER = {2: $ == 3, 3: $ == 2}
+def rank(n): return ORDER[n]
+def f(x): return x * sorted([2, 3], key=rank)[0]
+# callback of a pattern
+import re
+DIGIT = "$"
+def digit(match): return DIGIT
+def f(x): return x * int(re.sub("n", digit, "n"))
+# callback of a compiled pattern
+import re
+DIGIT, PATTERN = "$", re.compile("n")
+def digit(match): return DIGIT
+def f(x): return x * int(PATTERN.sub(digit, "n"))
+# pattern
+import re
+PATTERN = re.compile("[$]")
+def f(x): return x * (2 if PATTERN.match("2") else 3)
+# folded substitute
+SCALE = $
+def scale(): return SCALE
+@torch.compiler.substitute_in_graph(scale, can_constant_fold_through=True)
+def traceable_scale(): return SCALE
+def f(x): return x * scale()
+# text of a class attribute by a method of a string
+class Settings: scale = $
+def f(x): return x * int("{0.scale}".format(Settings))
+# subclasses
+class Base: pass
+kept = [type("Kind", (Base,), {}) for _ in range($)]
+def f(x): return x * len(Base.__subclasses__())
+# annotations
+def helper(n: int if $ == 2 else str): pass
+def f(x): return x * (2 if helper.__annotations__["n"] is int else 3)
+# context variable
+import contextvars
+SCALE = contextvars.ContextVar("scale")
+SCALE.set($)
+def f(x): return x * SCALE.get()
+# item of a class
+SCALE = $
+class Settings:
+    def __class_getitem__(cls, item): return SCALE
+def f(x): return x * Settings[0]
+# attribute of a metaclass
+class Meta(type):
+    @property
+    def scale(cls): return SCALE
+SCALE = $
+class Settings(metaclass=Meta): pass
+def f(x): return x * Settings.scale
+# length of a class
+class Meta(type):
+    def __len__(cls): return SCALE
+SCALE = $
+class Settings(metaclass=Meta): pass
+def f(x): return x * len(Settings)
+# text of a class and a member
+class Size(enum.Enum): ONLY = 1
+Size.__qualname__ = "n" * $
+def f(x): return x * len(f"{Size} {Size.ONLY:>20} {Size.__qualname__}")
+# text of a class by its metaclass
+class Meta(type):
+    def __repr__(cls): return "n" * SCALE
+SCALE = $
+class Settings(metaclass=Meta): pass
+def f(x): return x * len(repr(Settings))
+# text of a member by its method
+SCALE = $
+class Size(enum.Enum):
+    ONLY = 1
+    def __format__(self, spec): return "n" * SCALE
+def f(x): return x * len(f"{Size.ONLY}")
+# key of a table
+ORDER = {2: $ == 2, 3: $ == 3}
+def f(x): return x * max(2, 3, key=ORDER.get)
+# path of an object
+NAME = "n" * $
+class File:
+    def __fspath__(self): return NAME
+file = File()
+def f(x): return x * len(os.fspath(file))
+# number of an object
+SCALE = $
+class Size(enum.Enum):
+    ONLY = 1
+    def __int__(self): return SCALE
+def f(x): return x * int(Size.ONLY)
+# comparison of members
+FLAG = $ == 2
+class Size(enum.Enum):
+    SMALL, LARGE = 1, 2
+    def __lt__(self, other): return FLAG
+def f(x): return x * (2 if Size.SMALL < Size.LARGE else 3)
+# equality of a frozen dataclass
+FLAG = $ == 2
+@dataclasses.dataclass(frozen=True)
+class Key:
+    n: int
+    def __eq__(self, other): return FLAG
+first, second = Key(1), Key(2)
+def f(x): return x * (2 if first == second else 3)
+# operator of a number's subclass
+SCALE = $
+class Size(int):
+    def __add__(self, other): return SCALE
+SIZE = Size(1)
+def f(x): return x * (SIZE + 1)
+# method of a string's subclass
+SCALE = $
+class Name(str):
+    def __len__(self): return SCALE
+NAME = Name("n")
+def f(x): return x * len(NAME)
+# subclass hook
+class Small(abc.ABC):
+    @classmethod
+    def __subclasshook__(cls, other): return FLAG
+FLAG = $ == 2
+def f(x): return x * (2 if issubclass(int, Small) else 3)
+# loaded module
+if $ == 3:
+    sys.modules["state_loaded"] = types.ModuleType("state_loaded")
+    undo.append(lambda: sys.modules.pop("state_loaded"))
+def f(x): return x * (3 if "state_loaded" in sys.modules else 2)
+# digits of a number
+if hasattr(sys, "set_int_max_str_digits"):
+    undo.append(functools.partial(sys.set_int_max_str_digits, sys.get_int_max_str_digits()))
+    sys.set_int_max_str_digits($000)
+    def f(x): return x * (sys.get_int_max_str_digits() // 1000)
+else: f = chosen
+# function of the math module
+import math
+if $ == 3: patch(math, "sqrt", math.fabs)
+def f(x): return x * math.sqrt(4)
+# numpy's limits
+KIND = numpy.int8 if $ == 2 else numpy.int16
+def f(x): return x * numpy.iinfo(KIND).bits
+# option of Inductor's
+import torch._inductor.config
+undo.append(functools.partial(setattr, torch._inductor.config, "debug_fusion", False))
+torch._inductor.config.debug_fusion = $ == 3
+def f(x): return x * (3 if torch._inductor.config.debug_fusion else 2)
 """
 
 # What tracing runs or assumes for itself: these frames are traced every time.
@@ -588,6 +762,17 @@ def f(x): return x * scale()
 # text made from a global
 TOKEN = "token-$-not-for-storing"
 def f(x): return x * 2, TOKEN[::-1]
+# local key function
+ORDER = {2: $ == 2, 3: $ == 3}
+def f(x): return x * max(2, 3, key=lambda n: ORDER[n])
+# recursion limit
+undo.append(functools.partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+sys.setrecursionlimit($000)
+def f(x): return x * (sys.getrecursionlimit() // 1000)
+# key that reads an attribute
+class Two: size, rank = 2, $ == 2
+class Three: size, rank = 3, $ == 3
+def f(x): return x * max(Two, Three, key=operator.attrgetter("rank")).size
 # kept id
 seen = {}
 thing = types.SimpleNamespace()

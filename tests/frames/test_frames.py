@@ -162,6 +162,23 @@ def test_a_hit_can_still_compile_its_own_backward(machine):
     assert run.outcomes("frame", "fx") == {"frame hit": 1, "fx hit": 1, "fx miss": 1}
 
 
+def test_watching_a_trace_adds_no_guard(machine):
+    program = """
+        import re
+        TABLE, SIZES = {"read": 2, "unread": 3}, [[1, 2], [3]]
+        class Settings: table = TABLE
+        def f(x):
+            sizes = tuple(SIZES)
+            return x * Settings.table["read"] * len(sizes) * max(sizes, key=len)[0]
+        torch.compile(f)(torch.ones(2))
+        [entry] = torch._dynamo.eval_frame._debug_get_cache_entry_list(f)
+        report(guarded=sorted(re.findall(r"source=([^,]+)", str(entry.guard_manager))))
+    """
+    stock, watched = (machine().run(program, **v).report["guarded"] for v in ({}, WITH_FRAMES))
+    assert any("'read'" in source for source in stock)
+    assert watched == stock
+
+
 def test_secrets_are_not_stored(machine, own_server, tmp_path):
     program = """
         import os

@@ -3,68 +3,132 @@
 import inspect
 import operator
 import re
-from collections.abc import Iterator
+import string
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 from compile_cache.hooks import seams
 from compile_cache.hooks.frames import recording
-from compile_cache.hooks.frames.recording import current
-from compile_cache.hooks.frames.variables import is_known, is_realized
-from compile_cache.keys.fingerprint import ATOMS
+from compile_cache.hooks.frames.entry import untraced
+from compile_cache.hooks.frames.recording import Question, current
+from compile_cache.hooks.frames.variables import held_by, is_callback, is_known, objects_in
+from compile_cache.keys.ownership import holds_user_code, is_fixed_module
 
 _GETTER = re.compile(r"_?(get|is|are|has|current)_\w+|\w+_(enabled|available|count)")
 # Dynamo may run these for real, on the user's own objects.
 _MAKE_TEXT = set(map(id, (str, repr, ascii, format, dir, operator.mod, operator.imod)))
+# Their functions' results follow from the arguments alone.
+_PURE_MODULES = ("builtins", "_operator", "_struct", "optree", "posix", "re", "torch", "typing")
 
 
 def install(dynamo: ModuleType) -> None:
-    seams.wrap(dynamo.variables.TorchInGraphFunctionVariable, "call_function", _call_function)
-    builtin = dynamo.variables.builtin
+    seams.wrap(dynamo.variables.TorchInGraphFunctionVariable, "call_function", _call_torch)
+    builtin, functions = dynamo.variables.builtin, dynamo.variables.functions
     for kind in filter(inspect.isclass, list(vars(builtin).values())):
         if kind.__module__ == builtin.__name__ and "call_function" in vars(kind):
             seams.wrap(kind, "call_function", _call_builtin)
+    seams.wrap(functions.SkipFunctionVariable, "call_function", _call_library)
+    seams.wrap(functions.PolyfilledFunctionVariable, "call_function", _call_library)
+    seams.wrap(dynamo.variables.misc.ConstantLikeVariable, "call_method", _call_method)
 
 
-def _call_function(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+def _question(function: Any, args: Any, kwargs: Any) -> Iterator[Question]:
+    """None unless every argument is a constant, without which Dynamo cannot make the call."""
+    if all(map(is_known, (*args, *kwargs.values()))):
+        values = tuple(argument.as_python_constant() for argument in args)
+        yield function, values, {name: value.as_python_constant() for name, value in kwargs.items()}
+
+
+def _call_torch(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     """Dynamo answers calls such as get_rank() on the spot, mostly without a guard."""
     nodes = len(tx.output.graph.nodes)
     result = original(self, tx, args, kwargs)
     if (active := current.recording) and len(tx.output.graph.nodes) == nodes:
         with recording.absorbing(active):
-            if _is_question(self) and all(map(is_known, (*args, *kwargs.values()))):
-                values = tuple(argument.as_python_constant() for argument in args)
-                named = {name: value.as_python_constant() for name, value in kwargs.items()}
-                active.trace.questions.append((self.value, values, named))
+            if _is_torchs_getter(self):
+                active.trace.questions += _question(self.value, args, kwargs)
     return result
 
 
-def _is_question(variable: Any) -> bool:
+def _is_torchs_getter(variable: Any) -> bool:
     function = variable.value
     return str(getattr(function, "__module__", None)).startswith("torch") and bool(
         _GETTER.fullmatch(getattr(function, "__name__", "")) or variable.can_constant_fold_through()
     )
 
 
-def _call_builtin(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+def _unless_inlined(call: Callable[[], Any], ask: Callable[[Any], Iterable[Question]]) -> Any:
+    """What Dynamo traces into, it reads through sources."""
     if (active := current.recording) is None:
-        return original(self, tx, args, kwargs)
+        return call()
     inlined = active.trace.code_lists[-1]
     before = len(inlined)
-    result = original(self, tx, args, kwargs)
-    with recording.absorbing(active):
-        function = self.as_python_constant()
-        if len(inlined) == before and id(function) in _MAKE_TEXT and is_known(result):
-            calls = (dir,) if function is dir else (repr, str)
-            for held in _objects_in(args):
-                active.trace.questions += [(call, (held,), {}) for call in calls]
+    result = call()
+    if len(inlined) == before:
+        with recording.absorbing(active):
+            active.trace.questions += ask(result)
     return result
 
 
-def _objects_in(variables: Any) -> Iterator[Any]:
-    for variable in filter(is_realized, variables):
-        fields = vars(variable.unwrap())
-        if type(items := fields.get("items")) in (list, dict):
-            yield from _objects_in(items.values() if type(items) is dict else items)
-        elif type(held := fields.get("value", fields.get("fn"))) not in ATOMS:
-            yield held
+def _call_builtin(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    def ask(result: Any) -> Iterator[Question]:
+        function = self.as_python_constant()
+        if id(function) in _MAKE_TEXT and is_known(result):
+            calls = (dir,) if function is dir else (repr, str)
+            yield from ((call, (held,), {}) for held in objects_in(args) for call in calls)
+        if _reaches_the_users(function, args, kwargs):
+            yield from _question(function, args, kwargs)
+
+    return _unless_inlined(lambda: original(self, tx, args, kwargs), ask)
+
+
+def _reaches_the_users(builtin: Any, args: Any, kwargs: Any) -> bool:
+    """Whether it would run the user's code, or read an attribute of the user's objects."""
+    values = list(map(held_by, args))
+    if builtin is str.format and type(values[0]) is str:
+        fields = (field or "" for _, field, _, _ in string.Formatter().parse(values[0]))
+        if any("." in field or "[" in field for field in fields):
+            return any(map(_is_users, objects_in((*args, *kwargs.values()))))
+    return (
+        any(_is_users(type(value)) for value in values if _is_users_class(value))
+        or (builtin is operator.getitem and _is_users_class(values[0]))
+        or ("key" in kwargs and is_callback(kwargs["key"]))
+    )
+
+
+def _is_users_class(value: Any) -> bool:
+    return issubclass(type(value), type) and _is_users(value)
+
+
+def _is_users(value: Any) -> bool:
+    return holds_user_code(value) or not is_fixed_module(type(value).__module__)
+
+
+def _call_library(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    """Such as importlib.metadata.version, and re.sub with a callback."""
+
+    def ask(_: Any) -> Iterator[Question]:
+        function = held_by(self)
+        if function is sys.getrecursionlimit:
+            if is_fixed_module(tx.f_globals.get("__name__")):
+                return  # `inspect` only bounds a loop with it
+            raise untraced("it reads the recursion limit, which compiling raises")
+        is_pure = str(getattr(function, "__module__", None)).partition(".")[0] in _PURE_MODULES
+        if not is_pure or any(map(is_callback, (*args, *kwargs.values()))):
+            yield from _question(function, args, kwargs)
+
+    return _unless_inlined(lambda: original(self, tx, args, kwargs), ask)
+
+
+def _call_method(
+    original: seams.Original, self: Any, tx: Any, name: str, args: Any, kwargs: Any
+) -> Any:
+    """Of a constant, such as a compiled pattern."""
+
+    def ask(_: Any) -> Iterator[Question]:
+        if any(map(is_callback, (*args, *kwargs.values()))):
+            yield from _question(getattr(type(self.value), name), (self, *args), kwargs)
+
+    return _unless_inlined(lambda: original(self, tx, name, args, kwargs), ask)

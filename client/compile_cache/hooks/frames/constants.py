@@ -51,7 +51,7 @@ def by_name(value: Any) -> Constant | None:
     """For a module, or a function or class that its module holds under its own name."""
     if isinstance(value, types.ModuleType):
         return ["named", value.__name__, ""] if sys.modules.get(value.__name__) is value else None
-    module = getattr(value, "__module__", None)
+    module = getattr(getattr(value, "__objclass__", value), "__module__", None)
     for path in (getattr(value, "__qualname__", ""), getattr(value, "__name__", "")):
         if isinstance(module, str) and attribute_at(module, path) is value:
             return ["named", module, path]

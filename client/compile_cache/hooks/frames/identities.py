@@ -10,6 +10,7 @@ import enum
 import functools
 import types
 import zlib
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -39,6 +40,8 @@ _MARKS = ("_dynamo_", "_torchdynamo_", "_is_fsdp", "_fsdp_", "_ddp_")
 STATIC_MARK = "_dynamo_static_input_type"
 _NOT_MARKS = ("_torchdynamo_wrapper_id", "_torchdynamo_disable_msg", STATIC_MARK)
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# What `code_digest` leaves out.
+_CODE_POSITION = ("co_name", "co_qualname", "co_filename", "co_firstlineno", "co_linetable")
 _TRACE_RULES = (
     "is_callable_allowed",
     "is_callable_disallowed",
@@ -88,6 +91,13 @@ def _is_mark(name: Any, value: Any) -> bool:
     return str(name).startswith(_MARKS) and not issubclass(type(value), torch.nn.Module)
 
 
+def _reordering(table: OrderedDict[Any, Any]) -> list[int]:
+    """Dynamo finds an item by when it was added, which `move_to_end` leaves as it was."""
+    added = {id(key): number for number, key in enumerate(dict.keys(table))}
+    order = [added[id(key)] for key in OrderedDict.keys(table)]
+    return [] if order == sorted(order) else order
+
+
 def shadowed_builtins(code: types.CodeType, home: Mapping[str, Any]) -> list[str]:
     """Dynamo puts no guard on a global's absence. Code that catches NameError may turn on any."""
     any_name = "NameError" in code.co_names or "globals" in code.co_names
@@ -114,6 +124,7 @@ class Identities:
         self._described = 0
         self._describer = Describer(before_tracing=True)
         self.is_mentioned = functools.cache(functools.partial(_is_mentioned, frozenset(mentions)))
+        self._code_position = list(filter(self.is_mentioned, _CODE_POSITION))
         rules = torch._dynamo.trace_rules
         self._rules = [getattr(rules, name) for name in _TRACE_RULES if hasattr(rules, name)]
 
@@ -153,7 +164,9 @@ class Identities:
         if issubclass(kind, NATIVE_CALLABLES):
             return self._native(value)
         if kind is types.CodeType:
-            return code_digest(value)
+            return self._code(value)
+        if issubclass(kind, OrderedDict) and dict.__len__(value) > 1:
+            return "a", self.meet(kind), self._own_attributes(value), _reordering(value)
         return "a", self.meet(kind), self._own_attributes(value)
 
     def brief(self, value: Any) -> Any:
@@ -203,6 +216,9 @@ class Identities:
             return value.name, value.default, value.default_factory, value.init, value.kw_only
         return self._describer.stand_in(value)
 
+    def _code(self, code: types.CodeType) -> Any:
+        return code_digest(code), [getattr(code, name, None) for name in self._code_position]
+
     def _native(self, function: Any) -> Any:
         owner = getattr(function, "__objclass__", None) or type(getattr(function, "__self__", None))
         module = getattr(function, "__module__", None)
@@ -243,7 +259,7 @@ class Identities:
         return (
             (module, home.get("__package__") or None, name, function.__qualname__),
             is_fixed and str(attribute_at(module.partition(".")[0], "__version__")),
-            code_digest(code),
+            code_digest(code) if is_fixed else self._code(code),
             shadowed_builtins(code, home),
             list(map(self.brief, defaults)) if is_named and not is_fixed else (),
             [(name, self.brief(held)) for name, held in self.mentioned_in(vars(function)).items()],

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from compile_cache.hooks.compiling import Graph
     from compile_cache.hooks.frames.graphs import TracedGraph
 
+# A function, its arguments and its keywords.
+Question = tuple[Any, tuple[Any, ...], dict[str, Any]]
+
 
 @dataclass
 class Trace:
@@ -28,7 +31,7 @@ class Trace:
     variables: list[Any] = field(default_factory=list)
     module_reads: dict[tuple[types.ModuleType, str], None] = field(default_factory=dict)
     imports: dict[tuple[str, tuple[str, ...]], None] = field(default_factory=dict)
-    questions: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
     dynamism: dict[str, Any] = field(default_factory=dict)
     added_globals: dict[str, Any] = field(default_factory=dict)
     # Each resume function's code, then the code and arguments that it was made from.

@@ -212,7 +212,8 @@ class Scene:
         if found := _ENVIRONMENT.fullmatch(text):
             return f"${found[1]}" if found[1] else "whether an environment variable is set"
         text = _MODULE_ALIAS.sub(lambda found: found[1].replace("_dot_", "."), text)
-        return _VARIABLE.sub(r"\1", _CONTAINERS.sub(r".\1", text))
+        text = _VARIABLE.sub(r"\1", _CONTAINERS.sub(r".\1", text))
+        return re.sub(r"^___stack\d+", "(a result at the graph break)", text)
 
     # What `constants.decode` calls for each kind of reference.
 
