@@ -54,6 +54,8 @@ def enable(
         "TRUSTED_KEYS": trusted_keys,
         "TRUSTED_KEYS_FILE": trusted_keys_file,
     }
+    if token_file is not None:
+        os.environ.pop("COMPILE_CACHE_TOKEN", None)  # an inherited one would win over the file
     for name, value in values.items():
         if value is not None:
             os.environ[f"COMPILE_CACHE_{name}"] = str(value)

@@ -75,12 +75,14 @@ class Catalog:
             also += [r for r, word in waiting if not word.used and not _is_recent(word)]
         asked = list(dict.fromkeys(wanted + also))[: max(len(wanted), MAX_BATCH)]
         for start in range(0, len(asked), MAX_BATCH):
-            batch = asked[start : start + MAX_BATCH]
+            batch, asked_at = asked[start : start + MAX_BATCH], time.monotonic()
             try:
                 self._patience.call(lambda progress: self._fetcher.ask(batch, progress))  # noqa: B023
             except ServerError as fault:
-                failed = wanted[start : start + MAX_BATCH]
-                self._words.update({ref: Word(fault, time.monotonic()) for ref in failed})
+                for ref in wanted[start : start + MAX_BATCH]:
+                    # An answer that came before the stream broke may tell of a purge.
+                    if (word := self._words.get(ref)) is None or word.asked_at < asked_at:
+                        self._words[ref] = Word(fault, time.monotonic())
 
     def find(self, ref: Ref) -> Answer:
         self.usage.looked_up(ref)

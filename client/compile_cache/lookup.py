@@ -100,10 +100,10 @@ class Lookup:
                 self.fail(error)
 
     def fail(self, error: Exception) -> None:
-        self._failure = self._failure or error.with_traceback(None)  # frames may hold tensors
         if not isinstance(error, Bypass):
             logger.debug("%s lookup failed", self.kind, exc_info=error)
             self.session.warn(error)
+        self._failure = self._failure or error.with_traceback(None)  # frames may hold tensors
 
     def set_key(self, make_parts: Callable[[], Parts]) -> bool:
         """False if no key could be made."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
+from compile_cache.paths import expanded
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
 from compile_cache.quantities import parse_seconds, parse_size
@@ -80,7 +81,7 @@ def parse_switch(text: str) -> bool:
 def _existing_file(text: str) -> Path:
     if "-----BEGIN" in text:  # not echoed: it may be a private key
         raise ValueError("it must name a file, and not hold the file's text")
-    if not (path := Path(text).expanduser().absolute()).is_file():
+    if not (path := Path(expanded(text)).absolute()).is_file():
         raise ValueError(f"{path} is not a file")
     return path
 
@@ -93,14 +94,14 @@ def _parse_token(text: str) -> str:
 
 def _read_token(path: str) -> str:
     try:
-        text = Path(path).expanduser().read_text("utf-8-sig", errors="replace")
+        text = Path(expanded(path)).read_text("utf-8-sig", errors="replace")
     except OSError as error:  # the name is not echoed: it may be the token itself
         raise ValueError(f"the file cannot be read ({error.strerror})") from None
     return _parse_token(text.strip())
 
 
 def _read_public_keys(path: str) -> tuple[bytes, ...]:
-    return parse_public_keys(Path(path).expanduser().read_text("utf-8-sig", errors="replace"))
+    return parse_public_keys(Path(expanded(path)).read_text("utf-8-sig", errors="replace"))
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings | None:
@@ -132,7 +133,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         is_labelled=bool(read("JOB", str, "")),
         rank=_rank(environment),
         timeout=read("TIMEOUT", parse_seconds, 2.0),
-        local_dir=Path(local_dir).expanduser().absolute(),
+        local_dir=Path(expanded(local_dir)).absolute(),
         local_size=read("LOCAL_SIZE", parse_size, 5 << 30),
         frames=read("FRAMES", parse_switch, True),
         ca_file=read("CA_FILE", _existing_file, None),

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from tests.client.programs import COLD, FRESH, ONE_KERNEL, PRODUCT, WARM
+from tests.support.machines import NO_SERVER
 
 LOADED = "import sys; print([name for name in sys.modules if name.startswith('compile_cache')])"
 
@@ -105,6 +106,21 @@ def test_namespaces_share_nothing_even_on_one_machine(machine):
 def test_mode_off_does_nothing(machine):
     run = machine().run(PRODUCT, COMPILE_CACHE_MODE="OFF")
     assert (run.correct, run.events(), run.stderr) == (True, [], "")
+    script = "import torch; print(hasattr(torch._dynamo.eval_frame.get_compiler_fn, '__wrapped__'))"
+    for mode, is_wrapped in (("OFF", False), ("read-only", True)):
+        run = machine(forked=False).python("-c", script, COMPILE_CACHE_MODE=mode)
+        assert run.stdout == f"{is_wrapped}\n"
+
+
+def test_a_token_file_given_in_code_wins_over_an_inherited_token(machine, tmp_path):
+    (file := tmp_path / "token").write_text("from-the-file\n")
+    script = (
+        "import sys, compile_cache.session\n"
+        "compile_cache.enable(sys.argv[1], token_file=sys.argv[2])\n"
+        "print(compile_cache.session.current().settings.token)"
+    )
+    run = machine(forked=False).python("-c", script, NO_SERVER, file, COMPILE_CACHE_TOKEN="older")
+    assert run.stdout == "from-the-file\n"
 
 
 @pytest.mark.parametrize(

@@ -49,3 +49,17 @@ def test_a_download_is_good_only_while_the_server_lists_it(job, admin):
     newer = structs.replace(stored, blob=Blob(digest_of(b"newer"), 5))
     assert admin.offer(newer, replace=True) == "stored"
     assert job("host").lookup("graph").manifests() == [newer]
+
+
+def test_news_of_a_purge_counts_though_the_answer_then_breaks(job, admin, proxy):
+    earlier = job("host")
+    bad = earlier.compile("bad")
+    earlier.end()
+    admin.purge(key=bad.key)
+
+    def break_off(request):
+        status, headers, body = request.forward()
+        return status, headers, body + b"\0"
+
+    proxy.rules |= {"lookup": break_off, "revocations": lambda _: (503, {}, b"")}
+    assert job("host", URL=proxy.url).get("bad") is None

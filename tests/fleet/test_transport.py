@@ -63,11 +63,14 @@ def test_a_token_that_is_refused_gives_one_warning(job, guarded, warnings, token
     assert f"{advice} COMPILE_CACHE_TOKEN" in warning
 
 
-def test_a_machine_whose_token_is_refused_uses_no_copies(job, guarded):
+def test_a_machine_whose_token_is_refused_uses_no_copies(job, guarded, admin):
     seeded(job, machine="held", URL=guarded.url, TOKEN=SECRET)
-    stranger = job("held", URL=guarded.url, TOKEN="not-the-secret")
-    assert stranger.get("graph") is None
-    assert stranger.end() == {"errors": 1}
+    wanted = {"name": "outsider", "grants": {"elsewhere": "write"}}
+    made = Client(guarded.url, admin.namespace, SECRET).request("POST", "/v1/tokens", json=wanted)
+    for token in ("not-the-secret", json.loads(made.data)["token"]):
+        stranger = job("held", URL=guarded.url, TOKEN=token)
+        assert stranger.get("graph") is None
+        assert stranger.end() == {"errors": 1}
 
 
 def test_an_entry_saves_its_time_once_and_not_for_its_own_writer(job):

@@ -51,6 +51,12 @@ def test_a_token_file_as_an_editor_saves_it(tmp_path):
     assert "abc123" not in repr(settings)
 
 
+@pytest.mark.parametrize("name", ["TOKEN_FILE", "CA_FILE", "TRUSTED_KEYS_FILE"])
+def test_the_home_of_an_unknown_user_is_a_missing_file(name):
+    with pytest.raises(ValueError, match=f"COMPILE_CACHE_{name}: "):
+        read(**{name: "~no-such-user/file"})
+
+
 def test_a_token_cannot_add_a_header():
     with pytest.raises(ValueError, match="one word"):
         read(TOKEN="a\r\nX-Other: b")

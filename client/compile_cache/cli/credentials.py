@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.options import expanded
+from compile_cache.paths import expanded
 
 if TYPE_CHECKING:
     import ssl

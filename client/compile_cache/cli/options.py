@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,11 +17,6 @@ def text(value: str) -> str:
     except UnicodeEncodeError:
         raise ValueError(f"{value!r} is not valid UTF-8") from None
     return value
-
-
-def expanded(path: str | os.PathLike[str]) -> str:
-    """Like a shell, and unlike `Path.expanduser`, this leaves the `~` of an unknown user alone."""
-    return os.path.expanduser(path)  # noqa: PTH111
 
 
 def _credential(flag: str, **details: Any) -> Callable[[Command], Command]:

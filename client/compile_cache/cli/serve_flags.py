@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from compile_cache.cli.options import expanded
+from compile_cache.paths import expanded
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
 from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
 from compile_cache.protocol.names import parse_namespace

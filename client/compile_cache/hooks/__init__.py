@@ -1,11 +1,12 @@
 """The only code that knows PyTorch's private API: one seam a file.
 
-A hook's `install(module)` runs as soon as `module` has been imported, and may touch only that
-module, since the rest of PyTorch may be half imported.
+A hook's `install(module)` runs as soon as `module` has been imported. The rest of PyTorch may be
+half imported then, so it may touch only what that module has itself imported.
 """
 
 import functools
 import importlib
+import os
 import sys
 from types import ModuleType
 
@@ -20,7 +21,6 @@ HOOKS = {
     "operator_registry": ("torch.library",),
     "operator_reach": ("torch._ops",),
     "dynamo_skip": ("torch._dynamo.trace_rules",),
-    # No layer needs it: it only saves time.
     "dynamo_names": ("torch._dynamo.symbolic_convert",),
     # No layer needs it: without it, the prefetch starts at the first lookup.
     "early_start": ("torch.version", "torch._dynamo.config"),
@@ -28,7 +28,6 @@ HOOKS = {
     "watch_calls": ("torch._dynamo",),
     "watch_output": ("torch._dynamo",),
     "frame_cache": ("torch._dynamo.convert_frame",),
-    # No layer needs these four: they only save time.
     "light_compile": ("torch._dynamo",),
     "light_loading": (_CODECACHE,),
     "source_hash": (_CODECACHE,),
@@ -59,6 +58,9 @@ HOOKS = {
     # No layer needs it: without it, a graph is stored only once its backward has compiled.
     "lazy_backward": (_RUNTIME_WRAPPERS,),
 }
+
+# No layer needs these: they only save time. They alone would act with the cache off.
+_SHORTCUTS = ("dynamo_names", "light_compile", "light_loading", "source_hash", "wrapper_bytecode")
 
 _GRAPH_KEY = ("dynamo_skip", "operator_registry", "operator_reach", "compiler_tables")
 _FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile", "triton_bundle")
@@ -100,6 +102,8 @@ def install() -> None:
 
 
 def _install(hook: str, module: ModuleType) -> None:
+    if hook in _SHORTCUTS and os.environ.get("COMPILE_CACHE_MODE", "").strip().lower() == "off":
+        return
     try:
         importlib.import_module(f"{__name__}.{hook}").install(module)
     except Exception as error:

@@ -18,6 +18,7 @@ from compile_cache.protocol.parts import Parts
 
 _OBJECT = "object.o"
 _CACHED_SOURCES = (".wrapper.cpp", ".kernel.cpp")
+_BUILDER_FIELDS = {"_sources_args", "_include_dirs_args"}
 # These hold this machine's paths, the names of the user's variables, and the graph's number.
 _COMMENTS = re.compile(r"^[ \t]*//.*(?<!\\)\n", re.M)
 
@@ -25,6 +26,9 @@ _thread = threading.local()
 
 
 def install(module: ModuleType) -> None:
+    if not set(module.CppBuilder.__init__.__code__.co_names) >= _BUILDER_FIELDS:
+        raise seams.SeamChanged("CppBuilder keeps its sources or headers in another way")
+    seams.expect(module.CppBuilder, "get_target_file_path")
     seams.wrap(module.AotCodeCompiler, "compile", _compile)
     seams.wrap(module.CppBuilder, "build", _build)
 

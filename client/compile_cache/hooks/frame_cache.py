@@ -11,18 +11,24 @@ from compile_cache.hooks import seams
 from compile_cache.hooks.frames import recording
 
 _LEADING = "code globals locals builtins closure compiler_fn one_graph export".split()
+_OTHERS = {"hooks", "cache_entry", "cache_size", "frame", "compile_id", "convert_frame_box"}
 _signatures: list[inspect.Signature] = []
 
 
 def install(module: ModuleType) -> None:
-    _signatures.append(inspect.signature(seams.expect(module, "_compile", *_LEADING)))
+    signature = inspect.signature(seams.expect(module, "_compile", *_LEADING))
+    if missing := _OTHERS - signature.parameters.keys():
+        raise seams.SeamChanged(f"{module.__name__}._compile lacks {', '.join(sorted(missing))}")
+    _signatures.append(signature)
     seams.wrap(module, "_compile", _compile)
 
 
 def _compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
     from compile_cache.hooks.frames.frame import Frame
 
-    given = _signatures[0].bind(*args, **kwargs).arguments
+    bound = _signatures[0].bind(*args, **kwargs)
+    bound.apply_defaults()
+    given = bound.arguments
     with collection_paused():  # the first call imports much
         session = seams.session_for("frame") if _is_wanted(given) else None
         if session:
@@ -47,21 +53,27 @@ def _compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_wanted(given: dict[str, Any]) -> bool:
-    """Not for an export, or where PyTorch is about to refuse or explain a recompile."""
     from compile_cache import session
 
     active = session.current()
     if not (active and active.settings.frames) or given["export"] or given.get("package"):
         return False
-    if given.get("frame") is None:
+    try:
+        return given["frame"] is not None and not _is_left_to_pytorch(given)
+    except (AttributeError, TypeError) as error:  # a PyTorch that decides this in another way
+        active.warn(error)
         return False
+
+
+def _is_left_to_pytorch(given: dict[str, Any]) -> bool:
+    """It is about to refuse or explain a recompile."""
     dynamo, size = torch._dynamo, given["cache_size"]
     if dynamo.cache_size.exceeds_recompile_limit(size, given["compile_id"])[0]:
-        return False
+        return True
     is_explained = (
         dynamo.config.error_on_recompile
         or given["hooks"].guard_fail_fn
         or dynamo.guards.is_recompiles_enabled()
         or dynamo.guards.is_recompiles_verbose_enabled()
     )
-    return not (is_explained and dynamo.cache_size.is_recompilation(size))
+    return bool(is_explained and dynamo.cache_size.is_recompilation(size))

@@ -36,8 +36,8 @@ def _find_store(timeout: float) -> tuple[Callable[[], Store], int, int] | None:
         return None
     environment = os.environ
     # torchrun's store is there before the process group is. A rank's children are not ranks.
-    is_worker = multiprocessing.parent_process() is None
-    if is_worker and environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+    is_rank = multiprocessing.parent_process() is None
+    if is_rank and environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         address = environment["MASTER_ADDR"], int(environment["MASTER_PORT"])
         return (
             lambda: dist.TCPStore(*address, is_master=False, timeout=timedelta(seconds=timeout)),

@@ -112,11 +112,7 @@ class _Manager:
                 return group
         lookup.no_hit()
         self._start = time.perf_counter()
-        # If the server does not know a kernel that is on disk, it may have been purged.
-        if on_disk and lookup.has_failed:
-            lookup.release()
-            return on_disk
-        return None
+        return None  # a kernel that is on disk and is none of our copies may have been purged
 
     @triton_switches.unwatched
     def put_group(self, filename: str, group: Group) -> Any:

@@ -74,6 +74,7 @@ class Server:
         )
         # The token proved to be a reader's.
         self.refuses_writes = False
+        # It may not even read.
         self.refuses_token = False
 
     def lookup(
@@ -177,7 +178,7 @@ class Server:
             )
             self._ledger.add("bytes_uploaded", len(body))
             if response.status not in allow and not 200 <= response.status < 300:
-                raise self._problem(response)
+                raise self._problem(response, is_lookup=url == f"{self._base}lookup")
             yield response
             self._read(response, _CHUNK)  # reaching the end returns the connection to the pool
         except urllib3.exceptions.NewConnectionError as error:  # a TimeoutError, oddly
@@ -197,7 +198,7 @@ class Server:
             if response is not None:
                 response.close()
 
-    def _problem(self, response: urllib3.BaseHTTPResponse) -> ServerError:
+    def _problem(self, response: urllib3.BaseHTTPResponse, *, is_lookup: bool) -> ServerError:
         message = f"it answered {response.status}"
         if response.headers.get("Content-Type") == entries.CONTENT_TYPE:
             problem = msgspec.msgpack.decode(self._read(response, _CHUNK), type=entries.Problem)
@@ -207,6 +208,7 @@ class Server:
             advice = f"{'check' if self._token else 'set'} {PREFIX}TOKEN or {PREFIX}TOKEN_FILE"
             return ServerError(f"{message}; {advice}")
         if response.status == 403:
+            self.refuses_token |= is_lookup
             return ServerDenial(message)
         if response.status == 429:
             return ServerBusy(message, _pause_asked_by(response))

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.options import expanded
+from compile_cache.paths import expanded
 
 
 @click.command()

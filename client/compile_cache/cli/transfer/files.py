@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.options import expanded
+from compile_cache.paths import expanded
 from compile_cache.protocol.archive import MAGIC
 
 STANDARD_STREAM = "-"
