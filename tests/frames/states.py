@@ -649,6 +649,12 @@ class Meta(type):
 SCALE = $
 class Settings(metaclass=Meta): pass
 def f(x): return x * len(Settings)
+# operator of a metaclass
+class Meta(type):
+    def __neg__(cls): return SCALE
+SCALE = $
+class Settings(metaclass=Meta): pass
+def f(x): return x * -Settings
 # text of a class and a member
 class Size(enum.Enum): ONLY = 1
 Size.__qualname__ = "n" * $

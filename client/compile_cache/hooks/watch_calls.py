@@ -19,6 +19,7 @@ from compile_cache.keys.ownership import holds_user_code, is_fixed_module
 _GETTER = re.compile(r"_?(get|is|are|has|current)_\w+|\w+_(enabled|available|count)")
 # Dynamo may run these for real, on the user's own objects.
 _MAKE_TEXT = set(map(id, (str, repr, ascii, format, dir, operator.mod, operator.imod)))
+_MAKE_OR_ALTER = ("__new__", "__init__", "__prepare__", "__call__", "__setattr__", "__delattr__")
 # Their functions' results follow from the arguments alone.
 _PURE_MODULES = ("builtins", "_operator", "_struct", "optree", "posix", "re", "torch", "typing")
 
@@ -92,10 +93,15 @@ def _reaches_the_users(builtin: Any, args: Any, kwargs: Any) -> bool:
         if any("." in field or "[" in field for field in fields):
             return any(map(_is_users, objects_in((*args, *kwargs.values()))))
     return (
-        any(_is_users(type(value)) for value in values if _is_users_class(value))
+        (builtin is not super and any(map(_has_own_operators, filter(_is_users_class, values))))
         or (builtin is operator.getitem and _is_users_class(values[0]))
         or ("key" in kwargs and is_callback(kwargs["key"]))
     )
+
+
+def _has_own_operators(kind: type) -> bool:
+    methods = (item for meta in inspect.getmro(type(kind)) for item in vars(meta).items())
+    return any(name not in _MAKE_OR_ALTER and holds_user_code(held) for name, held in methods)
 
 
 def _is_users_class(value: Any) -> bool:
