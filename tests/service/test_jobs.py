@@ -45,6 +45,15 @@ def test_a_timeline_has_function_outcome_and_cost(client):
     assert (page["steps"], page["total_steps"]) == (job["steps"][1:3], 4)
 
 
+def test_a_nested_step_stays_under_its_own_ranks(client):
+    start = time.time() - 100
+    report(client, event("miss", "other", kind="frame", time=start + 2), rank=1)
+    inner = event("hit", "graph", time=start + 3, nested=True)
+    report(client, event("hit", "own", kind="frame", time=start + 4, seconds=3), inner)
+    steps = view(client, "job", job="train")["steps"]
+    assert [step["key"] for step in steps] == [key("own"), key("graph"), key("other")]
+
+
 def test_a_large_job_folds_into_a_few_steps(client):
     ranks = [*range(160), 1023, 1 << 48]
     random.Random(0).shuffle(ranks)

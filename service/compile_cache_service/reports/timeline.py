@@ -15,6 +15,8 @@ from compile_cache_service.storage.tables import Field, Row, Rows
 _LOOKUP_OUTCOMES = get_args(LookupOutcome)
 # Lookups this close count as simultaneous: each has its duration, and machines' clocks differ.
 _TOGETHER_SECONDS = 2.0
+# Keeps nesting linear in the number of steps.
+_MAX_INTERLEAVED = 32
 
 
 @dataclass
@@ -53,7 +55,23 @@ class Timeline:
             key = None if s.disagrees else s.key
             alike[s.kind, s.function, key, s.outcome, s.is_loaded_along].append(s)
         steps = map(_step, alike.values())
-        return sorted(steps, key=lambda s: (s.start, s.kind, s.function, s.outcome, s.key or ""))
+        return _nest(
+            sorted(steps, key=lambda s: (s.start, s.kind, s.function, s.outcome, s.key or ""))
+        )
+
+
+def _nest(steps: list[Step]) -> list[Step]:
+    """Puts each nested step under its own rank's step, though another rank's began in between."""
+    families: list[list[Step]] = []
+    for step in steps:
+        if step.nested and families:
+            rank = step.ranks[0][0]
+            recent = reversed(families[-_MAX_INTERLEAVED:])
+            own = (f for f in recent if any(low <= rank <= high for low, high in f[0].ranks))
+            next(own, families[-1]).append(step)
+        else:
+            families.append([step])
+    return [step for family in families for step in family]
 
 
 def _strands(rows: Rows) -> list[_Strand]:

@@ -33,8 +33,13 @@ const BY_OUTCOME = {
 
 export const headline = ({ cause, reasons }) => BY_CAUSE[cause]?.headline ?? reasons[0] ?? cause;
 
+const withoutSizes = (text) => text?.replace(/\[[\d, ]*\]/g, "[]");
+const isOfShape = ({ subject, now, before }) =>
+  subject.startsWith("the shape of") ||
+  (subject.startsWith("the argument") && withoutSizes(now) === withoutSizes(before));
+
 export function advice({ cause, outcome, remedy, differences }) {
   if (remedy) return remedy;
-  if (differences.some(({ subject }) => subject.startsWith("the shape of"))) return SHAPES;
+  if (differences.some(isOfShape)) return SHAPES;
   return BY_CAUSE[cause]?.advice ?? BY_OUTCOME[outcome];
 }
