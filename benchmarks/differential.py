@@ -34,6 +34,9 @@ def main() -> int:
     hits = sum(row["same"]["outcomes"] == ["hit"] for row in stored)
     print("| Trials | Results that differ from eager | Unchanged, storable trials that hit |")
     print(f"|--:|--:|--:|\n| {len(rows)} | {len(wrong)} | {hits} of {len(stored)} |")
+    for trial, row in results:
+        if differential.is_stored(trial) and row["same"]["outcomes"] != ["hit"]:
+            print(f"Traced again: {trial['states']}, {trial['form']}: {row['same']['reasons']}")
     for trial in wrong:
         print(f"Wrong: {trial}")
     return int(bool(wrong))

@@ -12,6 +12,7 @@ from typing import Any
 
 from compile_cache.bundle import Files, pack, unpack
 from compile_cache.catalog import Answer
+from compile_cache.claimant import Claimant
 from compile_cache.costs import Cost
 from compile_cache.errors import Bypass, ServerTimeout
 from compile_cache.keys.key import SCHEME_PART, key_of, variant_of
@@ -23,7 +24,6 @@ from compile_cache.protocol.leases import edition_of
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.names import digest_of
 from compile_cache.protocol.parts import Parts, describe_changes
-from compile_cache.remote.keeper import Hold
 from compile_cache.remote.leases import Terms
 from compile_cache.session import Session, describe
 from compile_cache.settings import as_label
@@ -63,8 +63,6 @@ class Lookup:
         self.is_held = False
         # What the entry that hit had taken to compile.
         self.compile_seconds = 0.0
-        # For another process to compile this key.
-        self.waited_seconds = 0.0
         self.cost = Cost(session.record, within_graph=session.is_worker)
         self._nested = nested
         self._start = time.perf_counter()
@@ -74,13 +72,17 @@ class Lookup:
         # The editions that `candidates` has considered, and those of them whose blobs are gone.
         self._seen: set[str] = set()
         self._gone: set[str] = set()
-        self._terms: Terms | None = None
-        self._hold: Hold | None = None
+        self._claimant = Claimant(session)
 
     @property
     def ref(self) -> Ref:
         assert self.key is not None
         return Ref(self.kind, self.key)
+
+    @property
+    def waited_seconds(self) -> float:
+        """For another process to compile this key."""
+        return self._claimant.waited_seconds
 
     @property
     def has_failed(self) -> bool:
@@ -117,13 +119,11 @@ class Lookup:
 
         The caller must then compile at once, run no code of the user's, and `release` in the end.
         """
-        self._terms = terms
+        self._claimant.terms = terms
 
     def release(self) -> None:
         """Frees the processes that wait for this compile, unless its result is on its way."""
-        hold, self._hold, self._terms = self._hold, None, None
-        if hold:
-            self.session.keeper.abandon(hold)
+        self._claimant.release()
 
     def candidates(
         self,
@@ -160,32 +160,10 @@ class Lookup:
             yield from unseen()
 
     def _await_news(self, variant: str | None) -> bool:
-        """False when it is this process that has to compile."""
-        session = self.session
-        if self._terms is None or self.has_failed:
-            return False
-        with self.absorbing():
-            if (
-                session.settings.mode == "verify"
-                or session.settings.max_wait == 0
-                or session.keeper.holds(self.ref, variant)
-                or session.prefetch.was_unstorable(self.ref)
-            ):
-                return False
-            known = {edition_of(manifest) for manifest in self._answer.published} - self._gone
-            with session.ledger.untimed():
-                turn = session.leases.claim(
-                    self.ref,
-                    variant,
-                    sorted(known),
-                    self._terms,
-                    take=session.may_write and not session.server.refuses_writes,
-                    # Ranks with different shapes would otherwise compile one after another.
-                    wait=not self.waited_seconds,
-                )
-            self.waited_seconds += turn.waited_seconds
-            self._hold = turn.hold
-            return turn.state == "stored"
+        if self._claimant.terms and not self.has_failed:
+            with self.absorbing():
+                known = {edition_of(manifest) for manifest in self._answer.published} - self._gone
+                return self._claimant.await_news(self.ref, variant, known)
         return False
 
     def manifests(self, *, local_only: bool = False) -> list[Manifest]:
@@ -311,9 +289,7 @@ class Lookup:
         self.session.paid_for.add((manifest.ref, manifest.variant))
         self.session.catalog.forget(self.ref)
         self.session.catalog.usage.holds(manifest)
-        if self._hold:
-            self.session.keeper.stored(self._hold, manifest)
-            self._hold = None
+        self._claimant.stored(manifest)
         self.is_held = True
         return copy
 
