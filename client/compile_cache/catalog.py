@@ -9,7 +9,7 @@ from compile_cache.errors import DamagedEntry, ServerError
 from compile_cache.fetcher import Word
 from compile_cache.local import Copy
 from compile_cache.prefetch import Prefetch
-from compile_cache.protocol.entries import Entry, Manifest, Offer, Ref
+from compile_cache.protocol.entries import Blob, Entry, Manifest, Offer, Ref
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.remote.patience import Patience
 from compile_cache.remote.server import Progress
@@ -55,6 +55,7 @@ class Catalog:
         self._patience = patience
         self._keyring = keyring
         self._resend = resend
+        self._received: set[Blob] = set()
 
     def prefetch(self, refs: Iterable[Ref]) -> None:
         """Asks for many keys in one round trip.
@@ -141,9 +142,12 @@ class Catalog:
             data = fetcher.read(blob) if blob in fetcher.damaged else data
         if data is None:
             raise DamagedEntry("the server's copy does not match its digest")
-        downloaded = blob in fetcher.downloaded
-        fetcher.downloaded.discard(blob)
-        return data, downloaded
+        if blob in fetcher.downloaded:
+            fetcher.downloaded.discard(blob)
+            self._received.add(blob)
+            return data, True
+        # Variants can share a blob, as ISA probes do.
+        return data, blob in self._received and not self._has_copy(manifest)
 
     def publish_now(self, copy: Copy) -> None:
         """Goes ahead of the uploader, which retries if this fails."""
@@ -163,11 +167,15 @@ class Catalog:
     def remember(self, manifest: Manifest) -> None:
         """Keeps a variant that was just used, for when the server is away."""
         self.usage.holds(manifest)
-        held = [copy.manifest for copy in self._local.copies(manifest.ref)]
-        if any((it.blob, it.signature) == (manifest.blob, manifest.signature) for it in held):
+        if self._has_copy(manifest):
             self._local.touch(manifest)
         else:
             self._local.add(Copy(manifest, time.time(), downloaded=True))
+
+    def _has_copy(self, manifest: Manifest) -> bool:
+        wanted = manifest.variant, manifest.blob, manifest.signature
+        held = (copy.manifest for copy in self._local.copies(manifest.ref))
+        return any((it.variant, it.blob, it.signature) == wanted for it in held)
 
     def _is_outdated(self, ref: Ref) -> bool:
         if (word := self._words.get(ref)) is None:

@@ -29,7 +29,7 @@ class Cost:
     def __init__(self, report: Callable[[Event], None], *, within_graph: bool = False) -> None:
         """`within_graph` is for a kernel that another process's graph is waiting for."""
         self._report = report
-        self._within_graph = within_graph or bool(_spans.inner_seconds)
+        self.within_graph = within_graph or bool(_spans.inner_seconds)
         self._has_span = False
         # The lookup's event, until its cost has been reported.
         self._unpaid: Event | None = None
@@ -56,7 +56,7 @@ class Cost:
     def stored(self, compile_seconds: float) -> None:
         """A layer with no span learns its cost when it stores."""
         if self._unpaid and not self._has_span and compile_seconds > 0:
-            self._pay(self._unpaid, compile_seconds, nested=self._within_graph)
+            self._pay(self._unpaid, compile_seconds, nested=self.within_graph)
 
     def _pay(self, event: Event, seconds: float, *, nested: bool) -> None:
         self._unpaid = None

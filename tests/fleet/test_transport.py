@@ -16,6 +16,7 @@ from compile_cache.protocol.entries import CONTENT_TYPE, Problem
 from compile_cache.protocol.frames import FRAME_LENGTH
 from tests.fleet.support import proxy_to
 from tests.service.protocol_client import Client
+from tests.support.machines import NO_SERVER
 from tests.support.servers import Server
 from tests.support.waiting import wait_until
 
@@ -176,3 +177,19 @@ def test_a_frame_cannot_hide_its_size(monkeypatch):
     for blob in (undeclared, understated):
         with pytest.raises(DamagedEntry):
             bundle.unpack(blob)
+
+
+def test_variants_that_share_a_blob_are_each_a_hit_and_each_kept(job):
+    def load_both(client):
+        for condition in "ab":
+            lookup = client.lookup("probe")
+            [candidate] = lookup.candidates(condition=condition)
+            lookup.hit(candidate)
+        return client.end()
+
+    writer = job()
+    for condition in "ab":
+        writer.store(writer.lookup("probe"), "works", condition=condition)
+    writer.end()
+    assert load_both(job("host")) == {"hits": 2}
+    assert load_both(job("host", URL=NO_SERVER)) == {"local_hits": 2}

@@ -268,3 +268,20 @@ def test_no_input_outlives_its_call(machine):
     """
     stock = machine().run(program, COMPILE_CACHE_MODE="off").report["freed"]
     assert [run.report["freed"] >= stock for run in twice(machine, program)] == [True, True]
+
+
+def test_a_miss_is_explained_in_the_users_words(machine):
+    program = """
+        class Net(torch.nn.Module):
+            def act(self, x): return x @ x
+            def forward(self, x):
+                torch._dynamo.graph_break()
+                return self.act(x)
+        if sys.argv[1] == "patched": Net.act = lambda self, x: x @ x @ x
+        torch.compile(Net())(torch.ones(2, 2, requires_grad=True)).sum().backward()
+        report()
+    """
+    _, patched = (machine().run(program, state, **WITH_FRAMES) for state in ("plain", "patched"))
+    assert "the function <lambda> (job.py:10) changed" in patched.reasons("frame")
+    [resumed] = {event["function"].removesuffix(" (backward)") for event in patched.events("fx")}
+    assert resumed == patched.events("frame")[-1]["function"] == "Net.forward (resumed at line +1)"

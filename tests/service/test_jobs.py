@@ -49,9 +49,11 @@ def test_a_nested_step_stays_under_its_own_ranks(client):
     start = time.time() - 100
     report(client, event("miss", "other", kind="frame", time=start + 2), rank=1)
     inner = event("hit", "graph", time=start + 3, nested=True)
-    report(client, event("hit", "own", kind="frame", time=start + 4, seconds=3), inner)
+    probe = event("hit", "probe", kind="isa", time=start + 1.5)
+    report(client, event("hit", "own", kind="frame", time=start + 4, seconds=3), probe, inner)
     steps = view(client, "job", job="train")["steps"]
-    assert [step["key"] for step in steps] == [key("own"), key("graph"), key("other")]
+    order = [(step["kind"], step["outcome"]) for step in steps]
+    assert order == [("frame", "hit"), ("fx", "hit"), ("isa", "hit"), ("frame", "miss")]
 
 
 def test_a_large_job_folds_into_a_few_steps(client):

@@ -153,4 +153,13 @@ def function_name() -> str:
         for code in traced
         if ~code.co_flags & _PASSES_ARGUMENTS_ON and not code.co_name.startswith("__")
     ] or traced
-    return str(getattr(named[0], "co_qualname", named[0].co_name)) if named else "<graph>"
+    return name_of_code(named[0]) if named else "<graph>"
+
+
+def name_of_code(code: Any) -> str:
+    """What follows a graph break is named after its function, and not by Dynamo's own name."""
+    resumes = torch._dynamo.resume_execution.ContinueExecutionCache.generated_code_metadata
+    if resumed := resumes.get(code):
+        line = code.co_firstlineno - resumed.code.co_firstlineno
+        return f"{name_of_code(resumed.code)} (resumed at line +{line})"
+    return str(getattr(code, "co_qualname", code.co_name))

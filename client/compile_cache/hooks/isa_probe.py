@@ -26,6 +26,7 @@ def _check_build(original: seams.Original, self: Any, code: str) -> Any:
     # A graph's key is what first asks for the ISA, but this round trip is a lookup of its own.
     with session.ledger.untimed("key_seconds"):
         lookup = Lookup(session, "isa", f"{self} probe")
+        lookup.cost.within_graph = False  # a graph's cost leaves out the making of its key
         try:
             return _probe(lookup, original, self, code)
         finally:

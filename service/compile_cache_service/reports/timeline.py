@@ -61,14 +61,15 @@ class Timeline:
 
 
 def _nest(steps: list[Step]) -> list[Step]:
-    """Puts each nested step under its own rank's step, though another rank's began in between."""
+    """Puts each nested step under the one that it is part of, though others began in between."""
     families: list[list[Step]] = []
     for step in steps:
         if step.nested and families:
             rank = step.ranks[0][0]
             recent = reversed(families[-_MAX_INTERLEAVED:])
-            own = (f for f in recent if any(low <= rank <= high for low, high in f[0].ranks))
-            next(own, families[-1]).append(step)
+            own = [f for f in recent if any(low <= rank <= high for low, high in f[0].ranks)]
+            still_open = [family for family in own if family[0].end >= step.start]
+            (still_open or own or families[-1:])[0].append(step)
         else:
             families.append([step])
     return [step for family in families for step in family]

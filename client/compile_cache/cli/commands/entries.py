@@ -71,7 +71,7 @@ def ls(
     if as_json:
         print_json(found)
         return
-    nothing = "No entry matches." if any(query.values()) else "Nothing is stored yet."
+    nothing = "No entry matches." if any(query.values()) else "Nothing is stored."
     if (kind := (filters["kind"] or "").strip().lower()) and kind not in KINDS:
         nothing += f" The usual kinds are {', '.join(KINDS)}."
     print_entries(found.entries, nothing)

@@ -1,5 +1,6 @@
 """`cachectl explain`"""
 
+import string
 from collections.abc import Iterator
 
 import click
@@ -51,6 +52,8 @@ def explain(
     reporting.refuse_together(json=as_json, csv=as_csv)
     if key is not None and job is not None:
         raise click.UsageError("give either a KEY or --job JOB, not both")
+    if key is not None and set(key.strip()) - set(string.hexdigits):
+        raise click.UsageError(f"a KEY is hexadecimal digits, unlike {key!r}; for a job, use --job")
     is_ranking = key is None and job is None
     if not is_ranking and (since or limit or offset or as_csv):
         raise click.UsageError("--since, --limit, --offset and --csv go with no KEY and no --job")

@@ -85,6 +85,10 @@ def purge(
         print_json(result)
     else:
         click.echo(f"{'Would purge' if dry_run else 'Purged'} {_describe(result)}.")
+    if writer and not (result.variants or result.quarantines_lifted):
+        click.echo(
+            f"Nothing matched; check the name {writer!r} in `cachectl token list`.", err=True
+        )
 
 
 def _run(connection: Connection, request: Purge) -> Purged:

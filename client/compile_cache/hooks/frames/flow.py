@@ -10,7 +10,7 @@ import torch
 
 from compile_cache.collector import collection_paused
 from compile_cache.hooks import trace as structured_trace
-from compile_cache.hooks.compiling import SHARED_STORAGE, Graph
+from compile_cache.hooks.compiling import SHARED_STORAGE, Graph, name_of_code
 from compile_cache.hooks.frames import dynamism, graphs, key, loading, recording
 from compile_cache.hooks.frames.entry import FILE, KIND, Changed, Entry, untraced
 from compile_cache.hooks.frames.frame import Frame
@@ -51,14 +51,7 @@ def _function_name(frame: Frame) -> str:
             if callable(inner := frame.locals.get(name)):
                 is_module = isinstance(inner, torch.nn.Module)
                 return f"{type(inner).__name__}.forward" if is_module else _name_of(inner)
-    name = str(getattr(code, "co_qualname", code.co_name))
-    resumed = torch._dynamo.resume_execution.ContinueExecutionCache.generated_code_metadata.get(
-        code
-    )
-    if resumed:
-        outer = getattr(resumed.code, "co_qualname", resumed.code.co_name)
-        return f"{outer} (resumed at line +{code.co_firstlineno - resumed.code.co_firstlineno})"
-    return name
+    return name_of_code(code)
 
 
 def _name_of(function: Any) -> str:

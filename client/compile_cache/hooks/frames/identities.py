@@ -117,6 +117,11 @@ def title(value: Any) -> str:
     return f"{noun} {value.__qualname__}"
 
 
+def _position(code: types.CodeType) -> str:
+    """A patch is often a lambda, whose name would not find it."""
+    return f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
+
+
 class Identities:
     def __init__(self, mentions: Iterable[int]) -> None:
         self.met: list[Any] = []
@@ -146,7 +151,7 @@ class Identities:
             elif isinstance(value, types.ModuleType):
                 yield title(value), value.__name__
             elif isinstance(value, types.FunctionType):
-                yield title(value), self._function(value)
+                yield f"{title(value)} ({_position(value.__code__)})", self._function(value)
 
     def shallow(self, value: Any) -> Any:
         """What `value` is, without the state that Dynamo would reach through a place."""

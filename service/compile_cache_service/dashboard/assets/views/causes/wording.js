@@ -11,7 +11,7 @@ const BY_CAUSE = {
   },
   no_variant: {
     advice:
-      "The key was stored, but for other shapes, or with code that has changed since. If that was meant, later runs will hit.",
+      "The key was stored, but for other shapes, values or code. If that was meant, later runs will hit.",
   },
   purged: { advice: "An admin purged the entry. The next compile stores it again." },
   evicted: { advice: "Raise the server's --max-size or --ttl, or pin the entries that must stay." },

@@ -45,7 +45,7 @@ const Details = ({ entry }) => html`
       <${Figure} label="Hits" value=${count(entry.hits)}>
         ${entry.used_at && html`<span>last used <${Ago} time=${entry.used_at} /></span>`}
       <//>
-      <${Figure} label="Compile time" value=${duration(entry.compile_seconds)}>avoided by each hit<//>
+      <${Figure} label="Compile time" value=${duration(entry.compile_seconds)}>${entry.variants > 1 ? "of its variants together" : "avoided by each hit"}<//>
       <${Figure} label="Size" value=${size(entry.stored_bytes)}>in ${counted(entry.variants, "variant")}<//>
       <${Figure} label="Needs" value=${counted(entry.needs_count, "entry", "entries")}>
         ${entry.needs_count ? `${size(entry.needs_bytes)}, fetched with it` : "it stands alone"}
