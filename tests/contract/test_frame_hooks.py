@@ -106,8 +106,8 @@ def test_a_trace_is_watched(machine):
     seen = machine().run(WATCHED, **WITH_FRAMES).report
     assert [read for read, was_seen in seen["reads"].items() if not was_seen] == []
     # Later releases trace into the builtins, and so read through guards.
-    builtins = {"max", "repr", "str"} if seen["release"] <= [2, 13] else set()
-    assert set(seen["calls"]) >= {"intern", "is_available", "sub"} | builtins
+    traced_into = set() if seen["release"] <= [2, 13] else {"max", "repr", "str"}
+    assert {*seen["calls"], *traced_into} == {"intern", "is_available", "max", "repr", "str", "sub"}
     assert seen["output"] == {
         "graphs": 1,
         "resumes": 1,

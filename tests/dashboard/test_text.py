@@ -59,7 +59,9 @@ def test_no_export_holds_a_formula(page, client):
 
     visit(page, client, "entries")
     exported = [row["function"] for row in export(page, "entries")]
-    assert exported[::-1] == list(map(as_text, texts))
+    marked = [f"'{text}" for text in texts[:5]]
+    marked += ["'\t'=1", "x;'=1+1;", "'1e5", "'2.10", texts[-1]]
+    assert exported[::-1] == marked == list(map(as_text, texts))
 
     go_to(page, "Jobs")
     files = [export(page, "jobs")]

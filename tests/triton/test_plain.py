@@ -58,11 +58,12 @@ def test_a_machine_keeps_its_kernels_without_the_server_until_they_are_purged(
     assert result(machine.run(PLAIN, 16, COMPILE_CACHE_URL=NO_SERVER)) == (1, {"triton error": 1})
     assert result(machine.run(PLAIN, 16)) == (0, {"triton local hit": 1})
     assert result(triton_machine().run(PLAIN, 16)) == (0, {"triton hit": 1})
+    assert result(machine.run(PLAIN, 32)) == (1, {"triton miss": 1})
     where = "--url", shared_server.url, "--namespace", triton_machine.namespace
     purge = "from compile_cache.cli.main import main; main()"
     subprocess.run([sys.executable, "-c", purge, "purge", "--yes", *where], check=True)
-    assert result(machine.run(PLAIN, 32)) == (1, {"triton miss": 1})  # which hears of the purge
-    assert result(machine.run(PLAIN, 16, COMPILE_CACHE_URL=NO_SERVER)) == (1, {"triton error": 1})
+    assert result(machine.run(PLAIN, 16)) == (1, {"triton miss": 1})
+    assert result(machine.run(PLAIN, 32, COMPILE_CACHE_URL=NO_SERVER)) == (1, {"triton error": 1})
 
 
 def test_the_jobs_own_cache_manager_receives_the_files(triton_machine):

@@ -84,7 +84,7 @@ class Server:
         on_found: Callable[[Found], None],
         on_blob: Callable[[Blob, bytes], None],
     ) -> None:
-        with self._post("lookup", request) as response:
+        with self._needing_read_right(), self._post("lookup", request) as response:
             found = self._read_frame(response, Found)
             if found is None or not {entry.ref for entry in found.entries} >= set(request.refs):
                 raise ServerError("its answer leaves out keys that were asked for")
@@ -149,6 +149,14 @@ class Server:
         return headers | ({"Content-Type": content_type} if content_type else {})
 
     @contextmanager
+    def _needing_read_right(self) -> Iterator[None]:
+        try:
+            yield
+        except ServerDenial:
+            self.refuses_token = True
+            raise
+
+    @contextmanager
     def _post(self, route: str, message: msgspec.Struct) -> Iterator[urllib3.BaseHTTPResponse]:
         body = msgspec.msgpack.encode(message)
         headers = self._headers(entries.CONTENT_TYPE)
@@ -178,7 +186,7 @@ class Server:
             )
             self._ledger.add("bytes_uploaded", len(body))
             if response.status not in allow and not 200 <= response.status < 300:
-                raise self._problem(response, is_lookup=url == f"{self._base}lookup")
+                raise self._problem(response)
             yield response
             self._read(response, _CHUNK)  # reaching the end returns the connection to the pool
         except urllib3.exceptions.NewConnectionError as error:  # a TimeoutError, oddly
@@ -198,7 +206,7 @@ class Server:
             if response is not None:
                 response.close()
 
-    def _problem(self, response: urllib3.BaseHTTPResponse, *, is_lookup: bool) -> ServerError:
+    def _problem(self, response: urllib3.BaseHTTPResponse) -> ServerError:
         message = f"it answered {response.status}"
         if response.headers.get("Content-Type") == entries.CONTENT_TYPE:
             problem = msgspec.msgpack.decode(self._read(response, _CHUNK), type=entries.Problem)
@@ -208,7 +216,6 @@ class Server:
             advice = f"{'check' if self._token else 'set'} {PREFIX}TOKEN or {PREFIX}TOKEN_FILE"
             return ServerError(f"{message}; {advice}")
         if response.status == 403:
-            self.refuses_token |= is_lookup
             return ServerDenial(message)
         if response.status == 429:
             return ServerBusy(message, _pause_asked_by(response))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from compile_cache.protocol.entries import Ref
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import ChainOf, EntryId, Record, Removal, Variant
 
@@ -14,6 +15,12 @@ def along_chain(
     places = [[e._replace(namespace=name) for name in chain_of(e.namespace)] for e in entries]
     records = iter(backend.index.get([place for each in places for place in each]))
     return [[next(records) for _ in each] for each in places]
+
+
+def records_of(backend: Backend, chain: Sequence[str], refs: Sequence[Ref]) -> list[list[Record]]:
+    """`along_chain`, for keys of one namespace."""
+    entries = [EntryId(ref.key, chain[0], ref.kind) for ref in refs]
+    return along_chain(backend, lambda _: chain, entries)
 
 
 def gravest_removal(records: Sequence[Record]) -> Removal | None:

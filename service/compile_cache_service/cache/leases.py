@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from compile_cache.protocol import leases
-from compile_cache.protocol.entries import Manifest, Ref
+from compile_cache.protocol.entries import Manifest
 from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, State, edition_of
-from compile_cache_service.cache.chain import along_chain, is_quarantined, served
+from compile_cache_service.cache.chain import is_quarantined, records_of, served
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
-from compile_cache_service.storage.records import EntryId, Record
+from compile_cache_service.storage.records import EntryId
 
 # After a holder gives up, nobody waits for its key for this long: the next would fare no better.
 OPEN_SECONDS = 10.0
@@ -26,7 +26,7 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> State:
     lease = _in_index(chain[0], request.lease)
     # Read first: a holder publishes, and only then lets go.
     holder, opener = backend.index.holders([*lease.names, *_opening(lease).names])
-    [records] = _records(backend, chain, [request.lease.ref])
+    [records] = records_of(backend, chain, [request.lease.ref])
     if is_quarantined(records):
         return "open"
     for manifest in (variant.manifest for variant in served(records)):
@@ -52,7 +52,7 @@ def renew(backend: Backend, namespace: str, renewal: Renewal) -> None:
         except Unavailable:  # it lapsed, but nobody else need have taken it
             backend.index.acquire(lease)
     # An upload may have been refused, as the next holder's would be.
-    records = _records(backend, [namespace], [each.ref for each in renewal.published])
+    records = records_of(backend, [namespace], [each.ref for each in renewal.published])
     since = time.time() - _PUBLISHED_WITHIN_SECONDS
     refused = [
         each
@@ -78,10 +78,5 @@ def _opening(lease: Lease) -> Lease:
     return Lease([f"{name}/open" for name in lease.names], lease.token, OPEN_SECONDS)
 
 
-def _records(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[list[Record]]:
-    entries = [EntryId(ref.key, chain[0], ref.kind) for ref in refs]
-    return along_chain(backend, lambda _: chain, entries)
-
-
 def _is_complete(backend: Backend, chain: Sequence[str], manifest: Manifest) -> bool:
-    return all(map(served, _records(backend, chain, manifest.needs)))
+    return all(map(served, records_of(backend, chain, manifest.needs)))

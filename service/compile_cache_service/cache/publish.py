@@ -12,7 +12,7 @@ from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
 from compile_cache_service.cache.blobs import is_damaged
 from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
-from compile_cache_service.cache.chain import along_chain, is_quarantined
+from compile_cache_service.cache.chain import is_quarantined, records_of
 from compile_cache_service.cache.selection import Rules
 from compile_cache_service.errors import TooLarge
 from compile_cache_service.storage.backend import Backend
@@ -116,7 +116,7 @@ def _settle(backend: Backend, candidate: _Candidate, rules: Rules) -> Verdict:
 
 
 def _records(backend: Backend, candidate: _Candidate) -> list[Record]:
-    return along_chain(backend, lambda _: candidate.chain, [candidate.entry])[0]
+    return records_of(backend, candidate.chain, [candidate.offer.manifest.ref])[0]
 
 
 def _refusal(

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 from compile_cache.protocol.entries import Ref, Withdrawal
 from compile_cache.protocol.revocations import Revocation
-from compile_cache_service.cache.chain import along_chain, gravest_removal, served
+from compile_cache_service.cache.chain import gravest_removal, records_of, served
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import EntryId
 
 
 def revocations(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Revocation]:
     """Unlike a lookup, it does not make the entries recent."""
-    entries = [EntryId(ref.key, chain[0], ref.kind) for ref in refs]
-    chains = along_chain(backend, lambda _: chain, entries)
+    chains = records_of(backend, chain, refs)
     now = time.time()
     found = []
     for ref, records in zip(refs, chains, strict=True):

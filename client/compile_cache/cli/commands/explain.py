@@ -1,6 +1,5 @@
 """`cachectl explain`"""
 
-import string
 from collections.abc import Iterator
 
 import click
@@ -11,7 +10,7 @@ from compile_cache.cli.listing import Heading, moment, print_lines
 from compile_cache.cli.options import text
 from compile_cache.cli.reporting import listed, title
 from compile_cache.cli.text import SHORT_KEY, counted, duration, size
-from compile_cache.protocol.admin import EntrySummary, Explained, Explanation
+from compile_cache.protocol.admin import EntrySummary, Explained, Explanation, parse_key_prefix
 from compile_cache.protocol.reports import Causes, describe_ranks, ranges_of
 
 DEFAULT_CAUSES = 10
@@ -52,8 +51,11 @@ def explain(
     reporting.refuse_together(json=as_json, csv=as_csv)
     if key is not None and job is not None:
         raise click.UsageError("give either a KEY or --job JOB, not both")
-    if key is not None and set(key.strip()) - set(string.hexdigits):
-        raise click.UsageError(f"a KEY is hexadecimal digits, unlike {key!r}; for a job, use --job")
+    if key is not None:
+        try:
+            parse_key_prefix(key)
+        except ValueError as error:
+            raise click.UsageError(f"{error}; for a job, use --job") from None
     is_ranking = key is None and job is None
     if not is_ranking and (since or limit or offset or as_csv):
         raise click.UsageError("--since, --limit, --offset and --csv go with no KEY and no --job")
