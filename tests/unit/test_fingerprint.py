@@ -60,6 +60,11 @@ CHANGES = [
     "f = lambda: log.isEnabledFor(10)",
     "import numpy\nnumpy.setbufsize(N * 4096)\nf = lambda: numpy.getbufsize()",
     "f = [N]; f.append(f)",
+    "f = (lambda k: lambda: k)(N)",
+    "def g(k):\n  def f():\n    class A:\n      a = k\n    return A.a\n  return f\nf = g(N)",
+    "K = N\ndef f():\n  class A:\n    a = K\n  return A.a",
+    "def f():\n  kN = 0\n  return locals()",
+    "class A:\n  k = N\nclass B(A):\n  def m(self): return super().k\nf = B.m",
 ]
 
 
@@ -101,6 +106,7 @@ def test_a_change_of_form_does_not(before, after):
         "import numpy\nf = lambda: numpy.random.rand()",
         "import os\nf = lambda name: os.environ[name]",
         "import os\nf = lambda name: os.getenv('PREFIX_' + name)",
+        "import os\ng = lambda env, prefix: env[prefix + 'K']\nf = lambda: g(os.environ, 'A')",
         "f = lambda: globals()['K']",
         "def f():\n  import never_imported\n",
         "def f():\n  from json import never_imported\n",

@@ -1,5 +1,6 @@
 """Reads from a function's bytecode what it can see of the world outside it."""
 
+import bisect
 import dis
 import functools
 import inspect
@@ -7,6 +8,13 @@ import types
 from dataclasses import dataclass
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+# By name: which of them `dis.hasfree` lists differs between releases.
+_CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_CALLS = ("CALL", "PRECALL", "CALL_FUNCTION", "CALL_METHOD")
+_JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
+# These show a function the names of its variables.
+_INTROSPECTION = frozenset({"locals", "vars", "dir"})
 _PADDING = ("EXTENDED_ARG", "PUSH_NULL", "NOP", "NOT_TAKEN")
 _MEANINGFUL_FLAGS = ~(inspect.CO_NESTED | getattr(inspect, "CO_HAS_DOCSTRING", 0))
 
@@ -66,8 +74,12 @@ class _Reader:
         meaning = [
             _signature(code, has_defaults=has_defaults),
             code.co_flags & _MEANINGFUL_FLAGS,
-            getattr(code, "co_exceptiontable", b""),
+            _handlers(code, steps),
         ]
+        if any(step.opname in _GLOBAL_LOADS and step.argval in _INTROSPECTION for step in steps):
+            meaning.append((code.co_varnames, code.co_cellvars, code.co_freevars))
+        if "__class__" in code.co_freevars:  # before Python 3.12, super() reads it unseen
+            self.reads[Read("__class__", False, (), None, False)] = None
         meaning += ((step.opname, self._operand(code, steps, i)) for i, step in enumerate(steps))
         return tuple(meaning)
 
@@ -76,10 +88,12 @@ class _Reader:
         if step.opcode in dis.hasconst:
             constant = code.co_consts[step.arg or 0]  # Python 3.11 does not resolve KW_NAMES
             return self.read(constant) if isinstance(constant, types.CodeType) else constant
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        if step.opcode in _JUMPS:
+            return _position(steps, step.argval)
+        if step.opname in _GLOBAL_LOADS:
             self.reads[_read_at(steps, index, is_global=True)] = None
-        elif step.opcode in dis.hasfree and step.opname.startswith("LOAD_"):
-            if step.argval in code.co_freevars and step.opname != "LOAD_CLOSURE":
+        elif step.opname in _CELL_LOADS:
+            if step.argval in code.co_freevars:
                 self.reads[_read_at(steps, index, is_global=False)] = None
         elif step.opname == "IMPORT_NAME":
             level, taken = (before.argval for before in steps[index - 2 : index])
@@ -87,6 +101,18 @@ class _Reader:
         if step.opname.endswith("_GLOBAL"):  # its value counts, and not its name
             return self._globals.setdefault(step.argval, len(self._globals))
         return step.argval if step.opcode in dis.hasname else step.arg
+
+
+def _position(steps: list[dis.Instruction], offset: int) -> int:
+    """Offsets count the padding, which the meaning leaves out."""
+    return bisect.bisect_left(steps, offset, key=lambda step: step.offset)
+
+
+def _handlers(code: types.CodeType, steps: list[dis.Instruction]) -> tuple[object, ...]:
+    return tuple(
+        (*(_position(steps, at) for at in (entry.start, entry.end, entry.target)), *entry[3:])
+        for entry in getattr(dis.Bytecode(code), "exception_entries", ())
+    )
 
 
 def _signature(code: types.CodeType, *, has_defaults: bool) -> tuple[object, ...]:
@@ -107,9 +133,13 @@ def _read_at(steps: list[dis.Instruction], index: int, *, is_global: bool) -> Re
     while steps[end].opname in _ATTRIBUTE_LOADS:
         end += 1
     attributes = tuple(step.argval for step in steps[index + 1 : end])
-    is_bare_call = steps[end].opname.startswith(("CALL", "PRECALL")) and steps[end].arg == 0
+    is_bare_call = _is_call(steps[end], arguments=0)
     argument = _first_argument(steps[end : end + 3])
     return Read(steps[index].argval, is_global, attributes, argument, is_bare_call)
+
+
+def _is_call(step: dis.Instruction, *, arguments: int) -> bool:
+    return step.opname in _CALLS and step.arg == arguments
 
 
 def _first_argument(steps: list[dis.Instruction]) -> str | None:
@@ -117,9 +147,9 @@ def _first_argument(steps: list[dis.Instruction]) -> str | None:
     first, *rest = steps
     if first.opname != "LOAD_CONST" or not isinstance(first.argval, str):
         return None
-    if rest and rest[0].opname.startswith("LOAD_") and rest[0].opname not in _ATTRIBUTE_LOADS:
-        rest.pop(0)
-    ends = rest and (
-        rest[0].opname.startswith(("CALL", "PRECALL", "BINARY_SUBSCR")) or rest[0].argrepr == "[]"
-    )
-    return first.argval if ends else None
+    after = rest[0]
+    if after.opname.startswith("LOAD_") and after.opname not in _ATTRIBUTE_LOADS:
+        # With any other count, the constant is an argument of some other function.
+        return first.argval if _is_call(rest[1], arguments=2) else None
+    is_subscript = after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
+    return first.argval if is_subscript or _is_call(after, arguments=1) else None

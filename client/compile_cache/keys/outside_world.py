@@ -16,6 +16,7 @@ from compile_cache.keys.ownership import (
     cell_values,
     is_fixed_module,
     is_found_by_name,
+    is_torch_module,
 )
 from compile_cache.keys.purity import is_pure
 
@@ -90,7 +91,7 @@ def _is_getter(value: Any) -> bool:
 def _log_levels() -> dict[str, int]:
     loggers = {"": logging.root, **logging.root.manager.loggerDict}
     levels = {name: getattr(loggers[name], "level", 0) for name in sorted(loggers)}
-    return {name: level for name, level in levels.items() if level and not name.startswith("torch")}
+    return {name: level for name, level in levels.items() if level and not is_torch_module(name)}
 
 
 def _gives_plainly(value: Any, attribute: str) -> bool:

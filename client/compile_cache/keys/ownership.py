@@ -31,6 +31,11 @@ _MAX_WRAPPER_DEPTH = 8
 CACHED_FUNCTION = type(functools.cache(len))
 
 
+def is_torch_module(name: str) -> bool:
+    """Whether the module is PyTorch's. Those of torchvision or torch_geometric are not."""
+    return name.partition(".")[0] == "torch"
+
+
 @functools.cache
 def is_fixed_module(name: str | None) -> bool:
     """Whether the module belongs to the toolchain or the standard library."""

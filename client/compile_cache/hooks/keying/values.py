@@ -13,7 +13,12 @@ from compile_cache.hooks import compiler_tables
 from compile_cache.hooks.keying import compiled_autograd, operators, process_groups
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
-from compile_cache.keys.ownership import cell_values, is_fixed_function, user_code_within
+from compile_cache.keys.ownership import (
+    cell_values,
+    is_fixed_function,
+    is_torch_module,
+    user_code_within,
+)
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.parts import Parts
 
@@ -93,7 +98,7 @@ class Describer:
                 getattr(value, "reset_to_zero", None),
                 getattr(value, "restore_value", None),
             )
-        if not module.startswith("torch"):
+        if not is_torch_module(module):
             return NotImplemented
         if module == "torch" and kind.__name__ in _BY_NAME:
             self.met_cpu |= str(value) == "cpu"
