@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from compile_cache import faults
 from compile_cache.bundle import Files, pack, unpack
 from compile_cache.catalog import Answer
 from compile_cache.claimant import Claimant
@@ -73,6 +74,7 @@ class Lookup:
         self._seen: set[str] = set()
         self._gone: set[str] = set()
         self._claimant = Claimant(session)
+        self._latest_fault = faults.latest
 
     @property
     def ref(self) -> Ref:
@@ -106,6 +108,10 @@ class Lookup:
             logger.debug("%s lookup failed", self.kind, exc_info=error)
             self.session.warn(error)
         self._failure = self._failure or error.with_traceback(None)  # frames may hold tensors
+
+    def check_unspoiled(self) -> None:
+        """A hook that failed since this lookup began may have left something out of it."""
+        faults.check_none_since(self._latest_fault)
 
     def set_key(self, make_parts: Callable[[], Parts]) -> bool:
         """False if no key could be made."""
@@ -182,6 +188,7 @@ class Lookup:
     def open(self, manifest: Manifest, resolve: Resolver = _no_dependencies) -> Candidate | None:
         with self.absorbing():
             if self._dependencies_hold(manifest, resolve):
+                self.check_unspoiled()
                 if blob := self.session.catalog.read(manifest):
                     return Candidate(manifest, unpack(blob[0]), downloaded=blob[1])
                 self._gone.add(edition_of(manifest))
@@ -265,6 +272,7 @@ class Lookup:
 
         Results with the same `condition` (shape guards, say) and dependencies are one variant.
         """
+        self.check_unspoiled()
         self.cost.stored(compile_seconds)
         data = pack(files)
         manifest = Manifest(

@@ -123,6 +123,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
             raise ValueError(f"{PREFIX}{name}: it is empty; give a key, or unset it")
     listed: tuple[bytes, ...] = read("TRUSTED_KEYS", parse_public_keys, ())
     in_file: tuple[bytes, ...] = read("TRUSTED_KEYS_FILE", _read_public_keys, ())
+    read("SHORTCUTS", parse_switch, True)  # only checked here; see shortcuts.py
     local_dir = read("LOCAL_DIR", str, "") or _beside_inductor(environment)
     return Settings(
         url=url,

@@ -5,12 +5,12 @@ half imported then, so it may touch only what that module has itself imported.
 """
 
 import functools
-import importlib
-import os
 import sys
 from types import ModuleType
 
 from wrapt import register_post_import_hook
+
+from compile_cache import shortcuts
 
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
@@ -60,7 +60,10 @@ HOOKS = {
 }
 
 # No layer needs these: they only save time. They alone would act with the cache off.
-_SHORTCUTS = ("dynamo_names", "light_compile", "light_loading", "source_hash", "wrapper_bytecode")
+SHORTCUTS = (
+    *("dynamo_names", "early_start", "light_compile", "light_loading"),
+    *("source_hash", "wrapper_bytecode"),
+)
 
 _GRAPH_KEY = ("dynamo_skip", "operator_registry", "operator_reach", "compiler_tables")
 _FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile", "triton_bundle")
@@ -86,8 +89,10 @@ LAYERS = {
     ),
 }
 
-# Each hook that could not be installed, and why.
+# Each hook that could not be installed or has failed since, and why.
 broken: dict[str, Exception] = {}
+# Those that could not be installed. Their patches are undone.
+withdrawn: set[str] = set()
 # Modules that were in use before the client was turned on.
 imported_early: set[str] = set()
 
@@ -102,9 +107,11 @@ def install() -> None:
 
 
 def _install(hook: str, module: ModuleType) -> None:
-    if hook in _SHORTCUTS and os.environ.get("COMPILE_CACHE_MODE", "").strip().lower() == "off":
-        return
-    try:
-        importlib.import_module(f"{__name__}.{hook}").install(module)
-    except Exception as error:
-        broken[hook] = error
+    if hook not in withdrawn and (hook not in SHORTCUTS or shortcuts.are_on()):
+        from compile_cache.hooks import seams
+
+        seams.install(hook, module)
+
+
+def layers_needing(hook: str) -> list[str]:
+    return [layer for layer, needed in LAYERS.items() if hook in needed]

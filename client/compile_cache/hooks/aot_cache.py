@@ -8,6 +8,7 @@ import torch
 from compile_cache.errors import Bypass, DamagedEntry
 from compile_cache.hooks import (
     artifact_users,
+    boundary,
     candidates,
     compiling,
     entry_pickle,
@@ -55,48 +56,64 @@ def _try_load(
     graph.guards_before = _guards_added()
 
     def attempt() -> Any:
-        graph.keying = True
-        # PyTorch's strict mode would turn a fault of ours into the job's.
-        with torch._functorch.config.patch(strict_autograd_cache=False):
-            return original(mod, args, aot_config, *more, **kwargs)
+        graph.wants_key = True
+        try:
+            # PyTorch's strict mode would turn a fault of ours into the job's.
+            with torch._functorch.config.patch(strict_autograd_cache=False):
+                # After a fault the job must not get a hit that is only half prepared.
+                return boundary.unrecorded(original)(mod, args, aot_config, *more, **kwargs)
+        finally:
+            graph.wants_key = False
 
-    result = attempt()
-    compiled = result[0] if isinstance(result, tuple) else result
-    entry = graph.offered and graph.offered[1]
-    is_damaged = compiled is None and entry and not graph.lacks_needed
-    if is_damaged:
-        graph.lookup.fail(DamagedEntry("PyTorch could not load the entry"))
-    candidates.conclude(graph, loaded=compiled is not None)
-    if compiled is None:
+    try:
+        result = attempt()
+        compiled = result[0] if isinstance(result, tuple) else result
+        if compiled is not None and not graph.offered:  # our key failed, and PyTorch used its own
+            return result
+        entry = graph.offered and graph.offered[1]
+        must_ask_again = compiled is not None or bool(entry and not graph.lacks_needed)
+        adapted = None
+        with graph.lookup.absorbing():
+            graph.lookup.check_unspoiled()
+            if compiled is not None:
+                adapted = ddp_buckets.adapt_hit(compiled, entry, mod)
+            elif must_ask_again:
+                raise DamagedEntry("PyTorch could not load the entry")
+        candidates.conclude(graph, loaded=adapted is not None)
+    finally:
+        graph.offered = None
+    if adapted is None:
         # PyTorch saves nothing after such a failure. Asked again, it gets no candidates, and will.
-        return attempt() if is_damaged else result
-    compiled = ddp_buckets.adapt_hit(compiled, entry, mod)
-    return (compiled, *result[1:]) if isinstance(result, tuple) else compiled
+        return attempt() if must_ask_again else result
+    return (adapted, *result[1:]) if isinstance(result, tuple) else adapted
 
 
 def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
     from compile_cache.hooks import fx_compile
     from compile_cache.hooks.keying import graph_key
 
-    if (graph := awaiting_key()) is None:
+    if (graph := compiling.innermost("aot")) is None or not graph.wants_key:
         return original(*args, **kwargs)
+    graph.wants_key = False
     bypass_type = torch._functorch._aot_autograd.autograd_cache.BypassAOTAutogradCache
     with graph.lookup.absorbing():
         fx_compile.check_graph_cache_enabled()
         artifact_users.check_not_precompiling()
+        graph.keying = True
         try:
-            original(*args, **kwargs)  # gathers PyTorch's own ingredients; see _get_hash
+            # Gathers PyTorch's own ingredients; see _get_hash.
+            boundary.unrecorded(original)(*args, **kwargs)
         except bypass_type as bypass:
             raise remedies.from_pytorch(str(bypass)) from None
+        finally:
+            graph.keying = False
         details, graph.ingredients = graph.ingredients, None
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
-            graph.keying = False
             return Ticket(graph), []
-    graph.keying = False
     if spare := artifact_users.spare_key():
         return spare, []
-    raise bypass_type(graph.lookup.failure_reason)
+    raise boundary.intended(bypass_type(graph.lookup.failure_reason))
 
 
 def _get_hash(original: seams.Original, self: Any, obj: Any) -> Any:

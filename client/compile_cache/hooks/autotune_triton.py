@@ -32,7 +32,7 @@ def install(module: ModuleType) -> None:
         raise seams.SeamChanged("Triton's autotuner finds its cache in another way")
     triton_switches.wrap_unwatched(tuner, "check_disk_cache", _check_disk_cache)
     # A property also reaches the kernels that were decorated before the client was turned on.
-    setattr(tuner, _SWITCH, property(_reads_cache, _set_switch))
+    seams.replace(tuner, _SWITCH, property(_reads_cache, _set_switch))
 
 
 def _set_switch(tuner: Any, value: bool) -> None:

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache.errors import DamagedEntry
-from compile_cache.hooks import compiling, entry_pickle, seams
+from compile_cache.hooks import boundary, compiling, entry_pickle, seams
 from compile_cache.hooks.compiling import Graph, Ticket
 from compile_cache.lookup import Candidate
 
@@ -23,16 +23,39 @@ def install(module: ModuleType) -> None:
     seams.expect(module.GuardedCache, "find_guarded_entry")
     iterate = seams.expect(module.GuardedCache, "iterate_over_candidates").__func__
     _says_where_from = "bool" in str(inspect.signature(iterate).return_annotation)
-    seams.wrap(module.GuardedCache, "iterate_over_candidates", _iterate_over_candidates)
+    seams.wrap(
+        module.GuardedCache,
+        "iterate_over_candidates",
+        _iterate_over_candidates,
+        fallback=_none_of_ours,
+    )
 
 
 def _iterate_over_candidates(
     original: seams.Original, cls: Any, local: bool, remote_cache: Any, key: str
-) -> Iterator[tuple[Any, ...]]:
+) -> Any:
     if not isinstance(key, Ticket):
-        yield from original(cls, local, remote_cache, key)
-        return
-    graph = key.graph
+        return _none_of_ours(original, cls, local, remote_cache, key)
+    return _until_a_fault(_offers(cls, key.graph))
+
+
+def _none_of_ours(
+    original: seams.Original, cls: Any, local: bool, remote_cache: Any, key: str
+) -> Any:
+    """PyTorch's folder holds copies under our keys, with nothing to check them against."""
+    is_ours = isinstance(key, Ticket) or compiling.is_loading()
+    return iter(()) if is_ours else original(cls, local, remote_cache, key)
+
+
+def _until_a_fault(offers: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    """A generator runs after its wrapper has left the boundary."""
+    try:
+        yield from offers
+    except Exception as error:
+        boundary.report("candidates", error)
+
+
+def _offers(cls: Any, graph: Graph) -> Iterator[tuple[Any, ...]]:
     if graph.lookup.finished:  # see aot_cache._try_load
         return
     for candidate, entry in unpickled(graph):

@@ -67,6 +67,8 @@ class Graph:
     # compilers, the originals.
     backend: dict[str, Any] = field(default_factory=dict)
     unwrapped_backend: dict[str, Any] | None = None
+    # True from the start of PyTorch's lookup until it asks for the key.
+    wants_key: bool = False
     # True while PyTorch gathers its ingredients for the key.
     keying: bool = False
     ingredients: Any = None
@@ -129,16 +131,8 @@ def is_loading() -> bool:
 
 
 def note_kernel(ref: Ref) -> None:
-    """The graph being compiled has host code, whatever the devices of its tensors."""
-    from compile_cache.hooks import toolchain
-
     if (graph := innermost("fx")) and not graph.loading:
         graph.needs.append(ref)
-        if HOST not in graph.keyed and HOST not in graph.dependencies:
-            try:
-                graph.dependencies[HOST] = toolchain.host_parts()
-            except Exception as error:
-                graph.unstorable = error
 
 
 def function_name() -> str:

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache.hooks import (
+    boundary,
     cache_switches,
     collective_timeout,
     compiling,
@@ -58,16 +59,21 @@ def _load_async(
     **kwargs: Any,
 ) -> Any:
     def load_async(code: str, submit: Any = None) -> Any:
-        return original(
+        return boundary.unrecorded(original)(
             cls, code, device_type, submit, extra_flags, optimized_code, *args, **kwargs
         )
 
+    def as_usual() -> Any:
+        return original(
+            cls, main_code, device_type, submit_fn, extra_flags, optimized_code, *args, **kwargs
+        )
+
     if (session := seams.session_for("cpp")) is None:
-        return load_async(main_code, submit_fn)
+        return as_usual()
     kernel = _Kernel(session, cls, load_async, main_code, submit_fn)
     if not kernel.lookup.set_key(functools.partial(kernel.plan, optimized_code or "")):
         kernel.lookup.no_hit()
-        return load_async(main_code, submit_fn)
+        return as_usual()
     compiling.note_kernel(kernel.lookup.ref)
     # PyTorch's own table, so that clearing it makes us forget too.
     known = cls.cache.setdefault((kernel.binary, session), kernel)

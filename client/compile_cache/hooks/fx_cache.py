@@ -1,5 +1,6 @@
 """Keys, loads and stores Inductor's compiled graphs, in FxGraphCache's place."""
 
+import re
 from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
@@ -9,15 +10,20 @@ import torch
 from compile_cache.errors import Bypass
 from compile_cache.hooks import (
     artifact_users,
+    boundary,
     candidates,
     compiling,
     lazy_backward,
     remedies,
     seams,
+    toolchain,
     traced_graphs,
 )
-from compile_cache.hooks.compiling import Graph, Ticket
+from compile_cache.hooks.compiling import HOST, Graph, Ticket
 from compile_cache.lookup import Lookup
+
+# How generated code has C++ built.
+_HOST_CODE = re.compile(r"async_compile\.(cpp|halide)|Cpp\w*CodeCache\.load")
 
 
 def install(module: ModuleType) -> None:
@@ -71,7 +77,7 @@ def _compiled_fx_graph_hash(
     if spare := artifact_users.spare_key():
         candidates.conclude(graph, loaded=False)
         return spare, []
-    raise codecache.BypassFxGraphCache(graph.lookup.failure_reason)
+    raise boundary.intended(codecache.BypassFxGraphCache(graph.lookup.failure_reason))
 
 
 def _load_with_key(
@@ -102,16 +108,17 @@ def _load_with_key(
     # The compile itself is on the stack already; a load for an AOTAutograd entry is not.
     with compiling.working_on(graph) if graph is not compiling.innermost() else nullcontext():
         try:
-            result = original(
+            loaded = boundary.unrecorded(original)(
                 Ticket(graph), debug_lines, example_inputs, True, None, is_backward, *args, **kwargs
             )
+            if loaded[0] is not None and graph.content:
+                with graph.lookup.absorbing():
+                    cache = torch._inductor.codecache.FxGraphCache
+                    cache._write_to_local_cache(str(key), graph.content)
+            graph.lookup.check_unspoiled()
+            result = loaded
         except Exception as error:
             graph.lookup.fail(error)
-        if result[0] is not None and graph.content:
-            with graph.lookup.absorbing():
-                torch._inductor.codecache.FxGraphCache._write_to_local_cache(
-                    str(key), graph.content
-                )
         candidates.conclude(graph, loaded=result[0] is not None)
     if outer and result[0] is None:
         outer.lacks_needed = True
@@ -164,6 +171,9 @@ def _save_graph(
             raise graph.unstorable
         if content is None:
             raise Bypass(*remedies.UNPICKLABLE)
+        # A graph on a GPU may have host code too.
+        if HOST not in graph.keyed and _HOST_CODE.search(compiled_graph.source_code):
+            graph.dependencies[HOST] = toolchain.host_parts()
         process_groups.pin_unless_rebindable(graph, compiled_graph.source_code)
         seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - graph.lookup.waited_seconds
         bytecode = wrapper_bytecode.files_for(graph, compiled_graph.source_code)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import cache_switches, collective_timeout, seams, toolchain
+from compile_cache.hooks import boundary, cache_switches, collective_timeout, seams, toolchain
 from compile_cache.keys.key import opaque
 from compile_cache.lookup import Lookup
 
@@ -55,7 +55,8 @@ def _probe(lookup: Lookup, original: seams.Original, self: Any, code: str) -> An
     with lookup.session.ledger.untimed():
         # A passing fault must not teach the whole fleet that an ISA is unusable.
         works = original(self, code) or original(self, code)
-        if not works and not original(torch._inductor.cpu_vec_isa.invalid_vec_isa, _CONTROL):
+        check = boundary.unrecorded(original)
+        if not works and not check(torch._inductor.cpu_vec_isa.invalid_vec_isa, _CONTROL):
             return False
     with lookup.storing():
         lookup.store(

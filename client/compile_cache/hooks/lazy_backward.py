@@ -89,7 +89,8 @@ def _store_without_backward(graph: Graph, compiler: Any) -> None:
 
 def _get_or_compile(original: seams.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     if make_lazy := vars(self).pop("make_lazy", None):
-        overwrites_kept = self.fw_metadata.bw_donated_idxs and not kwargs["saved_tensors_use_once"]
+        used_once = args[0] if args else kwargs["saved_tensors_use_once"]
+        overwrites_kept = self.fw_metadata.bw_donated_idxs and not used_once
         if self.is_placeholder or overwrites_kept:
             torch._dynamo.disable(make_lazy)(self)
     return original(self, *args, **kwargs)

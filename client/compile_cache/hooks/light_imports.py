@@ -12,7 +12,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from compile_cache.hooks import stand_ins
+from compile_cache import shortcuts
+from compile_cache.hooks import seams, stand_ins
 from compile_cache.log import logger
 
 
@@ -28,7 +29,7 @@ def _import(name: str, scope: Any = None, _: Any = None, taken: Any = (), level:
 
 
 def light_builtins() -> dict[str, Any]:
-    return vars(builtins) | {"__import__": _import}
+    return vars(builtins) | {"__import__": _import} if shortcuts.are_on() else vars(builtins)
 
 
 def lightly(function: Any, **replaced: Any) -> Callable[..., Any]:
@@ -64,8 +65,8 @@ def import_lightly(name: str) -> None:
 def import_on_demand() -> None:
     """Scripts, and PyTorch itself, count on torch.compile to have imported these modules."""
     for package in ("torch._dynamo", "torch._functorch", "torch._inductor"):
-        home = vars(importlib.import_module(package))
-        home.setdefault("__getattr__", functools.partial(_submodule, package))
+        if "__getattr__" not in vars(module := importlib.import_module(package)):
+            seams.replace(module, "__getattr__", functools.partial(_submodule, package))
 
 
 def _submodule(package: str, name: str) -> Any:

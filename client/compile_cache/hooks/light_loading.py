@@ -1,6 +1,5 @@
 """Loads compiled graphs without importing the compiler that made them."""
 
-import functools
 import importlib
 import re
 import sys
@@ -10,7 +9,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks import seams, stand_ins
+from compile_cache.hooks import boundary, seams, stand_ins
 from compile_cache.hooks.light_imports import import_on_demand, is_worth_it, light_builtins, lightly
 from compile_cache.keys.ownership import attribute_at
 
@@ -24,10 +23,10 @@ def install(codecache: types.ModuleType) -> None:
     import_on_demand()
     seams.wrap(codecache.FxGraphCache, "cache_hit_post_compile", _cache_hit_post_compile)
     seams.wrap(codecache, "_reload_python_module", _reload_python_module)
-    options = vars(codecache.config)  # whose setattr takes only options
-    serializer = options.get("_cache_config_serializer")
+    serializer: Any = vars(codecache.config).get("_cache_config_serializer")
     if getattr(serializer, "__name__", "") == "_serialize_inductor_choices":
-        options["_cache_config_serializer"] = functools.partial(_serialize_choices, serializer)
+        light = seams.contained(serializer, _serialize_choices)
+        seams.replace(codecache.config, "_cache_config_serializer", light)
 
 
 def _serialize_choices(original: seams.Original, options: dict[str, Any]) -> None:
@@ -37,7 +36,9 @@ def _serialize_choices(original: seams.Original, options: dict[str, Any]) -> Non
 
 
 def _cache_hit_post_compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
-    return (lightly(original) if is_worth_it() else original)(*args, **kwargs)
+    if is_worth_it():
+        original = boundary.substitute(original, lightly(original))
+    return original(*args, **kwargs)
 
 
 def _reload_python_module(
@@ -54,7 +55,8 @@ def _reload_python_module(
         vars(module)["__builtins__"] = light_builtins()
         return module
 
-    return lightly(original, ModuleType=light_module)(key, path, *args, **kw)
+    reload = boundary.substitute(original, lightly(original, ModuleType=light_module))
+    return reload(key, path, *args, **kw)
 
 
 def _needs_the_compiler(source: str) -> bool:

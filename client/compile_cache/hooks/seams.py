@@ -1,17 +1,29 @@
-"""Wraps PyTorch's functions, and turns a layer off when one is not what its hook expects."""
+"""Patches PyTorch's functions, and turns a layer off when a hook that it needs is broken.
 
+Every wrapper runs inside the `boundary`, and every patch of a hook can be undone.
+"""
+
+import builtins
 import functools
 import importlib
 import inspect
+import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from compile_cache import hooks
+from compile_cache import faults, hooks, shortcuts
+from compile_cache.hooks import boundary
 
 if TYPE_CHECKING:
     from compile_cache.session import Session
 
 Original = Callable[..., Any]
+
+_ABSENT = object()
+# By hook: each patch's owner, name, value, and the value before it.
+patches: dict[str, list[tuple[Any, str, Any, Any]]] = {}
+_installing = threading.local()
 
 
 class SeamChanged(Exception):
@@ -31,11 +43,16 @@ def expect(owner: Any, name: str, *leading: str) -> Any:
     return stored
 
 
-def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(
+    owner: Any, name: str, wrapper: Callable[..., Any], *, fallback: Original | None = None
+) -> None:
     """Routes `owner.name(...)` to `wrapper(original, ...)`.
 
     The wrapper's own signature is the contract: its named parameters must lead the original's,
     and unless it takes *args, they must be all of them.
+
+    If the wrapper fails before it has called `original`, that call is made for it. Where that
+    would not be right, `fallback(original, ...)` is called instead.
     """
     code = wrapper.__code__
     named = code.co_varnames[1 : code.co_argcount]
@@ -45,13 +62,65 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         parameters = inspect.signature(original).parameters
         if len(parameters) != len(named):
             raise SeamChanged(f"{owner.__name__}.{name} takes ({', '.join(parameters)})")
-
-    @functools.wraps(original)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
+    hooked = functools.wraps(original)(contained(original, wrapper, fallback))
     is_descriptor = isinstance(stored, staticmethod | classmethod)
-    setattr(owner, name, type(stored)(hooked) if is_descriptor else hooked)
+    replace(owner, name, type(stored)(hooked) if is_descriptor else hooked)
+
+
+def wrap_builtin(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    """Routes one module's calls of a builtin to `wrapper(builtin, ...)`."""
+    replace(module, name, contained(getattr(builtins, name), wrapper))
+
+
+def contained(
+    original: Original, wrapper: Callable[..., Any], fallback: Original | None = None
+) -> Original:
+    """`wrapper(original, ...)` inside the boundary, for a function that is handed to PyTorch."""
+    hook = getattr(_installing, "hook", None) or wrapper.__module__.rpartition(".")[2]
+    if hook in hooks.SHORTCUTS:
+        wrapper = functools.partial(_unless_switched_off, wrapper)
+    return boundary.contained(hook, original, wrapper, fallback)
+
+
+def _unless_switched_off(wrapper: Original, original: Original, /, *args: Any, **kw: Any) -> Any:
+    """A script may set the switch after its imports."""
+    return wrapper(original, *args, **kw) if shortcuts.are_on() else original(*args, **kw)
+
+
+def replace(owner: Any, name: str, value: Any) -> None:
+    """Sets an attribute of a class or module, until the hook that is being installed fails."""
+    before = vars(owner).get(name, _ABSENT)
+    _assign(owner, name, value)
+    if hook := getattr(_installing, "hook", None):
+        patches.setdefault(hook, []).append((owner, name, value, before))
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    # The setattr of PyTorch's config modules takes only options.
+    kind: Any = ModuleType if isinstance(owner, ModuleType) else type(owner)
+    if value is _ABSENT:
+        kind.__delattr__(owner, name)
+    else:
+        kind.__setattr__(owner, name, value)
+
+
+def install(hook: str, module: ModuleType) -> None:
+    """A failure undoes all of the hook's patches, also those on its other modules."""
+    outer, _installing.hook = getattr(_installing, "hook", None), hook
+    try:
+        importlib.import_module(f"{hooks.__name__}.{hook}").install(module)
+    except Exception as error:
+        _withdraw(hook, error)
+    finally:
+        _installing.hook = outer
+
+
+def _withdraw(hook: str, error: Exception) -> None:
+    hooks.broken[hook] = error.with_traceback(None)
+    hooks.withdrawn.add(hook)
+    for owner, name, value, before in reversed(patches.pop(hook, [])):
+        if vars(owner).get(name) is value:  # else another patch lies over it, and must stay
+            _assign(owner, name, before)
 
 
 def session_for(layer: str) -> "Session | None":
@@ -59,25 +128,31 @@ def session_for(layer: str) -> "Session | None":
     from compile_cache import session
 
     active = session.current()
+    if active and faults.unreported:
+        faults.report_to(active)
     return active if active and is_intact(layer) else None
 
 
-@functools.cache
 def is_intact(layer: str) -> bool:
+    return _is_installed(layer) and hooks.broken.keys().isdisjoint(hooks.LAYERS[layer])
+
+
+@functools.cache
+def _is_installed(layer: str) -> bool:
     from compile_cache.log import warn_once
 
     for hook in hooks.LAYERS[layer]:
         try:
             for module in hooks.HOOKS[hook]:
                 importlib.import_module(module)
-        except ImportError as error:
-            hooks.broken[hook] = error
-        if hook in hooks.broken:
-            off = ", ".join(name for name, needed in hooks.LAYERS.items() if hook in needed)
+        except Exception as error:
+            _withdraw(hook, error)
+        if hook in hooks.withdrawn:
             warn_once(
                 "client",
                 f"this PyTorch is not one that the client knows ({hooks.broken[hook]}), so these "
-                f"layers are off: {off}. The job compiles as usual.",
+                f"layers are off: {', '.join(hooks.layers_needing(hook))}. "
+                "The job compiles as usual.",
             )
             return False
     return True

@@ -8,7 +8,7 @@ import os
 from types import ModuleType
 from typing import Any
 
-from compile_cache.hooks import seams
+from compile_cache.hooks import boundary, seams
 
 _OTHER_MODULES = (*importlib.machinery.EXTENSION_SUFFIXES, ".pyc")
 
@@ -18,6 +18,8 @@ def install(module: ModuleType) -> None:
 
 
 def _build_code_hash(original: seams.Original, roots: Any, prefix: str, hasher: Any) -> None:
+    # After a fault halfway, PyTorch hashes all files again. That hash can only miss.
+    original = boundary.unrecorded(original)
     modules = _modules_in(roots[0]) if roots and len(roots) == 1 else None
     if modules is None:
         original(roots, prefix, hasher)  # which comes back here for each package

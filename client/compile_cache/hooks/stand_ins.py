@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from compile_cache import shortcuts
+
 # The library calls that generated code makes most, and what Inductor binds each to.
 EXTERN_KERNELS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
 # Imported on the way to a hit, and called only by a compile.
@@ -56,7 +58,7 @@ class Deferred:
 
 
 def deferred(module: str, name: str) -> Deferred | None:
-    is_wanted = name in _DEFERRED_FUNCTIONS.get(module, ())
+    is_wanted = name in _DEFERRED_FUNCTIONS.get(module, ()) and shortcuts.are_on()
     return Deferred(module, name) if is_wanted and module not in sys.modules else None
 
 

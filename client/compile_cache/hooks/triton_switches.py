@@ -23,7 +23,7 @@ def unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def wrap_unwatched(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     seams.wrap(owner, name, wrapper)
-    setattr(owner, name, unwatched(getattr(owner, name)))
+    seams.replace(owner, name, unwatched(getattr(owner, name)))
 
 
 def is_loading_graph(session: Session) -> bool:

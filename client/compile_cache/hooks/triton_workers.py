@@ -10,7 +10,7 @@ _TASK = "_worker_compile_triton"
 
 
 def install(module: ModuleType) -> None:
-    setattr(module, _TASK, _Task(seams.expect(module, _TASK, "load_kernel")))
+    seams.replace(module, _TASK, _Task(seams.expect(module, _TASK, "load_kernel")))
 
 
 class _Task:

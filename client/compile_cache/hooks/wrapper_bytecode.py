@@ -17,7 +17,7 @@ _MIN_SOURCE_LENGTH = 32 << 10
 def install(compile_tasks: ModuleType) -> None:
     if "compile" not in seams.expect(compile_tasks, "_reload_python_module").__code__.co_names:
         raise seams.SeamChanged("_reload_python_module does not call compile")
-    vars(compile_tasks)["compile"] = _compile  # hides the builtin from that module alone
+    seams.wrap_builtin(compile_tasks, "compile", _compile)
 
 
 def files_for(graph: compiling.Graph, source: str) -> Files:
@@ -26,14 +26,14 @@ def files_for(graph: compiling.Graph, source: str) -> Files:
     return {name: marshal.dumps(_moved(code, "<graph>"))} if code else {}
 
 
-def _compile(source: Any, path: str, mode: str, **options: Any) -> Any:
+def _compile(original: seams.Original, source: Any, path: str, mode: str, **options: Any) -> Any:
     graph = compiling.innermost("fx")
     if graph is None or len(source) < _MIN_SOURCE_LENGTH:
-        return compile(source, path, mode, **options)
+        return original(source, path, mode, **options)
     name = _file_name(source)
     if graph.offered and (stored := graph.offered[0].files.get(name)):
         return _moved(marshal.loads(stored), path)
-    code = graph.bytecode[name] = compile(source, path, mode, **options)
+    code = graph.bytecode[name] = original(source, path, mode, **options)
     return code
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compile_cache import hooks
+from compile_cache import hooks, shortcuts
 from compile_cache.hooks import aot_compile, candidates, compiling, stand_ins
 from compile_cache.hooks.frames.entry import Changed
 from compile_cache.lookup import Lookup
@@ -16,7 +16,7 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
 
-    if hooks.broken.keys() & {"light_compile", "light_loading"}:
+    if hooks.broken.keys() & {"light_compile", "light_loading"} or not shortcuts.are_on():
         stand_ins.really_import("torch._inductor.compile_fx")
     lookup = Lookup(frame_lookup.session, "aot", frame_lookup.function, nested=True)
     lookup.key = key
@@ -33,7 +33,9 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
             if (entry.guards_expr or "") == shape_guards:
                 graph.offered = candidate, entry
                 with lookup.absorbing(), lookup.session.ledger.untimed():
-                    compiled = _prepare(entry, fx_config)
+                    prepared = _prepare(entry, fx_config)
+                    lookup.check_unspoiled()
+                    compiled = prepared
                 break
         candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:

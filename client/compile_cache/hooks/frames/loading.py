@@ -76,6 +76,7 @@ def _install_code(scene: Scene, rewritten: Rewritten, lookup: Lookup) -> Any:
             else:
                 frame.globals[name] = value
         guards = _build_guards(scene, rewritten)
+        lookup.check_unspoiled()
         undo.pop_all()
     _mark_static(scene)
     dynamo.utils.CleanupManager.instance[code] = cleanups

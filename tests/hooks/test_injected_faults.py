@@ -1,0 +1,29 @@
+"""Faults in the real hooks, in real compiles."""
+
+import pytest
+
+from compile_cache import hooks
+from tests.support.machines import ROOT, WITH_FRAMES
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_each_wrapper_of_a_training_step_can_fail(machine, when):
+    run = machine().run(ROOT / "tests/hooks/injecting_job.py", when, **WITH_FRAMES)
+    assert (run.correct, run.report["at_last"]) == (True, ["fx", "fx", "aot", "frame"])
+    trials = run.report["trials"]
+    assert {trial["hook"] for trial in trials} >= {
+        *("frame_cache", "watch_reads", "watch_calls", "watch_output", "candidates"),
+        *("aot_cache", "aot_compile", "fx_cache", "fx_compile", "ddp_buckets", "light_loading"),
+    }
+
+    def is_sound(trial):
+        off = hooks.layers_needing(trial["hook"])
+        spoiled = () if trial["hook"] in hooks.SHORTCUTS else ("frame", *off)
+        return set(trial["served or stored afterwards"]).isdisjoint(spoiled)
+
+    assert [trial for trial in trials if trial["correct"] is not True] == []
+    # One watcher's fault may trip another, which is counted too.
+    assert [trial for trial in trials if trial["counted"].count(trial["hook"]) != 1] == []
+    assert [trial for trial in trials if not is_sound(trial)] == []
+    [warning] = run.warnings
+    assert "failed with RuntimeError('injected')" in warning
