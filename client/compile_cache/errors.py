@@ -1,5 +1,17 @@
 """Why a lookup could not be answered. `Lookup.absorbing` turns each into an outcome."""
 
+from typing import TypeVar
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+def without_frames(error: _Error) -> _Error:
+    """Makes an error fit to keep: a frame keeps all its callers' frames, and so their tensors."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    if isinstance(error, AttributeError):
+        error.obj = None
+    return error
+
 
 class Bypass(Exception):
     """This compile cannot be keyed soundly."""

@@ -15,7 +15,7 @@ from compile_cache.bundle import Files, pack, unpack
 from compile_cache.catalog import Answer
 from compile_cache.claimant import Claimant
 from compile_cache.costs import Cost
-from compile_cache.errors import Bypass, ServerTimeout
+from compile_cache.errors import Bypass, ServerTimeout, without_frames
 from compile_cache.keys.key import SCHEME_PART, key_of, variant_of
 from compile_cache.local import Copy
 from compile_cache.log import logger, warn_once
@@ -107,7 +107,8 @@ class Lookup:
         if not isinstance(error, Bypass):
             logger.debug("%s lookup failed", self.kind, exc_info=error)
             self.session.warn(error)
-        self._failure = self._failure or error.with_traceback(None)  # frames may hold tensors
+        without_frames(error)  # whoever raised it may keep it too
+        self._failure = self._failure or error
 
     def check_unspoiled(self) -> None:
         """A hook that failed since this lookup began may have left something out of it."""
@@ -257,6 +258,7 @@ class Lookup:
             logger.debug("%s store failed", self.kind, exc_info=error)
             self.session.warn(error)
             self._emit(outcome="store_failure", reason=describe(error))
+        without_frames(error)  # whoever raised it may keep it
 
     def store(
         self,

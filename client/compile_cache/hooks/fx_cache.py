@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.errors import Bypass
+from compile_cache.errors import Bypass, without_frames
 from compile_cache.hooks import (
     artifact_users,
     boundary,
@@ -159,7 +159,7 @@ def _save_graph(
         constants.check_storable(compiled_graph, gm)
         triton_bundle.check_storable(compiled_graph)
     except Exception as error:
-        graph.unstorable = error
+        graph.unstorable = without_frames(error)
     else:
         original(key, compiled_graph, example_inputs, True, None)
     content, graph.content = graph.content, None

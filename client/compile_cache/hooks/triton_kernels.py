@@ -8,9 +8,8 @@ import base64
 import sys
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from compile_cache.bundle import Files
@@ -31,8 +30,35 @@ Group = dict[str, str]
 refs: dict[str, Ref] = {}
 
 
+class _Call:
+    """One call of `compile`, whose end another thread can tell though no hook sees it raise.
+
+    It keeps no frame, since that would keep the tensors of all its callers.
+    """
+
+    def __init__(self) -> None:
+        self._thread: int | None = threading.get_ident()
+        self._lock = threading.Lock()
+
+    def goes_on(self) -> bool:
+        with self._lock:  # the call must not return while its callers' frames are looked at
+            return self._thread is not None and _is_in_compile(self._thread)
+
+    def end(self) -> None:
+        with self._lock:
+            self._thread = None
+
+
+def _is_in_compile(thread: int) -> bool:
+    frame = sys._current_frames().get(thread)
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != _COMPILE:
+        frame = frame.f_back
+    return frame is not None
+
+
 class _ThisThread(threading.local):
     keyed: Lookup | None = None
+    call: _Call | None = None
 
 
 _thread = _ThisThread()
@@ -55,6 +81,8 @@ def _get_cache_key(
     original: seams.Original, src: Any, backend: Any, backend_options: Any, env_vars: Any
 ) -> Any:
     _thread.keyed = None
+    if _thread.call:
+        _thread.call.end()  # if it raised, this call would be taken for it
     own_key = original(src, backend, backend_options, env_vars)
     if (session := seams.session_for("triton")) is None:
         return own_key
@@ -92,6 +120,7 @@ class _Manager:
         self._manager = manager
         self._lookup = lookup
         self._start = 0.0
+        self._call = _thread.call = _Call()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._manager, name)
@@ -103,12 +132,13 @@ class _Manager:
         if on_disk and triton_switches.is_loading_graph(lookup.session):
             return on_disk  # it came with the graph, whose lookup stands for it
         with lookup.absorbing():
-            if is_compiling := _watch_compile():
-                lookup.compile_once(Terms(collective_timeout.max_wait(), is_compiling))
+            if self._call.goes_on():
+                lookup.compile_once(Terms(collective_timeout.max_wait(), self._call.goes_on))
         for candidate in lookup.candidates():
             with lookup.absorbing():
                 group = self._restore(filename, candidate.files, on_disk or {})
                 lookup.hit(candidate)
+                self._call.end()
                 return group
         lookup.no_hit()
         self._start = time.perf_counter()
@@ -119,6 +149,7 @@ class _Manager:
         result = self._manager.put_group(filename, group)
         with self._lookup.storing():
             self._lookup.store(_read(group), time.perf_counter() - self._start)
+        self._call.end()
         return result
 
     def _restore(self, filename: str, files: Files, on_disk: Group) -> Group:
@@ -132,20 +163,6 @@ class _Manager:
         group = {name: self._manager.put(data, name) for name, data in files.items()}
         self._manager.put_group(filename, group)
         return group
-
-
-def _watch_compile() -> Callable[[], bool] | None:
-    """Tells, from any thread, whether this call of `compile` goes on. No hook sees it raise."""
-    thread = threading.get_ident()
-
-    def compile_frame() -> FrameType | None:
-        frame = sys._current_frames().get(thread)
-        while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != _COMPILE:
-            frame = frame.f_back
-        return frame
-
-    ours = compile_frame()
-    return (lambda: compile_frame() is ours) if ours else None
 
 
 def _read(group: Group) -> Files:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from compile_cache.errors import without_frames
+
 if TYPE_CHECKING:
     from compile_cache.hooks.compiling import Graph
     from compile_cache.hooks.frames.graphs import TracedGraph
@@ -89,7 +91,7 @@ def absorbing(recording: Recording) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        recording.obstacle = recording.obstacle or error.with_traceback(None)
+        recording.obstacle = recording.obstacle or without_frames(error)
 
 
 def note_graph(graph: "Graph", gm: Any, inputs: Any) -> "TracedGraph | None":

@@ -1,5 +1,6 @@
 """What a compile was found to depend on, and each dependency's value in this process."""
 
+from compile_cache.errors import without_frames
 from compile_cache.hooks import toolchain
 from compile_cache.hooks.compiling import HOST, SHARED_STORAGE, Graph
 from compile_cache.hooks.keying import operator_rules, process_groups
@@ -38,4 +39,4 @@ def record(graph: Graph, name: str) -> None:
         try:
             graph.dependencies[name] = resolve(graph, name)
         except Exception as error:
-            graph.unstorable = error.with_traceback(None)
+            graph.unstorable = without_frames(error)
