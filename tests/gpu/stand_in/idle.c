@@ -1,0 +1,63 @@
+// Functions that have nothing to do but succeed. They need no arguments, and so no headers.
+#define SUCCEEDS(name) \
+    int name() { return 0; }
+
+// The runtime.
+SUCCEEDS(__cudaRegisterFatBinaryEnd)
+SUCCEEDS(__cudaRegisterFunction)
+SUCCEEDS(__cudaRegisterVar)
+SUCCEEDS(__cudaUnregisterFatBinary)
+SUCCEEDS(cudaEventDestroy)
+SUCCEEDS(cudaEventQuery)
+SUCCEEDS(cudaEventRecord)
+SUCCEEDS(cudaEventRecordWithFlags)
+SUCCEEDS(cudaEventSynchronize)
+SUCCEEDS(cudaFuncSetAttribute)
+SUCCEEDS(cudaGetLastError)
+SUCCEEDS(cudaGraphDestroy)
+SUCCEEDS(cudaGraphExecDestroy)
+SUCCEEDS(cudaGraphRetainUserObject)
+SUCCEEDS(cudaPeekAtLastError)
+SUCCEEDS(cudaStreamDestroy)
+SUCCEEDS(cudaStreamQuery)
+SUCCEEDS(cudaStreamWaitEvent)
+SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
+
+// The driver. PyTorch and Triton look these up when they start.
+SUCCEEDS(cuLaunchCooperativeKernel)
+SUCCEEDS(cuLinkAddData_v2)
+SUCCEEDS(cuLinkComplete)
+SUCCEEDS(cuLinkCreate_v2)
+SUCCEEDS(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+SUCCEEDS(cuTensorMapEncodeIm2col)
+SUCCEEDS(cuTensorMapEncodeTiled)
+
+// cuBLAS.
+SUCCEEDS(cublasDestroy_v2)
+SUCCEEDS(cublasDgemm_v2)
+SUCCEEDS(cublasDotEx)
+SUCCEEDS(cublasGemmEx)
+SUCCEEDS(cublasGemmStridedBatchedEx)
+SUCCEEDS(cublasLtMatmul)
+SUCCEEDS(cublasLtMatmulDescDestroy)
+SUCCEEDS(cublasLtMatmulDescSetAttribute)
+SUCCEEDS(cublasLtMatmulPreferenceDestroy)
+SUCCEEDS(cublasLtMatmulPreferenceSetAttribute)
+SUCCEEDS(cublasLtMatrixLayoutDestroy)
+SUCCEEDS(cublasLtMatrixLayoutSetAttribute)
+SUCCEEDS(cublasSdot_v2)
+SUCCEEDS(cublasSetMathMode)
+SUCCEEDS(cublasSetPointerMode_v2)
+SUCCEEDS(cublasSetSmCountTarget)
+SUCCEEDS(cublasSetStream_v2)
+SUCCEEDS(cublasSetWorkspace_v2)
+SUCCEEDS(cublasSgemmEx)
+SUCCEEDS(cublasSgemmStridedBatched)
+SUCCEEDS(cublasSgemm_v2)
+SUCCEEDS(cublasSgemv_v2)
+
+// cuDNN.
+SUCCEEDS(cudnnBackendDestroyDescriptor)
+SUCCEEDS(cudnnBackendFinalize)
+SUCCEEDS(cudnnBackendSetAttribute)
+SUCCEEDS(cudnnDestroy)
