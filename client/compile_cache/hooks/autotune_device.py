@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import cache_switches, toolchain
+from compile_cache.hooks import cache_switches, gpu_key, toolchain
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
@@ -36,13 +36,8 @@ def device_parts(device_type: str, index: int | None) -> Parts:
         return parts | toolchain.host_parts() | {"the CPU model": _cpu_model()}
     module = torch.get_device_module("cuda" if device_type == "hip" else device_type)
     gpu = module.get_device_properties(module.current_device() if index is None else index)
-    return {
-        **parts,
-        **toolchain.build_parts(),
-        "the GPU model": f"{gpu.name} {getattr(gpu, 'gcnArchName', '')}".strip(),
-        # A slice of a GPU may bear the name of the whole.
-        "the GPU's multiprocessor count": str(getattr(gpu, "multi_processor_count", None)),
-    }
+    parts |= toolchain.build_parts() | gpu_key.model_parts(gpu)
+    return parts | gpu_key.tool_parts([gpu]) if module is torch.cuda else parts
 
 
 @functools.cache

@@ -12,7 +12,6 @@ from msgspec import Struct
 from compile_cache.choice import Choice
 from compile_cache.errors import Bypass
 from compile_cache.hooks import cache_switches, seams, triton_switches
-from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
 _LAYER = "autotune_triton"
@@ -98,11 +97,11 @@ def _parts(
     tuner: Any, tuning_key: tuple[Any, ...], configs: list[Any], arguments: dict[str, Any]
 ) -> Parts:
     import triton
-    from triton._C.libtriton import get_cache_invalidating_env_vars
 
-    from compile_cache.hooks import triton_key
+    from compile_cache.hooks import triton_key, triton_settings
 
     cache_switches.check_caches_enabled()
+    triton_settings.check_is_stock()
     # Off is also its default, which nobody chose.
     if "TRITON_CACHE_AUTOTUNING" in os.environ and not vars(tuner).get(_SWITCH):
         raise Bypass("Triton's autotuning cache is switched off", "Unset TRITON_CACHE_AUTOTUNING.")
@@ -115,7 +114,6 @@ def _parts(
     # Triton knows no model's name, but its clocks, memory and multiprocessors tell models apart.
     for name, value in driver.utils.get_device_properties(driver.get_current_device()).items():
         parts[f"the GPU's {name}"] = str(value)
-    parts["Triton's variables"] = opaque(str(sorted(get_cache_invalidating_env_vars().items())))
     parts |= triton_key.value_part("the list of configurations", [c.all_kwargs() for c in configs])
     for position, value in enumerate(tuning_key):
         parts |= triton_key.value_part(f"item {position} of the tuning key", value)

@@ -93,7 +93,7 @@ def _get_cache_key(
         from compile_cache.hooks import triton_key
 
         cache_switches.check_builds_are_cached()
-        triton_key.check_compiler_is_stock(backend_options, env_vars)
+        triton_key.check_compiler_is_stock(backend_options)
         triton_key.refresh_assembler(backend)
         refreshed_key = original(src, backend, backend_options, env_vars)
         return triton_key.kernel_parts(src, backend, backend_options, refreshed_key)

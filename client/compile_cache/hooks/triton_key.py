@@ -8,6 +8,7 @@ import triton
 from triton.runtime.cache import triton_key
 
 from compile_cache.errors import Bypass, Unfingerprintable
+from compile_cache.hooks import triton_settings
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_fixed_function
@@ -16,10 +17,10 @@ from compile_cache.protocol.parts import Parts
 # Triton's knobs under which a compile must really run, by their variables.
 _FORCING_KNOBS = {
     "always_compile": "TRITON_ALWAYS_COMPILE",
-    "override": "TRITON_KERNEL_OVERRIDE",
     "dump_ir": "TRITON_KERNEL_DUMP",
     "use_ir_loc": "USE_IR_LOC",
 }
+_MAKERS = {"cuda": "nvidia", "hip": "amd"}
 
 
 def build_parts() -> Parts:
@@ -27,7 +28,11 @@ def build_parts() -> Parts:
 
 
 def target_parts(target: Any) -> Parts:
-    return {"the GPU architecture": f"{target.backend} {target.arch}"}
+    """With the tools and settings by which kernels are built for it."""
+    parts = {"the GPU architecture": f"{target.backend} {target.arch}"}
+    if target.backend == "cuda":
+        parts |= triton_settings.assembler_parts(target.arch)
+    return parts | triton_settings.parts(_MAKERS.get(target.backend, target.backend))
 
 
 def refresh_assembler(backend: Any) -> None:
@@ -46,16 +51,13 @@ def _forget(*memos: Any, ptxas: str) -> None:
             remembered.cache_clear()
 
 
-def check_compiler_is_stock(options: Any, variables: dict[str, str]) -> None:
+def check_compiler_is_stock(options: Any) -> None:
     for knob, variable in _FORCING_KNOBS.items():
         if getattr(triton.knobs.compilation, knob, False):
             raise Bypass(f"{variable} asks for a real compile", f"Unset {variable}.")
     if getattr(options, "ir_override", None):
         raise Bypass("the kernel's IR is replaced from a file", "Remove its ir_override option.")
-    plugins = [name for name in variables if "PLUGIN" in name]
-    if plugins or getattr(triton.knobs.runtime, "add_stages_inspection_hook", None):
-        cause = plugins[0] if plugins else "triton.knobs.runtime.add_stages_inspection_hook"
-        raise Bypass(f"{cause} changes Triton's compiler", f"Unset {cause}.")
+    triton_settings.check_is_stock()
 
 
 def kernel_parts(source: Any, backend: Any, options: Any, own_key: str) -> Parts:
@@ -71,7 +73,6 @@ def kernel_parts(source: Any, backend: Any, options: Any, own_key: str) -> Parts
     for name, value in vars(options).items():
         if type(value) in (bool, int):
             parts[f"the Triton option {name}"] = str(value)
-    parts["storing only binaries"] = str(triton.knobs.compilation.store_binary_only)
     # Whatever a release adds to its own key is keyed too.
     return parts | {"Triton's own key": opaque(own_key)}
 

@@ -9,6 +9,7 @@ import msgspec
 import torch
 
 from compile_cache.collector import collection_paused
+from compile_cache.hooks import attention_order
 from compile_cache.hooks import trace as structured_trace
 from compile_cache.hooks.compiling import SHARED_STORAGE, Graph, name_of_code
 from compile_cache.hooks.frames import dynamism, graphs, key, loading, recording
@@ -168,6 +169,8 @@ def _save(
         return
     resolve = _resolver(lookup, frame)
     relied_on = {name: resolve(name) for g in needed for name in graphs.keyed_dependencies(g)}
+    if attention_order.has_changed_since(lookup.parts):
+        relied_on[attention_order.SETTLED] = resolve(attention_order.SETTLED)
 
     def store_once_all_are_held() -> None:
         if all(graph.shape_guards is not None for graph in needed):

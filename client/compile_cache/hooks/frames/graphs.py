@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks import attention_order
 from compile_cache.hooks.compiling import HOST, Graph
 from compile_cache.hooks.frames.checks import PLAIN_TENSORS
 from compile_cache.hooks.frames.entry import Step, untraced
@@ -111,7 +112,8 @@ def check_is_cached(graph: Graph, frame_parts: Parts) -> None:
 
 def keyed_dependencies(graph: Graph) -> list[str]:
     """What the graph's key covers and a frame's does not. The entry checks the rest itself."""
-    return sorted(name for name in graph.keyed if name == HOST or name.startswith("operator "))
+    whole = HOST, *attention_order.NAMES
+    return sorted(name for name in graph.keyed if name in whole or name.startswith("operator "))
 
 
 def code_parts(code: Sequence[Any]) -> Parts:

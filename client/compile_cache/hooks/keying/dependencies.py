@@ -1,7 +1,7 @@
 """What a compile was found to depend on, and each dependency's value in this process."""
 
 from compile_cache.errors import without_frames
-from compile_cache.hooks import toolchain
+from compile_cache.hooks import attention_order, toolchain
 from compile_cache.hooks.compiling import HOST, SHARED_STORAGE, Graph
 from compile_cache.hooks.keying import operator_rules, process_groups
 from compile_cache.hooks.keying.values import Describer
@@ -17,6 +17,8 @@ def resolve(graph: Graph, name: str) -> Parts:
     kind, _, subject = name.partition(" ")
     if name == HOST:
         return toolchain.host_parts()
+    if name in attention_order.NAMES:
+        return attention_order.resolve(name)
     if kind == "operator":
         describer = describer_for(graph)
         describer.operators.add(subject)

@@ -13,7 +13,14 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import artifact_users, ddp_buckets, remedies, toolchain
+from compile_cache.hooks import (
+    artifact_users,
+    attention_order,
+    compiling,
+    ddp_buckets,
+    remedies,
+    toolchain,
+)
 from compile_cache.hooks.compiling import HOST, Graph
 from compile_cache.hooks.keying import (
     collectives,
@@ -75,6 +82,10 @@ def aot_parts(graph: Graph, details: Any, inputs: Sequence[Any]) -> Parts:
 def fx_parts(graph: Graph, details: Any, gm: Any, inputs: Sequence[Any]) -> Parts:
     describer = dependencies.describer_for(graph)
     parts: Parts = {}
+    for outer in compiling.open_graphs():
+        # Attention that only AOTAutograd's trace met, or that a pattern put in.
+        if attention_order.has_changed_since(outer.lookup.parts):
+            dependencies.record(outer, attention_order.SETTLED)
     if graph.is_backward:
         # The backward may overwrite these, which a caller who keeps the graph must not get.
         donated = torch._inductor.utils.get_donated_idxs()
@@ -108,6 +119,8 @@ def _shared_parts(
     graph.symbols = [str(size) for size in sizes]
     for size in sizes:
         describer.symbolic(size)  # numbers the symbols in the order of the inputs
+    if attention := attention_order.dependency_of(gm):
+        attention_order.resolve(attention)  # the switches then hold the settled order
     walk = Walk(graph, describer)
     code = walk.parts(gm)
     # A subclass's code is met among the inputs, and may read their offsets as well.
@@ -129,6 +142,8 @@ def _shared_parts(
     if describer.met_groups or (describer.before_tracing and traces_user_code):
         parts |= process_groups.name_parts(graph.groups)
     graph.keyed = {f"operator {name}" for name in describer.operators}
+    if attention:
+        graph.keyed.add(attention)
     if describer.met_cpu:
         graph.keyed.add(HOST)
         parts |= toolchain.host_parts()

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks import attention_order, gpu_key
 from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
@@ -18,7 +19,7 @@ _SWITCHES = """
     backends.cuda.flash_sdp_enabled backends.cuda.mem_efficient_sdp_enabled
     backends.cuda.math_sdp_enabled backends.cuda.cudnn_sdp_enabled
     backends.cuda.fp16_bf16_reduction_math_sdp_allowed _C._get_overrideable_sdp_enabled
-    _C._get_sdp_priority_order nn.attention.current_flash_attention_impl
+    nn.attention.current_flash_attention_impl
     backends.cuda.matmul.fp32_precision backends.cuda.matmul.allow_fp16_accumulation
     backends.cudnn.enabled backends.cudnn.benchmark backends.cudnn.deterministic
     backends.cudnn.fp32_precision backends.cudnn.conv.fp32_precision
@@ -43,8 +44,10 @@ _SWITCHES = """
 _VARIABLES = """
     CUBLAS_WORKSPACE_CONFIG PYTORCH_REORDER_COLLECTIVES_LIMIT PYTORCH_SINK_WAITS_LIMIT
     TORCHINDUCTOR_PATTERN_MATCH_BACKEND TRITON_INTERPRET TRITON_USE_META_WS TRITON_F32_DEFAULT
-    TRITON_DEFAULT_FP_FUSION TRITON_DEBUG TORCH_CUDNN_SDPA_PREFERRED
+    TRITON_DEFAULT_FP_FUSION TRITON_DEBUG TORCH_LINEAR_FLATTEN_3D DISABLE_ADDMM_CUDA_LT
 """.split()
+# Families that choose among the libraries' kernels, whose members each release renames.
+_VARIABLE_FAMILIES = re.compile(r"(TORCH_CUDNN|TORCH_ROCM|PYTORCH_MIOPEN)_(?!.*(DEBUG|CACHE)).*")
 # Options that say where results are kept, who builds them, or what is logged on the way.
 _INCIDENTAL = re.compile(
     r"""(.*\.)?(
@@ -71,7 +74,9 @@ def _read(path: str) -> str | None:
 
 def switch_parts(describer: Describer) -> Parts:
     parts = {f"torch.{path}": value for path in _SWITCHES if (value := _read(path)) is not None}
-    parts |= {f"${name}": opaque(os.environ[name]) for name in _VARIABLES if name in os.environ}
+    variables = [*_VARIABLES, *filter(_VARIABLE_FAMILIES.fullmatch, os.environ)]
+    parts |= {f"${name}": opaque(os.environ[name]) for name in variables if name in os.environ}
+    parts |= attention_order.present_parts() | gpu_key.parts()
     if describer.before_tracing:
         # Even where autocast is off: a region in the graph may turn it on.
         for device in torch._C._autocast_supported_devices():
