@@ -1,0 +1,134 @@
+"""The user's code that really runs while Dynamo traces, which Dynamo's guards know nothing of."""
+
+import inspect
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from compile_cache.errors import Bypass
+from compile_cache.hooks.frames import graphs, observer, recording
+from compile_cache.hooks.frames.entry import untraced
+from compile_cache.hooks.frames.recording import FileOpened, Ran, Recording
+from compile_cache.keys.ownership import cell_values
+from compile_cache.protocol.parts import Parts
+
+_MAX_CALLS = 200
+_GETTERS = ("__getattr__", "__getattribute__")
+# What runs beneath these decides nothing in the trace. A reader runs the imports itself.
+_BYSTANDERS = frozenset(
+    "importlib._bootstrap _frozen_importlib linecache logging warnings _py_warnings".split()
+)
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_REMEDY = "Make that call outside the compiled function."
+
+
+def name_of(code: types.CodeType) -> str:
+    return str(getattr(code, "co_qualname", code.co_name))
+
+
+def parts(function: types.FunctionType, arguments: tuple[Any, ...]) -> Parts:
+    """All that the call could read. Its arguments include its defaults."""
+    closure = cell_values(function)
+    return _parts(function.__code__, function.__globals__, closure, arguments)
+
+
+def _parts(code: types.CodeType, home: Any, variables: Any, arguments: tuple[Any, ...]) -> Parts:
+    cells = [types.CellType(variables.get(name)) for name in code.co_freevars]
+    function = types.FunctionType(code, home, closure=tuple(cells))
+    try:
+        return graphs.call_parts(f"what {name_of(code)} reads", function, arguments)
+    except Bypass as refusal:
+        raise untraced(f"tracing runs {name_of(code)}, and {refusal}", _REMEDY) from None
+
+
+def unchecked(ran: Ran, why: str) -> Bypass:
+    return untraced(f"tracing runs {name_of(ran.code)}, {why}", _REMEDY)
+
+
+def _module_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
+    """Itself and those above it, up to the instruction that Dynamo is tracing."""
+    while frame and _module_of(frame) != "torch._dynamo.convert_frame":
+        yield frame
+        if _module_of(frame) == "torch._dynamo.symbolic_convert":
+            return
+        frame = frame.f_back
+
+
+@dataclass
+class Listener:
+    """Records the outermost calls alone, as a function's fingerprint covers what it calls."""
+
+    active: Recording
+    outermost: types.FrameType | None = None
+
+    def __post_init__(self) -> None:
+        self._seen: set[tuple[int, ...]] = set()
+        self._fingerprinted = 0
+
+    def started(self, frame: types.FrameType) -> None:
+        with recording.absorbing(self.active):
+            if not self.active.obstacle and self._is_outermost(frame):
+                self.outermost = frame
+                self._record(frame)
+
+    def opened(self, frame: types.FrameType) -> None:
+        """Dynamo's variables run what the traced code calls. Its other parts read their own."""
+        with recording.absorbing(self.active):
+            for caller in _callers(frame):
+                module = _module_of(caller)
+                if module in _BYSTANDERS or observer.is_users(caller):
+                    return
+                if module.startswith("torch._dynamo."):
+                    if module.startswith("torch._dynamo.variables."):
+                        self.active.trace.timeline.append(FileOpened())
+                    return
+
+    def _is_outermost(self, frame: types.FrameType) -> bool:
+        for caller in _callers(frame):
+            if caller is self.outermost:
+                return False
+            if _module_of(caller) in _BYSTANDERS or caller.f_code.co_name == "__del__":
+                self.outermost = caller
+                return False
+        return True
+
+    def _record(self, frame: types.FrameType) -> None:
+        code, variables = frame.f_code, frame.f_locals
+        described = inspect.getargs(code)
+        names = filter(None, (*described.args, described.varargs, described.varkw))
+        arguments = tuple(variables.get(name) for name in names)
+        ran = Ran(code, arguments)
+        if code.co_name in _GETTERS and arguments and type(arguments[-1]) is str:
+            ran.attribute = _attribute_read(frame, arguments)
+        # Within a call that is recorded whole, this one is dropped, and may come again.
+        if ran.attribute:
+            if (key := (id(ran.attribute[0]), hash(ran.attribute[1]))) in self._seen:
+                return
+            self._seen.add(key)
+        else:
+            ran.reads = self._reads(ran, frame)
+        self.active.trace.timeline.append(ran)
+
+    def _reads(self, ran: Ran, frame: types.FrameType) -> Parts | Bypass:
+        """A refusal waits, since the call that this one is part of may be recorded whole."""
+        self._fingerprinted += 1
+        if self._fingerprinted > _MAX_CALLS:
+            return unchecked(ran, f"among more than {_MAX_CALLS} calls of the user's code")
+        if ran.code.co_flags & _RESUMABLE:
+            return unchecked(ran, "a generator whose state cannot be read")
+        try:
+            return _parts(ran.code, frame.f_globals, frame.f_locals, ran.arguments)
+        except Bypass as refusal:
+            return Bypass(str(refusal), refusal.remedy)  # without the frames that it came through
+
+
+def _attribute_read(frame: types.FrameType, arguments: tuple[Any, ...]) -> tuple[Any, str] | None:
+    if len(arguments) == 2:
+        return arguments[0], arguments[1]
+    module = inspect.getmodule(frame.f_code) if len(arguments) == 1 else None
+    return (module, arguments[0]) if module and vars(module) is frame.f_globals else None

@@ -1,0 +1,181 @@
+"""What a frame may have used and still be stored. All else is traced every time.
+
+These lists were read against the releases named here. tests/contract/test_frame_policy.py names
+each class and handler that another release adds or changes.
+"""
+
+import operator
+import re
+import sys
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.frames.entry import untraced
+
+AUDITED_TORCH = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
+AUDITED_PYTHON = ("3.10", "3.11", "3.12", "3.13", "3.14")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Dynamo's variable classes, without the word "Variable", that learn of the process only through
+# sources, the objects that they hold and the calls that `watch_calls` records.
+VARIABLES = _names(
+    # Values.
+    """
+    Constant IntConstant BoolConstant FloatConstant ComplexConstant StrConstant BytesConstant
+    NoneConstant EllipsisConstant Enum FakeId LazyTracker LazyConstant ComputedLazyConstant
+    ConstantLike TorchVersion NumpyDType Typing Object Sentinel Null Deleted Cell NewGlobal
+    StringFormat Unknown DelayGraphBreak WeakRef ContextVar PythonModule Super GetAttr CallMethod
+    Tensor SymNode NumpyNdarray UnspecializedPython FakeItem UntypedStorage SDPAParams
+    """
+    # Containers and iterators.
+    """
+    List Tuple Size NamedTuple StructSequence Deque Range Slice ByteArray ConstDict OrderedDict
+    DefaultDict DunderDict MappingProxy NNModuleHooksDict DictKeys DictValues DictItems DictKeySet
+    Set Frozenset OrderedSet OrderedSetClass Itertools ObjectIterator RepeatIterator CountIterator
+    Zip ZipLongest Map Filter Chain DictIterator DictKeysIterator DictValuesIterator
+    DictItemsIterator OrderedDictItemsIterator SetIterator ListIterator ListReverseIterator
+    TupleIterator RangeIterator DequeIterator DequeReverseIterator ByteArrayIterator
+    """
+    # Functions and descriptors.
+    """
+    Builtin Type DictBuiltin IterBuiltin ListBuiltin GetAttrBuiltin HasAttrBuiltin SetAttrBuiltin
+    ByteArrayBuiltin IntBuiltin FloatBuiltin ComplexBuiltin BoolBuiltin StrBuiltin BytesBuiltin
+    TupleBuiltin SetBuiltin FrozenSetBuiltin UserFunction UserMethod NestedUserFunction
+    WrappedUserFunction WrappedUserMethod WrappedNestedUserFunction WrapperUserFunction
+    WrapperUserMethod FunctionWrapper LruCacheWrapper SkipFunction WrappedSkipFunction
+    PolyfilledFunction SysFunction FunctoolsPartial FunctoolsWraps InspectSignature Inspect Lambda
+    LocalGeneratorObject LocalGeneratorFunction ContextlibContextManagerLocalGeneratorObject
+    FunctionDecoratedByContextlibContextManager TreeMapOnlyFunction PyTreeGetNodeTypeFunction
+    PyTreeTreeIsLeafFunction SparseTensorCreationSkip BuiltinMethod BoundBuiltinMethod
+    MethodWrapper WrapperDescriptor MethodDescriptor WrappedMethodDescriptor ClassMethodDescriptor
+    StaticMethod ClassMethod ClassAttrClassMethod MemberDescriptor GetSetDescriptor Property
+    TupleGetter TorchInGraphFunction TorchCtxManagerClass Numpy Debugging IgnoredFunction
+    LoggingLogger
+    """
+    # Objects and exceptions.
+    """
+    UserDefinedClass UserDefinedEnumClass UserDefinedExceptionClass UserDefinedObject
+    UserDefinedExceptionObject UserDefinedConstant UserDefinedInt UserDefinedFloat UserDefinedStr
+    UserDefinedComplex UserDefinedList UserDefinedTuple UserDefinedDeque UserDefinedSet
+    UserDefinedFrozenset UserDefinedDict UserDefinedOrderedDict UserDefinedDefaultDict
+    MutableMapping FrozenDataClass SimpleNamespace RemovableHandle UnspecializedNNModule
+    UnspecializedBuiltinNNModule FSDPManagedNNModule WorldMetaClass RandomClass Exception
+    StopIteration AttributeError NameError Traceback FrameSummary Frame
+    """
+    # Context managers, whose state at the frame's start is in its key.
+    """
+    GenericContextWrapping WithEnterFunction WithExitFunction NullContext GradMode InferenceMode
+    AutocastMode SDPAKernel TorchFunctionDisable TorchFunctionMode TorchFunctionModeStack
+    CatchWarningsCtxManager ProfilerContext DisabledSavedTensorsHooks PreserveVersionContext
+    DynamoConfigPatch ErrorOnGraphBreak CUDADevice Stream CudaStream DualLevelContextManager
+    SetFwdGradEnabledContextManager GradInplaceRequiresGradCtxManager GradIncrementNestingCtxManager
+    JvpIncrementNestingCtxManager VmapIncrementNestingCtxManager RepararametrizeModuleContext
+    """
+    # Operators whose subgraphs Dynamo traces as it does the frame.
+    """
+    AutogradFunction AutogradFunctionContext AutogradFunctionApply CheckpointHigherOrder
+    CondHigherOrder WhileLoopHigherOrder MapHigherOrder ScanHigherOrder AssociativeScanHigherOrder
+    WrapHigherOrder WrapWithSetGradEnabledHigherOrder WrapWithAutocastHigherOrder
+    InvokeSubgraphHigherOrder FunctorchHigherOrder FunctionalCall ReparametrizeModuleCall
+    """
+)
+# Better words for the commonest of the others.
+_REFUSED_VARIABLES = {
+    "Comptime": "it runs code at compile time",
+    "Optimizer": "it steps an optimizer",
+    "Random": "it draws Python's random numbers",
+    "NNModule": "it is specialised to one module object",
+    "TorchScriptObject": "it uses an opaque object",
+    "CustomClassObject": "it uses an opaque object",
+    "TensorWithTFOverride": "it uses a tensor subclass",
+    "CollectiveFunctionRewrite": "its graph has collectives",
+    "CollectionsNamedTupleFunction": "it makes a class",
+    "TritonKernel": "its graph launches a Triton kernel of the user's",
+}
+
+# Handlers of PyTorch's functions, without "handle_", whose results follow from their arguments and
+# the frame's key. Those that bake in a size's hint or a counter, or that set state, are left out.
+TORCH_HANDLERS = _names(
+    """
+    accumulate_grad_ addcdiv are_deterministic_algorithms_enabled assert ceil check
+    check_tensor_all check_with cudnn_is_acceptable elementwise_dtypes enter_dual_level
+    enter_inference_mode exit_dual_level exit_inference_mode floor fma foreach_pow_scalar
+    from_numpy full functorch_autograd_grad functorch_peek_interpreter_stack gcd
+    get_current_dispatch_mode_stack get_default_nowrap_functions get_stack_at
+    grad_decrement_nesting grad_increment_nesting group_tensors_by_device_and_dtype guard_or_false
+    guard_or_true guard_scalar guard_size_oblivious has_free_unbacked_symbols has_static_value
+    has_torch_function infer_size inplace_foreach_lerp_scalar is_floating_point is_grad_enabled
+    is_inference_mode_enabled is_tensor is_torch_function_all_disabled is_torch_function_enabled
+    is_torch_function_mode_enabled jit_annotate jvp_decrement_nesting jvp_increment_nesting lcm
+    len_torch_function math_2 ntuple numel one_hot pop_torch_function push_torch_function radians
+    sdpa_params set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled
+    set_inplace_requires_grad_allowed set_tensor_requires_grad statically_known_false
+    statically_known_true sumprod sym_and sym_or sym_size sym_stride synchronize
+    tensor_size_rewrites tensor_split torch_compile torch_tensor trunc unsafe_set_version_counter
+    """
+)
+# These ask the process, so a reader makes the call again.
+REPLAYED_TORCH_HANDLERS = _names(
+    "constant_processgroup_functions get_device_module tracing_state_functions"
+)
+
+# Builtins that see only their arguments, the frame's variables, and what `checks` describes.
+BUILTINS = frozenset(operator.__all__) | _names(
+    """
+    abs all any ascii bin bool bytearray bytes callable cast chr classmethod complex delattr dict
+    dir divmod enumerate filter float format frozenset getattr hasattr hash hex id int isinstance
+    issubclass iter len list locals map max memoryview min next object oct ord pow property range
+    repr reversed round set setattr slice sorted staticmethod str sum super tuple type vars zip
+    """
+)
+
+
+def unaudited_release() -> str | None:
+    """A nightly or a release candidate may trace otherwise than the release of its number."""
+    final = re.fullmatch(r"(\d+\.\d+)\.\d+(\.post\d+)?(\+.*)?", str(torch.__version__))
+    if not (final and final[1] in AUDITED_TORCH):
+        return f"torch {torch.__version__}"
+    python = "{}.{}".format(*sys.version_info)
+    return None if python in AUDITED_PYTHON else f"Python {python}"
+
+
+def check_release() -> None:
+    if release := unaudited_release():
+        raise untraced(
+            f"the client's checks have not been audited on {release}",
+            "Upgrade the client, or set COMPILE_CACHE_FRAMES=on to accept the risk.",
+        )
+
+
+def variable_name(kind: type) -> str:
+    return kind.__name__.replace("Variable", "")
+
+
+def check_variable(kind: type) -> None:
+    name = variable_name(kind)
+    if name not in VARIABLES or not kind.__module__.startswith("torch._dynamo.variables."):
+        unknown = f"it uses what Dynamo traces as a {kind.__name__}, which has not been audited"
+        raise untraced(_REFUSED_VARIABLES.get(name, unknown))
+
+
+def handler_name(handler: Any) -> str:
+    return str(handler.__name__).removeprefix("handle_")
+
+
+def check_builtin(function: Any) -> None:
+    """Exceptions and the methods of built-in types see only their arguments too."""
+    is_exception = isinstance(function, type) and issubclass(function, BaseException)
+    is_method = isinstance(getattr(function, "__self__", None), type)
+    is_method |= hasattr(function, "__objclass__")
+    if not (is_exception or is_method or function.__name__ in BUILTINS):
+        raise unaudited_call(function)
+
+
+def unaudited_call(function: Any) -> Exception:
+    name = getattr(function, "__name__", type(function).__name__)
+    return untraced(f"it calls {name}, which Dynamo answers in a way that a reader cannot check")
