@@ -26,7 +26,7 @@ from compile_cache_service.reports.keeper import Keeper
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend, open_backend
 
-PUBLISH_THREADS = 16
+PUBLISH_THREADS = 32
 INDEX_THREADS = 40
 DRAIN_SECONDS = 20
 # What a worker has, after draining, to close its storage.

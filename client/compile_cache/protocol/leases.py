@@ -10,6 +10,7 @@ from compile_cache.protocol.names import Label, VariantId
 
 # A lease lapses this long after it was granted or renewed.
 LEASE_SECONDS = 6.0
+MAX_PROPOSAL_BYTES = 64 << 10
 
 
 class Lease(Struct, frozen=True):
@@ -20,6 +21,13 @@ class Lease(Struct, frozen=True):
     variant: VariantId | None = None
 
 
+class Proposal(Struct):
+    """A small result that is on its way to the store. Claims carry it encoded."""
+
+    manifest: Manifest
+    blob: bytes
+
+
 class Claim(Struct):
     """POST leases/claim, answered by a `Ruling`. A waiter repeats it."""
 
@@ -28,6 +36,8 @@ class Claim(Struct):
     known: Annotated[list[Label], Meta(max_length=MAX_BATCH)] = []
     # False for a process that would not publish what it compiled.
     take: bool = True
+    # For a result that the claimant has already. Nobody waits: the first proposal is the ruling's.
+    proposal: Annotated[bytes, Meta(max_length=MAX_PROPOSAL_BYTES)] = b""
 
 
 # stored: there is an edition that the claimant has not seen. granted: it holds the lease.
@@ -35,8 +45,10 @@ class Claim(Struct):
 State = Literal["stored", "granted", "held", "open"]
 
 
-class Ruling(Struct):
+class Ruling(Struct, omit_defaults=True):
     state: State
+    # With "held": what another process proposed first.
+    proposal: bytes = b""
 
 
 Leases = Annotated[list[Lease], Meta(max_length=MAX_BATCH)]

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from compile_cache.protocol.leases import Claim, Renewal, Ruling
+from compile_cache.protocol.leases import Claim, Renewal
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import leases
@@ -18,7 +18,7 @@ def lease_routes(context: Context) -> APIRouter:
         # A reader may wait for others, but nobody waits for a reader.
         claim.take &= caller.may("write", namespace)
         chain = context.access.policy.chain(namespace)
-        return msgpack_response(Ruling(await context.run_on_index(leases.claim, chain, claim)))
+        return msgpack_response(await context.run_on_index(leases.claim, chain, claim))
 
     @router.post("/renew")
     async def post_renew(request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""The routes that a job uses as it starts: what to fetch ahead, and which copies to drop."""
+"""The routes that a job uses as it starts: what to fetch ahead, what is absent, what to drop."""
 
 import asyncio
 import logging
@@ -8,12 +8,14 @@ from fastapi import APIRouter, Request, Response
 from starlette.background import BackgroundTask
 
 from compile_cache.protocol.access import Right
-from compile_cache.protocol.revocations import Holdings, Revocations
+from compile_cache.protocol.directory import Directory, DirectoryRequest
+from compile_cache.protocol.revocations import Holdings
 from compile_cache.protocol.usage import Recall, Recalled, Remember
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import usage
-from compile_cache_service.cache.revocations import revocations
+from compile_cache_service.cache.revocations import revocations, scope_of
+from compile_cache_service.cache.directory import directory
 from compile_cache_service.errors import Unavailable
 
 _ATTEMPTS = 8
@@ -27,10 +29,11 @@ def start_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1/namespaces/{namespace}")
 
     recalls: dict[tuple[tuple[str, ...], tuple[str, ...]], asyncio.Task[Recalled]] = {}
+    listings: dict[tuple[str, ...], asyncio.Task[Directory]] = {}
 
     async def read_usages(chain: tuple[str, ...], names: list[str]) -> Recalled:
         try:
-            return Recalled(await context.run(usage.recall, chain, names))
+            return Recalled(await context.run(usage.recall, chain, names), scope_of(chain))
         finally:
             loop = asyncio.get_running_loop()
             loop.call_later(_SHARED_SECONDS, recalls.pop, (chain, tuple(names)), None)
@@ -69,7 +72,19 @@ def start_routes(context: Context) -> APIRouter:
     @router.post("/revocations")
     async def post_revocations(request: Request) -> Response:
         chain = await chain_for(request, "read")
-        refs = (await read_message(request, Holdings)).refs
-        return msgpack_response(Revocations(await context.run_on_index(revocations, chain, refs)))
+        holdings = await read_message(request, Holdings)
+        return msgpack_response(await context.run_on_index(revocations, chain, holdings))
+
+    @router.post("/directory")
+    async def post_directory(request: Request) -> Response:
+        chain = await chain_for(request, "read")
+        within = (await read_message(request, DirectoryRequest)).within_seconds
+        if within is not None:
+            return msgpack_response(await context.run_on_index(directory, chain, within))
+        # Ranks that ask together share one listing. The margin of their next request covers it.
+        if chain not in listings:
+            listings[chain] = asyncio.create_task(context.run_on_index(directory, chain, None))
+            listings[chain].add_done_callback(lambda _: listings.pop(chain))
+        return msgpack_response(await asyncio.shield(listings[chain]))
 
     return router

@@ -9,39 +9,55 @@ from contextlib import suppress
 
 from compile_cache.protocol import leases
 from compile_cache.protocol.entries import Manifest
-from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, State, edition_of
+from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, Ruling, edition_of
 from compile_cache_service.cache.chain import is_quarantined, records_of, served
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
-from compile_cache_service.storage.records import EntryId
+from compile_cache_service.storage.records import EntryId, Record
 
 # After a holder gives up, nobody waits for its key for this long: the next would fare no better.
 OPEN_SECONDS = 10.0
 _PUBLISHED_WITHIN_SECONDS = 2 * LEASE_SECONDS
+# A proposal stands for this long, which leaves time for its upload.
+PROPOSAL_SECONDS = 60.0
 
 
-def claim(backend: Backend, chain: Sequence[str], request: Claim) -> State:
+def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
     """`chain` is the claimant's namespace, and those that it reads through to."""
     lease = _in_index(chain[0], request.lease)
     # Read first: a holder publishes, and only then lets go.
     holder, opener = backend.index.holders([*lease.names, *_opening(lease).names])
     [records] = records_of(backend, chain, [request.lease.ref])
     if is_quarantined(records):
-        return "open"
+        return Ruling("open")
     for manifest in (variant.manifest for variant in served(records)):
         is_wanted = request.lease.variant in (None, manifest.variant)
         is_new = is_wanted and edition_of(manifest) not in request.known
         # Its kernels may be a moment behind it, in the same batch.
         if is_new and (holder is None or _is_complete(backend, chain, manifest)):
-            return "stored"
+            return Ruling("stored")
+    if request.proposal:
+        return _propose(backend, lease, records[0], request)
     if opener is not None:
-        return "open"
+        return Ruling("open")
     if holder is not None:
-        return "granted" if holder == lease.token else "held"
+        return Ruling("granted" if holder == lease.token else "held")
     if not request.take:
-        return "open"
-    return "granted" if backend.index.acquire(lease) else "held"
+        return Ruling("open")
+    return Ruling("granted" if backend.index.acquire(lease) else "held")
+
+
+def _propose(backend: Backend, lease: Lease, record: Record, request: Claim) -> Ruling:
+    """The proposal is a lease's token, so the first one wins with no call to the store."""
+    # One that was purged, or stored and found unusable, must not bind those who come after.
+    era = max([it.at for it in record.removals] + [it.stored_at for it in record.variants] + [0.0])
+    names = [f"{name}/proposal/{era}" for name in lease.names]
+    ours = Lease(names, request.proposal.hex(), PROPOSAL_SECONDS)
+    if request.take and backend.index.acquire(ours):
+        return Ruling("granted")
+    [first] = backend.index.holders(names)
+    return Ruling("held", bytes.fromhex(first)) if first else Ruling("open")
 
 
 def renew(backend: Backend, namespace: str, renewal: Renewal) -> None:

@@ -24,6 +24,8 @@ from compile_cache_service.storage.records import BlobId, EntryId, Record
 MAX_ATTACHED_BYTES = 64 * MIB
 # Small blobs are fetched together, this many bytes at a time.
 WINDOW_BYTES = 4 * MIB
+# And no more than this many, so that a job sees progress while S3 is read.
+WINDOW_BLOBS = 64
 # Room for the fields of `Found` itself, and for the length of each list as it grows.
 _FRAME_OVERHEAD = 4096
 
@@ -164,7 +166,7 @@ def _windows(attachments: list[Attachment]) -> Iterator[list[Attachment]]:
     size = 0
     for attachment in attachments:
         is_large = attachment.blob.size > SMALL_BLOB_BYTES
-        if window and (size >= WINDOW_BYTES or len(window) == BATCH or is_large):
+        if window and (size >= WINDOW_BYTES or len(window) == WINDOW_BLOBS or is_large):
             yield window
             window, size = [], 0
         if is_large:

@@ -1,17 +1,18 @@
 """Decides on each offered variant, and stores those that are wanted."""
 
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import Executor
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Executor, wait
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from msgspec import msgpack
 
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
 from compile_cache_service.cache.blobs import is_damaged
-from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
+from compile_cache_service.cache.catalog import add_variant, batched, exclusive, withdraw
 from compile_cache_service.cache.chain import is_quarantined, records_of
 from compile_cache_service.cache.selection import Rules
 from compile_cache_service.errors import TooLarge
@@ -25,6 +26,11 @@ from compile_cache_service.storage.records import (
     Removal,
     Variant,
 )
+
+T = TypeVar("T")
+
+# Offers that are stored side by side.
+_GROUP = 64
 
 
 class _Candidate(NamedTuple):
@@ -58,16 +64,11 @@ def publish(
         )
         for offer in offers
     ]
-    places = defaultdict(list)
-    for place, candidate in enumerate(candidates):
-        places[candidate.entry].append(place)
-
-    # Keys go in parallel, and the offers of one key in their order.
-    def settle_key(its_places: list[int]) -> list[tuple[int, Verdict]]:
-        return [(place, _settle(backend, candidates[place], rules)) for place in its_places]
-
-    settled = sorted(pair for pairs in pool.map(settle_key, places.values()) for pair in pairs)
-    verdicts = [verdict for _, verdict in settled]
+    settled: dict[int, Verdict] = {}
+    for places in _groups(candidates):
+        group = [candidates[place] for place in places]
+        settled.update(zip(places, _settle(backend, pool, group, rules), strict=True))
+    verdicts = [verdict for _, verdict in sorted(settled.items())]
 
     # A purge that began meanwhile may have passed these keys before they were stored.
     late_rules = Rules(set(backend.index.purges()) - set(known_rules))
@@ -95,50 +96,111 @@ def _refuse_excess(manifest: Manifest) -> None:
             )
 
 
-def _settle(backend: Backend, candidate: _Candidate, rules: Rules) -> Verdict:
+def _groups(candidates: list[_Candidate]) -> Iterator[list[int]]:
+    """Places whose keys all differ, with the offers of one key in their order."""
+    rounds = defaultdict(list)
+    seen: Counter[EntryId] = Counter()
+    for place, candidate in enumerate(candidates):
+        rounds[seen[candidate.entry]].append(place)
+        seen[candidate.entry] += 1
+    for places in rounds.values():
+        yield from batched(places, _GROUP)
+
+
+def _settle(
+    backend: Backend, pool: Executor, group: list[_Candidate], rules: Rules
+) -> list[Verdict]:
+    """One lease covers the group, or offers that share a blob would take turns at the store."""
     # Most offers are refused, by a thousand ranks at once, so that takes no lease.
-    if refusal := _refusal(backend, _records(backend, candidate), candidate, rules):
-        return refusal
-    # The stored copy proved unusable, and the new one may be the same bytes.
-    if candidate.offer.replace and is_damaged(backend, candidate.blob):
-        return "needs_blob"
-    with exclusive(backend, [candidate.entry, candidate.blob]) as lease:
-        records = _records(backend, candidate)
-        if refusal := _refusal(backend, records, candidate, rules):
-            return refusal
-        variant = Variant(
-            candidate.entry.namespace, candidate.offer.manifest, time.time(), candidate.writer
-        )
-        add_variant(backend, records[0], variant, lease)
-    # What an entry needs must not seem older than the entry, or it would be evicted first.
-    backend.recency.touch(Record(candidate.entry, (variant,)).needs)
-    return "stored"
+    seen = _records(backend, group)
+    blobs = [candidate.blob for candidate in group]
+    traces = zip(backend.index.due_times(blobs), backend.index.referrers(blobs), strict=True)
+    are_known = [due is not None or bool(entries) for due, entries in traces]
+    refusals = _each(pool, partial(_refusal, backend, rules), group, seen, are_known)
+    wanted = [place for place, refusal in enumerate(refusals) if refusal is None]
+    verdicts = _store(backend, pool, [group[n] for n in wanted], [seen[n] for n in wanted], rules)
+    stored = iter(verdicts)
+    return [refusal or next(stored) for refusal in refusals]
 
 
-def _records(backend: Backend, candidate: _Candidate) -> list[Record]:
-    return records_of(backend, candidate.chain, [candidate.offer.manifest.ref])[0]
+def _store(
+    backend: Backend,
+    pool: Executor,
+    group: list[_Candidate],
+    seen: list[list[Record]],
+    rules: Rules,
+) -> list[Verdict]:
+    if not group:
+        return []
+    blobs = list({candidate.blob for candidate in group})
+    with exclusive(backend, [*(candidate.entry for candidate in group), *blobs]) as lease:
+        names = [blob_name(blob) for blob in blobs]
+        sizes = dict(zip(blobs, _each(pool, backend.blobs.size, names), strict=True))
+        backend.index.renew(lease)
+
+        def store(candidate: _Candidate, before: list[Record], records: list[Record]) -> Verdict:
+            if revoked := _revocation(records, candidate, rules):
+                return revoked
+            rival = _rival(records, candidate)
+            if not candidate.offer.replace and rival not in (None, _rival(before, candidate)):
+                return "exists"
+            manifest = candidate.offer.manifest
+            if sizes[candidate.blob] != manifest.blob.size:
+                return "needs_blob"
+            variant = Variant(candidate.entry.namespace, manifest, time.time(), candidate.writer)
+            add_variant(backend, records[0], variant, lease)
+            # What an entry needs must not seem older than the entry, or it would be evicted first.
+            backend.recency.touch(Record(candidate.entry, (variant,)).needs)
+            return "stored"
+
+        return _each(pool, store, group, seen, _records(backend, group))
+
+
+def _each(pool: Executor, work: Callable[..., T], *arguments: Sequence[object]) -> list[T]:
+    """Unlike `Executor.map`, leaves nothing running when it raises: the lease ends with it."""
+    futures = [pool.submit(work, *each) for each in zip(*arguments, strict=True)]
+    wait(futures, return_when=FIRST_EXCEPTION)
+    wait([future for future in futures if not future.cancel()])
+    return [future.result() for future in futures if not future.cancelled()]
+
+
+def _records(backend: Backend, group: list[_Candidate]) -> list[list[Record]]:
+    return records_of(backend, group[0].chain, [each.offer.manifest.ref for each in group])
 
 
 def _refusal(
-    backend: Backend, records: list[Record], candidate: _Candidate, rules: Rules
+    backend: Backend,
+    rules: Rules,
+    candidate: _Candidate,
+    records: list[Record],
+    is_blob_known: bool,
 ) -> Verdict | None:
-    record, manifest = records[0], candidate.offer.manifest
-    if is_quarantined(records):
-        return "quarantined"
-    if _is_purged(candidate, rules) or (
-        record.revocation and record.revocation.at > candidate.compiled_at
-    ):
-        return "purged"
-    rival = next((v for v in record.variants if v.manifest.variant == manifest.variant), None)
+    if revoked := _revocation(records, candidate, rules):
+        return revoked
     if (
-        rival
+        (rival := _rival(records, candidate))
         and not candidate.offer.replace
         and backend.blobs.size(blob_name(rival.blob_id)) == rival.manifest.blob.size
     ):
         return "exists"
-    if backend.blobs.size(blob_name(candidate.blob)) != manifest.blob.size:
+    # The stored copy proved unusable, and the new one may be the same bytes.
+    if not is_blob_known or (candidate.offer.replace and is_damaged(backend, candidate.blob)):
         return "needs_blob"
     return None
+
+
+def _revocation(records: list[Record], candidate: _Candidate, rules: Rules) -> Verdict | None:
+    if is_quarantined(records):
+        return "quarantined"
+    revocation = records[0].revocation
+    if _is_purged(candidate, rules) or (revocation and revocation.at > candidate.compiled_at):
+        return "purged"
+    return None
+
+
+def _rival(records: list[Record], candidate: _Candidate) -> Variant | None:
+    wanted = candidate.offer.manifest.variant
+    return next((v for v in records[0].variants if v.manifest.variant == wanted), None)
 
 
 def _is_purged(candidate: _Candidate, rules: Rules) -> bool:

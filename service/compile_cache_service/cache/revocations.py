@@ -1,15 +1,37 @@
-"""Tells a machine which of the entries that it holds were purged or quarantined."""
+"""Tells a machine which entries were purged or quarantined."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 
 from compile_cache.protocol.entries import Ref, Withdrawal
-from compile_cache.protocol.revocations import Revocation
+from compile_cache.protocol.limits import MAX_BATCH
+from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
 from compile_cache_service.cache.chain import gravest_removal, records_of, served
+from compile_cache_service.cache.recent import listed_since
 from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import Facet
+
+# A purge is dated before it is written, by the clock of whichever replica took it.
+_MARGIN_SECONDS = 300.0
 
 
-def revocations(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Revocation]:
+def scope_of(chain: Sequence[str]) -> str:
+    return hashlib.sha256("/".join(chain).encode()).hexdigest()[:16]
+
+
+def revocations(backend: Backend, chain: Sequence[str], request: Holdings) -> Revocations:
+    refs = request.refs
+    if request.within_seconds is not None:
+        facets = [Facet("revoked", namespace) for namespace in chain]
+        since = time.time() - request.within_seconds - _MARGIN_SECONDS
+        if (entries := listed_since(backend.index, facets, since, MAX_BATCH)) is None:
+            return Revocations([])
+        refs = list(dict.fromkeys(Ref(entry.kind, entry.key) for entry in entries))
+    return Revocations(_among(backend, chain, refs), scope_of(chain))
+
+
+def _among(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Revocation]:
     """Unlike a lookup, it does not make the entries recent."""
     chains = records_of(backend, chain, refs)
     now = time.time()

@@ -39,7 +39,7 @@ class Change(NamedTuple):
 
     def listings(self) -> tuple[set[tuple[Facet, str]], set[tuple[Facet, str]]]:
         """The facets, each with the entry's position, that the entry leaves and that it joins."""
-        before, after = ({(facet, record.position) for facet in record.facets} for record in self)
+        before, after = self.before.listings, self.after.listings
         return before - after, after - before
 
     @property

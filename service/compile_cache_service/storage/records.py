@@ -9,6 +9,7 @@ from compile_cache.protocol.entries import Manifest, Source
 from compile_cache.protocol.events import Event
 
 REMOVALS_KEPT_PER_CAUSE = 4
+_END_OF_TIME = 10**10
 
 # Gives a namespace, then those that it reads through to.
 ChainOf = Callable[[str], Sequence[str]]
@@ -107,9 +108,9 @@ class PinChanges(Struct, frozen=True):
 
 
 class Facet(NamedTuple):
-    """Something by which stored entries can be listed. The value is folded."""
+    """Something by which entries can be listed. The value is folded."""
 
-    field: Literal["namespace", "kind", "function", "job", "writer", "pinned"]
+    field: Literal["namespace", "kind", "function", "job", "writer", "pinned", "revoked"]
     value: str
 
 
@@ -157,7 +158,16 @@ class Record(Struct, frozen=True):
     @property
     def position(self) -> str:
         """A stored entry's place in a listing: it sorts the newest first, and ends with the id."""
-        return f"{10**13 - int(self.variants[0].stored_at * 1000):014d}/{self.id}"
+        return f"{time_position(self.variants[0].stored_at)}/{self.id}"
+
+    @property
+    def listings(self) -> set[tuple[Facet, str]]:
+        """Each facet with the entry's position in it. A quarantine stays ahead of every purge."""
+        listings = {(facet, self.position) for facet in self.facets}
+        if revocation := self.revocation:
+            at = _END_OF_TIME if self.quarantined else revocation.at
+            listings.add((Facet("revoked", self.id.namespace), f"{time_position(at)}/{self.id}"))
+        return listings
 
     @property
     def revocation(self) -> Removal | None:
@@ -231,6 +241,11 @@ class LoggedEvent(Struct, frozen=True):
     def time(self) -> float:
         # A client's clock may run ahead, but no event comes after its own report.
         return min(self.event.time, self.received_at)
+
+
+def time_position(at: float) -> str:
+    """Text that sorts the latest time first."""
+    return f"{1000 * _END_OF_TIME - int(at * 1000):014d}"
 
 
 def fold_label(label: str) -> str:
