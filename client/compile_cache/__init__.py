@@ -6,6 +6,8 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from compile_cache.ledger import Stats
 
 __all__ = ["enable", "stats"]
@@ -29,6 +31,7 @@ def enable(
     signing_key_file: str | os.PathLike[str] | None = None,
     trusted_keys: str | None = None,
     trusted_keys_file: str | os.PathLike[str] | None = None,
+    vouch_for: str | Iterable[str] | None = None,
 ) -> None:
     """Turns the cache on, as COMPILE_CACHE_URL does.
 
@@ -55,6 +58,7 @@ def enable(
         "SIGNING_KEY_FILE": signing_key_file,
         "TRUSTED_KEYS": trusted_keys,
         "TRUSTED_KEYS_FILE": trusted_keys_file,
+        "VOUCH_FOR": vouch_for if isinstance(vouch_for, str | None) else ",".join(vouch_for),
     }
     if token_file is not None:
         os.environ.pop("COMPILE_CACHE_TOKEN", None)  # an inherited one would win over the file

@@ -59,3 +59,6 @@ class DamagedEntry(Exception):
 
 class Unfingerprintable(Exception):
     """A value whose effect on a compile no digest can capture. The message describes it."""
+
+    # The library in whose code or state it was met, if any.
+    library = ""

@@ -12,6 +12,7 @@ import os
 import re
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,15 +44,18 @@ class Copy(msgspec.Struct, frozen=True):
         return max(0.0, time.time() - self.time)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, executable: bool = False) -> None:
+    """The file gets the permissions that a compiler's would, so whoever shares those shares it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
+    temporary = path.with_name(f".{uuid.uuid4().hex}")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(temporary, flags, 0o777 if executable else 0o666)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
-        Path(temporary).replace(path)
+        temporary.replace(path)
     except BaseException:
-        Path(temporary).unlink()
+        temporary.unlink(missing_ok=True)
         raise
 
 
@@ -64,7 +68,11 @@ def _visible(folder: Path) -> list[Path]:
 
 class LocalTier:
     def __init__(self, folder: Path, namespace: str, max_bytes: int) -> None:
-        self._root = folder / f"v1-{os.getuid()}"
+        self._root = folder / (name := f"v1-{os.getuid()}")
+        try:
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except PermissionError:  # another user made the folder
+            self._root = Path(tempfile.gettempdir(), f"compile_cache-{name}")
         self._home = self._root / namespace
         self._max_bytes = max_bytes
         self._claim_root()

@@ -13,6 +13,7 @@ from contextlib import suppress
 from compile_cache import prefetch
 from compile_cache.catalog import Catalog
 from compile_cache.errors import ServerError
+from compile_cache.keys import libraries
 from compile_cache.ledger import Stats
 from compile_cache.local import Copy
 from compile_cache.log import warn_once
@@ -40,6 +41,7 @@ class Session:
             host=as_label(socket.gethostname()),
             torch_version=as_label(str(getattr(sys.modules.get("torch"), "__version__", ""))),
         )
+        libraries.vouch_for(settings.vouched_for)
         self.keyring = Keyring(settings.signing_key_file, settings.trusted_keys)
         # A worker cannot know which tasks it will get, so it fetches nothing ahead.
         self.prefetch = (prefetch.Prefetch if self.is_worker else prefetch.for_session)(settings)

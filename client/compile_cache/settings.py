@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
+from compile_cache.keys.libraries import normalised
 from compile_cache.paths import expanded
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
@@ -35,8 +36,9 @@ class Settings:
     timeout: float
     local_dir: Path
     local_size: int
-    # Whether Dynamo's frames are cached, so that a hit skips tracing.
-    frames: bool
+    # Whether Dynamo's frames are cached, so that a hit skips tracing. None means on the releases of
+    # torch and Python that have been audited.
+    frames: bool | None
     # Certificates to trust besides the system's.
     ca_file: Path | None
     # The most that a process may lose by waiting for others' compiles.
@@ -44,6 +46,8 @@ class Settings:
     signing_key_file: Path | None
     # Public keys. With any, nothing is loaded that one of them has not signed.
     trusted_keys: tuple[bytes, ...]
+    # Libraries whose code is taken to read nothing that a key cannot see.
+    vouched_for: tuple[str, ...] = ()
 
 
 def parse_url(text: str) -> str:
@@ -84,6 +88,14 @@ def _existing_file(text: str) -> Path:
     if not (path := Path(expanded(text)).absolute()).is_file():
         raise ValueError(f"{path} is not a file")
     return path
+
+
+def _parse_libraries(text: str) -> tuple[str, ...]:
+    names = re.findall(r"""[^\s,;"']+""", text)
+    for name in names:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise ValueError(f"{name!r} is not a library's name; its version is found for you")
+    return tuple(sorted({normalised(name.partition(".")[0]) for name in names}))
 
 
 def _parse_token(text: str) -> str:
@@ -136,11 +148,12 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
         timeout=read("TIMEOUT", parse_seconds, 2.0),
         local_dir=Path(expanded(local_dir)).absolute(),
         local_size=read("LOCAL_SIZE", parse_size, 5 << 30),
-        frames=read("FRAMES", parse_switch, True),
+        frames=read("FRAMES", parse_switch, None),
         ca_file=read("CA_FILE", _existing_file, None),
         max_wait=read("MAX_WAIT", parse_seconds, 300.0),
         signing_key_file=read("SIGNING_KEY_FILE", _existing_file, None),
         trusted_keys=listed + in_file,
+        vouched_for=read("VOUCH_FOR", _parse_libraries, ()),
     )
 
 

@@ -471,7 +471,7 @@ def f(x): return x * len(torch.utils._pytree.tree_leaves([1, Box(1)]))
 class Inner(nn.Module):
     def forward(self, x):
         if self.debug: torch._dynamo.graph_break()
-        return x * 2
+        return x * (2 if self.debug else 3)
 f = nn.Sequential(Inner(), nn.Identity())
 f[0].debug = $ == 2
 # keys of an instance
@@ -482,6 +482,28 @@ def f(x): return x * sum(value for _, value in settings.__dict__.items())
 # optional submodule
 lib = library("import math as fast" if $ == 3 else "")
 def f(x): return x * (2 if getattr(lib, "fast", None) is None else 3)
+# order of a set of strings
+NAMES = frozenset(["age", "height", "income", "weight"])
+PLACES = {name: place for place, name in enumerate(NAMES)}
+def f(x): return x * $, [PLACES[name] for name in NAMES]
+# attribute in a package named like torch
+package = sys.modules["torchtrainer"] = types.ModuleType("torchtrainer")
+exec("class Weights: pass", vars(package))
+weights = package.Weights()
+vars(weights).update({"text": 2} if $ == 2 else {"text": 2, "image": 1})
+def f(x): return x * sum(weight for _, weight in weights.__dict__.items())
+# import that fails
+if $ == 3: library("")
+else: sys.modules.pop(__name__ + "_library", None)
+def f(x):
+    try: import state_import_that_fails_library
+    except ImportError: return x * 2
+    return x * 3
+# call that raises
+def number(_): return {2: 2}[$]
+def f(x):
+    try: return x * max(1, 2, key=number) * 2
+    except KeyError: return x * 3
 # lazy module attribute
 lib = library("")
 lib.__getattr__ = lambda name: 1 if (name, $) == ("fast", 3) else getattr(None, name)
@@ -745,6 +767,20 @@ def f(x): return x * (3 if torch._inductor.config.debug_fusion else 2)
 
 # What tracing runs or assumes for itself: these frames are traced every time.
 _TRACED = """
+# set of strings made in the trace
+def f(x): return x * $ + 0 * len([name for name in {"one", "two", torch.relu}])
+# hash that reads a file
+import tempfile
+_file = open(os.path.join(tempfile.gettempdir(), f"scale-{os.getpid()}"), "w+")
+print($, file=_file, flush=True)
+undo.append(_file.close)
+PATH = _file.name
+class Meta(type):
+    def __getattr__(cls, name):
+        if name != "scale": raise AttributeError(name)
+        return int(open(PATH).read())
+class Sizes(metaclass=Meta): pass
+def f(x): return x * Sizes.scale
 # assumed constant
 SCALE = $
 @torch.compiler.assume_constant_result

@@ -14,6 +14,8 @@ def went_well(trial, row):
     is_chain = len(trial["states"]) > 1  # which may drop what cannot be stored
     return (
         all(side["right"] for side in row.values())
+        # A change that eager does not feel would pass whatever the cache did.
+        and row["changed"]["eager"] != row["same"]["eager"]
         and outcomes <= {"hit", "miss", "bypass"}
         and (same == ["hit"] if differential.is_stored(trial) else is_chain or "bypass" in same)
     )

@@ -83,6 +83,7 @@ def run(trial, side):
     frames = [event for event in compile_cache.stats().events[before:] if event.kind == "frame"]
     return {
         "right": is_right,
+        "eager": repr(eager),
         "outcomes": sorted({event.outcome for event in frames}),
         "lookups": len(frames),
         "reasons": [event.reason for event in frames if event.reason],

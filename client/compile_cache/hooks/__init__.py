@@ -27,6 +27,8 @@ HOOKS = {
     "watch_reads": ("torch._dynamo",),
     "watch_calls": ("torch._dynamo",),
     "watch_output": ("torch._dynamo",),
+    "watch_execution": ("torch._dynamo",),
+    "watch_sets": ("torch._dynamo",),
     "frame_cache": ("torch._dynamo.convert_frame",),
     "light_compile": ("torch._dynamo",),
     "light_loading": (_CODECACHE,),
@@ -42,6 +44,10 @@ HOOKS = {
     "autotune_algorithms": (_CODECACHE,),
     "autotune_padding": ("torch._inductor.fx_passes.pad_mm",),
     "compiler_tables": ("torch._inductor.decomposition", "torch._inductor.lowering"),
+    "change_reach": ("torch._dynamo.bytecode_transformation",),
+    # No layer needs it: without it, what a job exports serves no machine that lacks the client.
+    "exported_artifacts": ("torch.compiler._cache",),
+    "damaged_files": (_CODECACHE,),
     "isa_probe": ("torch._inductor.cpu_vec_isa",),
     "shape_profiles": ("torch._dynamo.pgo",),
     "cpp_header": (_CODECACHE,),
@@ -65,10 +71,17 @@ SHORTCUTS = (
     *("source_hash", "wrapper_bytecode"),
 )
 
-_GRAPH_KEY = ("dynamo_skip", "operator_registry", "operator_reach", "compiler_tables")
+_GRAPH_KEY = (
+    "dynamo_skip",
+    "operator_registry",
+    "operator_reach",
+    "change_reach",
+    "compiler_tables",
+)
 _FX = (*_GRAPH_KEY, "candidates", "fx_cache", "fx_compile", "triton_bundle")
 # The hooks that each layer cannot be sound without.
 LAYERS = {
+    "files": ("damaged_files",),
     "isa": ("isa_probe",),
     "profile": ("shape_profiles",),
     "cpp": ("cpp_header", "cpp_kernels"),
@@ -83,8 +96,8 @@ LAYERS = {
     "aot": (*_FX, "aot_cache", "aot_cacheability", "aot_compile", "ddp_buckets"),
     # Only what loading needs, which spares importing the compiler: storing needs "aot" to work.
     "frame": (
-        *("dynamo_skip", "operator_registry", "frame_cache"),
-        *("watch_reads", "watch_calls", "watch_output"),
+        *("dynamo_skip", "operator_registry", "change_reach", "frame_cache"),
+        *("watch_reads", "watch_calls", "watch_output", "watch_execution", "watch_sets"),
         *("candidates", "fx_cache", "triton_bundle", "aot_cache"),
     ),
 }

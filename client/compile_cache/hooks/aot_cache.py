@@ -12,6 +12,7 @@ from compile_cache.hooks import (
     candidates,
     compiling,
     entry_pickle,
+    exported_artifacts,
     lazy_backward,
     remedies,
     seams,
@@ -110,6 +111,7 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
         details, graph.ingredients = graph.ingredients, None
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
+            graph.make_own_key = lambda: boundary.unrecorded(original)(*args, **kwargs)[0]
             return Ticket(graph), []
     if spare := artifact_users.spare_key():
         return spare, []
@@ -172,7 +174,7 @@ def _store(graph: Graph, entry: Any, inner: list[Any]) -> None:
                 _depend_on(graph, HOST)
         if any(x.mutates_data or x.mutates_metadata for x in entry.runtime_metadata.input_info):
             _depend_on(graph, SHARED_STORAGE)
-        details = process_groups.details_for(graph, graphs)
+        details = process_groups.details_for(graph, graphs) | exported_artifacts.details_for(graph)
         seconds = (entry.forward_time_taken_ns + entry.backward_time_taken_ns) / 1e9
         graph.lookup.store(
             {candidates.ENTRY: content, **graph.files},

@@ -3,6 +3,7 @@
 They fail if a graph has no key, and later fetch it from PyTorch's own folder by that key.
 """
 
+import sys
 import traceback
 import uuid
 
@@ -24,6 +25,16 @@ def check_not_precompiling() -> None:
         raise Bypass(
             "PyTorch's precompile mode bundles whole graphs in a form of its own",
             "Unset TORCH_CACHING_PRECOMPILE and bundled_autograd_cache. Kernels are still reused.",
+        )
+
+
+def check_binaries_are_not_captured() -> None:
+    """Torch 2.16's artifacts name a binary by its source, to which `cpp_kernels` adds a line."""
+    runtime = sys.modules.get("torch.compiler._runtime_cache")
+    if runtime and (runtime.capturing() or runtime.has_frozen_cpp_kernels()):
+        raise Bypass(
+            "torch.compiler.precompile keeps this kernel in an artifact of its own",
+            "Nothing: the artifact brings it to other machines.",
         )
 
 

@@ -31,6 +31,10 @@ _MARKS = {_COMBO: "found_by_combo_autotune", _DESCENT: "found_by_coordesc"}
 _choices_of: weakref.WeakKeyDictionary[Any, list[Ref]] = weakref.WeakKeyDictionary()
 
 
+# The configurations that each tuner began with, by which PyTorch's own cache names its choice.
+_configs_of: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
+
 class Listed(Struct):
     config: str
 
@@ -59,6 +63,20 @@ def _create_own_cache(
     if inductor_meta.get("autotune_local_cache", True) and seams.session_for(_LAYER):
         return None
     return original(inductor_meta, *args, **kwargs)
+
+
+def _tell_pytorch(tuner: Any, winner: Any) -> None:
+    """Its own cache is written and never read, so that what the job exports holds the choice."""
+    from torch._inductor.runtime import triton_heuristics
+
+    configs = _configs_of.get(tuner) or [done.config for done in tuner.compile_results]
+    if tuner.filename and configs:
+        create = triton_heuristics.AutotuneCache.create.__wrapped__
+        own = create(tuner.inductor_meta, tuner.filename, triton_heuristics.hash_configs(configs))
+        if own:
+            is_searched = getattr(winner.config, _MARKS[_DESCENT], False)
+            with suppress(OSError):
+                own.save(winner.config, 0, found_by_coordesc=is_searched)
 
 
 def _describe(config: Any) -> str:
@@ -91,6 +109,7 @@ def _precompile(original: seams.Original, self: Any, *args: Any, **kwargs: Any) 
     if seams.session_for(_LAYER) is None:
         return original(self, *args, **kwargs)
     _use_inductors_assembler()
+    _configs_of.setdefault(self, self.configs or [done.config for done in self.compile_results])
     result = original(self, *args, **kwargs)
     graph = compiling.innermost("fx")
     if graph and not graph.loading and self.launchers:
@@ -151,10 +170,11 @@ def _autotune_to_one_config(original: seams.Original, self: Any, *args: Any, **k
     choice = Choice(session, self.fn.__name__, lambda: _parts(self, _LISTED), Listed, adopt)
     if choice.recall():
         self.reset_to_zero_args(*args, **kwargs)  # as benchmarking would have left them
-        return
-    choice.missed()
-    original(self, *args, **kwargs)
-    choice.agree(self.launchers[0], lambda: Listed(_describe(self.launchers[0].config)))
+    else:
+        choice.missed()
+        original(self, *args, **kwargs)
+        choice.agree(self.launchers[0], lambda: Listed(_describe(self.launchers[0].config)))
+    _tell_pytorch(self, self.launchers[0])
 
 
 def _coordinate_descent_tuning(
@@ -191,10 +211,11 @@ def _searched(tuner: Any, stage: str, start: Any, search: seams.Original) -> Any
         return winner
 
     choice = Choice(session, tuner.fn.__name__, lambda: _parts(tuner, stage), Searched, adopt)
-    if winner := choice.recall():
-        return winner
-    choice.missed()
-    ours = search()
-    # Unlike the listed ones, what a search finds is in no graph's bundle.
-    kernel = triton_kernels.refs.get(ours.cache_hash) if ours is not start else None
-    return choice.agree(ours, lambda: _record(ours.config), needs=[kernel] if kernel else [])
+    if not (winner := choice.recall()):
+        choice.missed()
+        ours = search()
+        # Unlike the listed ones, what a search finds is in no graph's bundle.
+        kernel = triton_kernels.refs.get(ours.cache_hash) if ours is not start else None
+        winner = choice.agree(ours, lambda: _record(ours.config), needs=[kernel] if kernel else [])
+    _tell_pytorch(tuner, winner)
+    return winner

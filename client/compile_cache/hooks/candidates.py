@@ -9,7 +9,14 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache.errors import DamagedEntry
-from compile_cache.hooks import boundary, compiling, entry_pickle, seams
+from compile_cache.hooks import (
+    boundary,
+    compiling,
+    damaged_files,
+    entry_pickle,
+    exported_artifacts,
+    seams,
+)
 from compile_cache.hooks.compiling import Graph, Ticket
 from compile_cache.lookup import Candidate
 
@@ -88,6 +95,8 @@ def unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
             if (written := candidate.manifest.details.get("groups", [])) != graph.groups:
                 process_groups.rebind(loaded, dict(zip(written, graph.groups, strict=True)))
                 graph.content = entry_pickle.dumps(loaded, graph.borrowed)
+            if hasattr(loaded, "source_code"):
+                damaged_files.mend_code_of(loaded)
             entry = loaded
         if entry is not None:
             yield candidate, entry
@@ -95,6 +104,9 @@ def unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
 
 def conclude(graph: Graph, *, loaded: bool) -> None:
     """Gives the lookup its outcome, once PyTorch has loaded a candidate or given up."""
+    from compile_cache.hooks.keying import dependencies
+
+    exported_artifacts.note_own_key(graph, loaded=loaded)
     graph.loading = False
     if held := graph.offered if loaded else graph.expected:
         graph.shape_guards = held[1].guards_expr or ""
@@ -106,5 +118,7 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
     else:
         graph.lookup.no_hit()
     graph.offered = graph.content = None
+    if not loaded and graph.lookup.key:
+        dependencies.start_watching(graph)
     if loaded and (outer := compiling.open_graphs()[:-1]) and not graph.is_backward:
         outer[-1].reused_seconds += graph.lookup.compile_seconds

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from compile_cache.bundle import Files
+from compile_cache.hooks.change_reach import Watch
 from compile_cache.hooks.frames import recording
 from compile_cache.lookup import Candidate, Lookup
 from compile_cache.protocol.entries import Ref
@@ -43,6 +44,12 @@ class Graph:
     keyed: set[str] = field(default_factory=set)
     # Where inputs that share storage lie in it, which matters only if one is written to.
     shared_storage: Parts = field(default_factory=dict)
+    # Changes to the compiler that the key only outlines, and what tells if the compile runs one.
+    watched: dict[str, Any] = field(default_factory=dict)
+    watch: Watch = field(default_factory=Watch)
+    # Makes PyTorch's own key, which a machine without the client would look for.
+    make_own_key: Callable[[], str] | None = None
+    own_key: str | None = None
     # Learned while compiling.
     operators_seen: set[int] = field(default_factory=set)
     dependencies: dict[str, Parts] = field(default_factory=dict)
@@ -114,6 +121,8 @@ def working_on(graph: Graph) -> Iterator[Graph]:
         yield graph
     finally:
         _stack.graphs.pop()
+        graph.watch.stop()
+        graph.make_own_key = None
 
 
 def open_graphs() -> list[Graph]:

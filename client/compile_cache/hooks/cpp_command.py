@@ -24,6 +24,8 @@ class BuildPlan:
     name: str
     binary: Path
     commands: list[str]
+    # What each command makes.
+    targets: tuple[Path, ...] = ()
 
 
 def plan_of(loader: FunctionType) -> BuildPlan:
@@ -34,6 +36,7 @@ def plan_of(loader: FunctionType) -> BuildPlan:
         name=closure["key"],
         binary=Path(closure["binary_path"]),
         commands=[builder.get_command_line() for builder in builders],
+        targets=tuple(Path(builder.get_target_file_path()) for builder in builders),
     )
 
 

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache.hooks import (
+    artifact_users,
     boundary,
     cache_switches,
     collective_timeout,
@@ -117,6 +118,7 @@ class _Kernel:
 
     def plan(self, optimized_code: str) -> Parts:
         cache_switches.check_builds_are_cached()
+        artifact_users.check_binaries_are_not_captured()
         settings = self.lookup.session.settings
         source, platform = self._code, toolchain.compiler_parts()
         # PyTorch names a binary by its source. With this line, hosts and namespaces that share a
@@ -165,7 +167,7 @@ class _Kernel:
     def _load(self, candidate: Candidate) -> None:
         data = candidate.files[_BINARY]
         if not self.binary.exists() or self.binary.read_bytes() != data:
-            write_atomically(self.binary, data)
+            write_atomically(self.binary, data, executable=True)
         self._library = self._cache._load_library(str(self.binary), self._plan.name)
 
     def _build_once(self, build_and_load: Callable[[], Any]) -> Any:
@@ -188,7 +190,8 @@ class _Kernel:
     def _build_and_store(self, build_and_load: Callable[[], Any]) -> None:
         self.lookup.no_hit()
         with self.lookup.absorbing():
-            self.binary.unlink(missing_ok=True)  # purged, or left half written
+            for target in self._plan.targets:
+                target.unlink(missing_ok=True)  # purged, or left half written
         start = time.perf_counter()
         self._library = build_and_load()
         with self.lookup.storing():

@@ -16,7 +16,6 @@ from compile_cache import hooks
 from compile_cache.errors import Bypass
 from compile_cache.findings import Finding, failed, ok, skipped, warning
 
-TESTED_TORCH = ((2, 11), (2, 16))
 _OTHER_RELEASE = "Upgrade torch-compile-cache, or use torch 2.11 to 2.16 with its own Triton."
 _NO_COMPILE_VARIABLES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 
@@ -87,12 +86,16 @@ def _changed(check: str, subject: str, broken: list[str]) -> Finding:
 def _torch_seams(version: str) -> Finding:
     if broken := [hook for hook in hooks.broken if not _is_tritons(hook)]:
         return _changed("torch", f"torch {version}", broken)
-    release = tuple(int(number) for number in version.split(".")[:2])
+    from compile_cache.hooks.frames import policy
+
     detail = f"torch {version} has every seam that the hooks need"
-    if TESTED_TORCH[0] <= release <= TESTED_TORCH[1]:
+    if (release := policy.unaudited_release()) is None:
         return ok("torch", detail)
-    fix = "Run a job once with COMPILE_CACHE_MODE=verify, which checks each hit."
-    return warning("torch", f"{detail}, but that release is untested", fix)
+    fix = (
+        "Run a job once with COMPILE_CACHE_FRAMES=on and COMPILE_CACHE_MODE=verify, which checks "
+        "each hit, and then keep frames on."
+    )
+    return warning("torch", f"{detail}, but {release} is untested, so frames are off", fix)
 
 
 def _triton_seams(has_triton: bool, has_gpu: bool) -> Finding:
@@ -173,8 +176,7 @@ def _triton_switches() -> Iterator[Finding]:
 
     from compile_cache.hooks import triton_key
 
-    plugins = {name: value for name, value in os.environ.items() if name.startswith("TRITON_")}
-    yield from _bypassed(failed, lambda: triton_key.check_compiler_is_stock(None, plugins))
+    yield from _bypassed(failed, lambda: triton_key.check_compiler_is_stock(None))
     if "TRITON_CACHE_AUTOTUNING" in os.environ and not triton.knobs.autotuning.cache:
         detail = "Triton's autotuning cache is switched off"
         yield warning("switches", detail, "Unset TRITON_CACHE_AUTOTUNING.")

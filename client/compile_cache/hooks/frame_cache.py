@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compile_cache.collector import collection_paused
-from compile_cache.hooks import seams
+from compile_cache.hooks import change_reach, seams
 from compile_cache.hooks.frames import recording
 
 _LEADING = "code globals locals builtins closure compiler_fn one_graph export".split()
@@ -26,6 +26,7 @@ def install(module: ModuleType) -> None:
 def _compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
     from compile_cache.hooks.frames.frame import Frame
 
+    change_reach.give_up()
     bound = _signatures[0].bind(*args, **kwargs)
     bound.apply_defaults()
     given = bound.arguments
@@ -56,7 +57,7 @@ def _is_wanted(given: dict[str, Any]) -> bool:
     from compile_cache import session
 
     active = session.current()
-    if not (active and active.settings.frames) or given["export"] or given.get("package"):
+    if not active or active.settings.frames is False or given["export"] or given.get("package"):
         return False
     try:
         return given["frame"] is not None and not _is_left_to_pytorch(given)

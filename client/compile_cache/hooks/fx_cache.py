@@ -13,6 +13,7 @@ from compile_cache.hooks import (
     boundary,
     candidates,
     compiling,
+    exported_artifacts,
     lazy_backward,
     remedies,
     seams,
@@ -72,6 +73,8 @@ def _compiled_fx_graph_hash(
         except codecache.BypassFxGraphCache as bypass:
             raise remedies.from_pytorch(str(bypass)) from None
         graph.module = gm
+        own_hash = boundary.unrecorded(original)
+        graph.make_own_key = lambda: own_hash(gm, example_inputs, fx_kwargs, inputs_to_check)[0]
         if graph.lookup.set_key(lambda: graph_key.fx_parts(graph, details, gm, example_inputs)):
             return Ticket(graph), []
     if spare := artifact_users.spare_key():
@@ -183,5 +186,6 @@ def _save_graph(
             condition=compiled_graph.guards_expr or "",
             dependencies=graph.dependencies,
             needs=graph.needs,
-            details={"groups": graph.groups, "sizes": verification.sizes(graph)},
+            details={"groups": graph.groups, "sizes": verification.sizes(graph)}
+            | exported_artifacts.details_for(graph),
         )

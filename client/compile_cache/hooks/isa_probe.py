@@ -1,6 +1,7 @@
 """Caches whether the compiler can build, and this host load, code for a vector ISA."""
 
 import time
+import uuid
 from types import ModuleType
 from typing import Any
 
@@ -54,7 +55,8 @@ def _probe(lookup: Lookup, original: seams.Original, self: Any, code: str) -> An
     start = time.perf_counter()
     with lookup.session.ledger.untimed():
         # A passing fault must not teach the whole fleet that an ISA is unusable.
-        works = original(self, code) or original(self, code)
+        # The comment gives the second try files of its own, in case the first's are damaged.
+        works = original(self, code) or original(self, f"{code}\n// {uuid.uuid4()}\n")
         check = boundary.unrecorded(original)
         if not works and not check(torch._inductor.cpu_vec_isa.invalid_vec_isa, _CONTROL):
             return False

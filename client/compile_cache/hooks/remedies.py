@@ -1,6 +1,6 @@
 """Says what to change when PyTorch itself will not cache a graph."""
 
-from compile_cache.errors import Bypass
+from compile_cache.errors import Bypass, Unfingerprintable
 
 UNPICKLABLE = (
     "the compiled result cannot be pickled",
@@ -22,6 +22,16 @@ _REMEDIES = {
     "not enabled": "Unset TORCHINDUCTOR_FX_GRAPH_CACHE.",
 }
 _OTHERWISE = "Move what it names out of the compiled function, or into a torch.library.custom_op."
+
+
+def unkeyable(subject: str, error: Unfingerprintable, remedy: str) -> Bypass:
+    """`remedy` is for code that is the user's own."""
+    if not (library := error.library):
+        return Bypass(f"{subject} depends on {error}", remedy)
+    return Bypass(
+        f"{subject} depends on {error}, in {library}",
+        f"If that cannot change what is compiled, set COMPILE_CACHE_VOUCH_FOR={library}.",
+    )
 
 
 def from_pytorch(reason: str) -> Bypass:

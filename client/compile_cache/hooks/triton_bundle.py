@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks import compiling, seams
+from compile_cache.hooks import compiling, damaged_files, seams
 from compile_cache.hooks.triton_kernels import check_file_name
 
 _BINARY_BY_PATH = re.compile(r'"/[^"\n]*\.(cubin|hsaco|spv|zebin)"')
@@ -31,9 +31,23 @@ def _read_and_emit(original: seams.Original, bundle: Any) -> Any:
         for kernel in bundle.kernel_artifacts:
             for name in (kernel.kernel_hash, *(file.filename for file in kernel.artifacts)):
                 check_file_name(name)
+            _mend_files(kernel)
         for static in bundle.static_autotuners:
             _move_here(static.kernel)
     return original(bundle)
+
+
+def _mend_files(kernel: Any) -> None:
+    """PyTorch leaves a kernel's folder alone if anything is in it."""
+    from torch._inductor.runtime.runtime_utils import triton_cache_dir
+    from torch._inductor.triton_bundler import TritonBundler
+
+    folder = Path(triton_cache_dir(kernel.device), kernel.kernel_hash)
+    for file in kernel.artifacts:
+        content = file.payload
+        if file.filename.endswith(".json"):
+            content = content.replace(TritonBundler._REPLACE_BYTES, str(folder).encode())
+        damaged_files.mend(folder / file.filename, content)
 
 
 def _move_here(autotuner: Any) -> None:

@@ -70,7 +70,7 @@ def _build(
         for candidate in lookup.candidates():
             with lookup.absorbing():
                 binary = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
-                write_atomically(binary, candidate.files[_BINARY])
+                write_atomically(binary, candidate.files[_BINARY], executable=True)
                 ctypes.CDLL(str(binary))  # Triton would fail the job on one that does not load
                 lookup.hit(candidate)
                 return str(binary)

@@ -8,6 +8,7 @@ import base64
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -128,7 +129,9 @@ class _Manager:
     @triton_switches.unwatched
     def get_group(self, filename: str) -> Group | None:
         lookup = self._lookup
-        on_disk: Group | None = self._manager.get_group(filename)
+        on_disk: Group | None = None
+        with suppress(ValueError):  # the list of its files is damaged
+            on_disk = self._manager.get_group(filename)
         if on_disk and triton_switches.is_loading_graph(lookup.session):
             return on_disk  # it came with the graph, whose lookup stands for it
         with lookup.absorbing():

@@ -8,7 +8,7 @@ import triton
 from triton.runtime.cache import triton_key
 
 from compile_cache.errors import Bypass, Unfingerprintable
-from compile_cache.hooks import triton_settings
+from compile_cache.hooks import remedies, triton_settings
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_fixed_function
@@ -91,9 +91,8 @@ def value_part(subject: str, value: Any) -> Parts:
     try:
         return {subject: fingerprint(value, _stand_in)}
     except Unfingerprintable as error:
-        raise Bypass(
-            f"{subject} depends on {error}", "Pass it to the kernel as a plain constexpr argument."
-        ) from None
+        remedy = "Pass it to the kernel as a plain constexpr argument."
+        raise remedies.unkeyable(subject, error, remedy) from None
 
 
 def _stand_in(value: Any) -> Any:

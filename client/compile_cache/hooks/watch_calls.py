@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from compile_cache.hooks import seams
-from compile_cache.hooks.frames import recording
+from compile_cache.hooks.frames import policy, recording
 from compile_cache.hooks.frames.entry import untraced
-from compile_cache.hooks.frames.recording import Question, current
+from compile_cache.hooks.frames.recording import FileOpened, Question, Ran, current
 from compile_cache.hooks.frames.variables import held_by, is_callback, is_known, objects_in
-from compile_cache.keys.ownership import holds_user_code, is_fixed_module
+from compile_cache.keys.ownership import holds_user_code, is_fixed_module, is_torch_module
 
 _GETTER = re.compile(r"_?(get|is|are|has|current)_\w+|\w+_(enabled|available|count)")
 # Dynamo may run these for real, on the user's own objects.
@@ -39,23 +41,31 @@ def _question(function: Any, args: Any, kwargs: Any) -> Iterator[Question]:
     """None unless every argument is a constant, without which Dynamo cannot make the call."""
     if all(map(is_known, (*args, *kwargs.values()))):
         values = tuple(argument.as_python_constant() for argument in args)
-        yield function, values, {name: value.as_python_constant() for name, value in kwargs.items()}
+        keywords = {name: value.as_python_constant() for name, value in kwargs.items()}
+        yield Question(function, values, keywords)
 
 
 def _call_torch(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     """Dynamo answers calls such as get_rank() on the spot, mostly without a guard."""
     nodes = len(tx.output.graph.nodes)
-    result = original(self, tx, args, kwargs)
-    if (active := current.recording) and len(tx.output.graph.nodes) == nodes:
-        with recording.absorbing(active):
-            if _is_torchs_getter(self):
-                active.trace.questions += _question(self.value, args, kwargs)
-    return result
+
+    def ask(_: Any) -> Iterator[Question]:
+        handler = self._get_handlers().get(self.value)
+        name = handler and policy.handler_name(handler)
+        is_replayed = name in policy.REPLAYED_TORCH_HANDLERS or _is_torchs_getter(self)
+        asked = []
+        if is_replayed and len(tx.output.graph.nodes) == nodes:
+            asked = list(_question(self.value, args, kwargs))
+        if name and name not in policy.TORCH_HANDLERS and not asked:
+            raise policy.unaudited_call(self.value)
+        yield from asked
+
+    return _unless_inlined(lambda: original(self, tx, args, kwargs), ask)
 
 
 def _is_torchs_getter(variable: Any) -> bool:
     function = variable.value
-    return str(getattr(function, "__module__", None)).startswith("torch") and bool(
+    return is_torch_module(str(getattr(function, "__module__", None))) and bool(
         _GETTER.fullmatch(getattr(function, "__name__", "")) or variable.can_constant_fold_through()
     )
 
@@ -65,20 +75,37 @@ def _unless_inlined(call: Callable[[], Any], ask: Callable[[Any], Iterable[Quest
     if (active := current.recording) is None:
         return call()
     inlined = active.trace.code_lists[-1]
-    before = len(inlined)
-    result = call()
-    if len(inlined) == before:
+    before, start = len(inlined), len(active.trace.timeline)
+
+    def note(result: Any) -> None:
         with recording.absorbing(active):
-            active.trace.questions += ask(result)
+            if len(inlined) == before and (questions := list(ask(result))):
+                timeline = active.trace.timeline
+                timeline[start:] = [*filter(_outlasts_question, timeline[start:]), *questions]
+
+    try:
+        result = call()
+    except torch._dynamo.exc.ObservedException:  # the call raised, and the traced code may catch it
+        note(None)
+        raise
+    note(result)
     return result
+
+
+def _outlasts_question(event: Any) -> bool:
+    """What ran beneath a call needs no check of its own once a reader makes that call again."""
+    if isinstance(event, Ran):  # for text, a reader calls only repr and str
+        return event.code.co_name in ("__format__", "__mod__", "__rmod__")
+    return not isinstance(event, FileOpened)
 
 
 def _call_builtin(original: seams.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     def ask(result: Any) -> Iterator[Question]:
         function = self.as_python_constant()
+        policy.check_builtin(function)
         if id(function) in _MAKE_TEXT and is_known(result):
             calls = (dir,) if function is dir else (repr, str)
-            yield from ((call, (held,), {}) for held in objects_in(args) for call in calls)
+            yield from (Question(call, (held,), {}) for held in objects_in(args) for call in calls)
         if _reaches_the_users(function, args, kwargs):
             yield from _question(function, args, kwargs)
 

@@ -27,7 +27,7 @@ def _trace_frame(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
     try:
         return original(*args, **kwargs)
     finally:
-        if stop:
+        if stop is not None:
             listener.outermost = None  # it holds this frame, which holds the listener
             with recording.absorbing(active):
                 stop()

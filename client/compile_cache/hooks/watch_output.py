@@ -46,7 +46,7 @@ def _call_user_compiler(original: seams.Original, *args: Any, **kwargs: Any) -> 
         return original(*args, **kwargs)
     start = time.perf_counter()
     try:
-        with recording.into(None, paused=active):
+        with recording.into(None, paused=active), active.watch_backend():
             return original(*args, **kwargs)
     except torch._dynamo.exc.RestartAnalysis:
         raise

@@ -2,14 +2,15 @@
 
 import functools
 import importlib.util
+import sys
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from compile_cache.hooks import seams
-from compile_cache.hooks.frames import recording
-from compile_cache.hooks.frames.recording import current
+from compile_cache.hooks.frames import observer, recording
+from compile_cache.hooks.frames.recording import Import, Question, current
 from compile_cache.hooks.frames.variables import is_known
 
 _KEY_READERS = ("getitem_const_raise_exception_if_absent", "maybe_getitem_const", "__contains__")
@@ -26,13 +27,13 @@ def install(dynamo: ModuleType) -> None:
         seams.wrap(modules, name, _read_module)
     for name in _KEY_READERS:
         seams.wrap(dynamo.variables.ConstDictVariable, name, _read_key)
-    dynamo.symbolic_convert.__import__ = _import  # hides the builtin from that module alone
+    seams.wrap_builtin(dynamo.symbolic_convert, "__import__", _import)
 
 
 def _make_guard(original: seams.Original, self: Any, fn: Any) -> Any:
     guard = original(self, fn)
     if active := current.recording:
-        active.trace.guards.append(guard)
+        active.trace.timeline.append(guard)
     return guard
 
 
@@ -44,6 +45,8 @@ def _init_variable(original: seams.Original, self: Any, *args: Any, **kwargs: An
 
 def _build_variable(original: seams.Original, self: Any, value: Any) -> Any:
     if active := current.recording:
+        if self.source not in active.trace.reads:
+            active.trace.timeline.append(self.source)
         active.trace.reads[self.source] = value
     return original(self, value)
 
@@ -51,7 +54,7 @@ def _build_variable(original: seams.Original, self: Any, value: Any) -> Any:
 def _read_module(original: seams.Original, self: Any, tx: Any, name: str) -> Any:
     """Dynamo puts no guard on whether a module has an attribute."""
     if active := current.recording:
-        active.trace.module_reads[self.value, name] = None
+        active.trace.note_once((self.value, name), Question(hasattr, (self.value, name), {}))
     return original(self, tx, name)
 
 
@@ -72,12 +75,23 @@ def _read_key(original: seams.Original, self: Any, *args: Any, **kwargs: Any) ->
 
 
 def _import(
-    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    original: seams.Original,
+    name: str,
+    globals: Any = None,
+    locals: Any = None,
+    fromlist: Any = (),
+    level: int = 0,
 ) -> Any:
-    module = __import__(name, globals, locals, fromlist, level)
-    if active := current.recording:
-        with recording.absorbing(active):
-            package = globals and globals.get("__package__")
-            full = importlib.util.resolve_name("." * level + name, package)
-            active.trace.imports[full, tuple(fromlist or ())] = None
-    return module
+    """One that fails counts too."""
+    if (active := current.recording) is None:
+        return original(name, globals, locals, fromlist, level)
+    trace, loaded = active.trace, len(sys.modules)
+    with recording.absorbing(active):
+        package = globals and globals.get("__package__")
+        statement = importlib.util.resolve_name("." * level + name, package), tuple(fromlist or ())
+        trace.note_once(statement, Import(*statement, len(trace.variables)))
+    try:
+        with observer.paused():
+            return original(name, globals, locals, fromlist, level)
+    finally:
+        trace.loaded_a_module |= len(sys.modules) != loaded

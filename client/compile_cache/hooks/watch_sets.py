@@ -35,7 +35,7 @@ _BOOKKEEPING = frozenset({"is_python_constant", "compile_subgraph", "debug_repr"
 def install(dynamo: ModuleType) -> None:
     frozen = seams.expect(dynamo.variables.builtin, "FrozensetVariable")
     base = [kind for kind in frozen.__mro__ if kind.__name__.endswith("SetVariable")][-1]
-    base.items = property(_get_items, _set_items)
+    seams.replace(base, "items", property(_get_items, _set_items))
 
 
 def _set_items(variable: Any, items: Any) -> None:
@@ -57,9 +57,9 @@ def _get_items(variable: Any) -> Any:
 def _note(trace: recording.Trace, variable: Any, items: Any) -> None:
     if not re.match("Ordered|DictKey", type(variable).__name__):
         is_as_found = variable.source and not trace.output.side_effects.is_modified(variable)
-        trace.walked_sets[id(variable), len(items)] = recording.WalkedSet(
-            variable.source if is_as_found else None, [key.vt for key in items]
-        )
+        source = variable.source if is_as_found else None
+        walked = recording.WalkedSet(source, [key.vt for key in items])
+        trace.note_once((id(variable), len(items)), walked)
 
 
 def _ignores_order(output: Any, frame: FrameType | None) -> bool:
@@ -81,7 +81,8 @@ def _is_call_that_ignores_order(frame: FrameType) -> bool:
     if name not in ("__init__", "call_function", "call_method"):
         return name in _BOOKKEEPING
     given = frame.f_locals
-    kind = type(callee := given.get("self"))
+    callee: Any = given.get("self")
+    kind = type(callee)
     if name == "call_function":
         is_builtin = kind.__module__ == variables.builtin.__name__
         has_key = "key" in given.get("kwargs", ())  # which may leave ties

@@ -29,6 +29,8 @@ class Read:
     # The string constant that follows, which for the environment is the variable's name.
     argument: str | None
     is_called_without_arguments: bool
+    # Only `in` is asked of it, to which the order of a set is nothing.
+    is_searched: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Reading:
     imports: tuple[Import, ...]
     # Every attribute and global name that the code mentions.
     names: tuple[str, ...]
+    # The attributes that it does more with than to search or add to them.
+    walked: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -58,7 +62,8 @@ def read_code(code: types.CodeType, *, has_defaults: bool = True) -> Reading:
     """Covers the functions, lambdas and comprehensions nested in it too."""
     reader = _Reader()
     meaning = reader.read(code, has_defaults=has_defaults)
-    return Reading(meaning, tuple(reader.reads), tuple(reader.imports), tuple(reader.names))
+    reads, imports, names = tuple(reader.reads), tuple(reader.imports), tuple(reader.names)
+    return Reading(meaning, reads, imports, names, frozenset(reader.walked))
 
 
 class _Reader:
@@ -66,6 +71,7 @@ class _Reader:
         self.reads: dict[Read, None] = {}
         self.imports: dict[Import, None] = {}
         self.names: dict[str, None] = {}
+        self.walked: set[str] = set()
         self._globals: dict[str, int] = {}
 
     def read(self, code: types.CodeType, *, has_defaults: bool = True) -> tuple[object, ...]:
@@ -87,7 +93,11 @@ class _Reader:
         step = steps[index]
         if step.opcode in dis.hasconst:
             constant = code.co_consts[step.arg or 0]  # Python 3.11 does not resolve KW_NAMES
+            if type(constant) is frozenset and _is_searched(steps[index + 1]):
+                return "one of", *sorted(map(repr, constant))
             return self.read(constant) if isinstance(constant, types.CodeType) else constant
+        if step.opname in _ATTRIBUTE_LOADS and not _is_searched(steps[index + 1]):
+            self.walked.add(step.argval)
         if step.opcode in _JUMPS:
             return _position(steps, step.argval)
         if step.opname in _GLOBAL_LOADS:
@@ -135,7 +145,13 @@ def _read_at(steps: list[dis.Instruction], index: int, *, is_global: bool) -> Re
     attributes = tuple(step.argval for step in steps[index + 1 : end])
     is_bare_call = _is_call(steps[end], arguments=0)
     argument = _first_argument(steps[end : end + 3])
-    return Read(steps[index].argval, is_global, attributes, argument, is_bare_call)
+    is_searched = _is_searched(steps[end])
+    return Read(steps[index].argval, is_global, attributes, argument, is_bare_call, is_searched)
+
+
+def _is_searched(next_step: dis.Instruction) -> bool:
+    is_method = next_step.opname in _ATTRIBUTE_LOADS and next_step.argval in ("add", "discard")
+    return is_method or next_step.opname == "CONTAINS_OP"
 
 
 def _is_call(step: dis.Instruction, *, arguments: int) -> bool:

@@ -21,18 +21,21 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from compile_cache.errors import Unfingerprintable
+from compile_cache.errors import Bypass, Unfingerprintable
+from compile_cache.keys import libraries
 from compile_cache.keys.bytecode import read_code
 from compile_cache.keys.key import opaque
-from compile_cache.keys.outside_world import Unknown, values_read
+from compile_cache.keys.outside_world import HeldSet, Unknown, values_read
 from compile_cache.keys.ownership import (
     CACHED_FUNCTION,
     cell_values,
     is_fixed_function,
     is_fixed_module,
     is_found_by_name,
+    own_attributes,
 )
 from compile_cache.keys.purity import is_pure
+from compile_cache.keys.tripwires import code_of
 
 # Gives a simpler value to encode in place of one that this file does not know, or NotImplemented.
 StandIn = Callable[[Any], Any]
@@ -40,6 +43,7 @@ StandIn = Callable[[Any], Any]
 MAX_VALUES = 200_000
 _BYTES_PER_VALUE = 100
 _HEAP_TYPE = 1 << 9
+_SETS = (set, frozenset)
 ATOMS = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()), type(NotImplemented))
 NATIVE_CALLABLES = (
@@ -63,14 +67,18 @@ _BOOKKEEPING = frozenset(
 def fingerprint(value: Any, stand_in: StandIn | None = None, *, lenient: bool = False) -> str:
     """With `lenient`, what cannot be captured counts by its type alone."""
     try:
-        return _Encoder(stand_in, lenient).digest(value)
+        return _Encoder(stand_in, lenient).whole_digest(value)
     except RecursionError:
         raise Unfingerprintable("a value that is nested too deeply") from None
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
-    items = getattr(value, "__dict__", {}).items()
-    return sorted((item for item in items if item[0] not in _BOOKKEEPING), key=lambda i: str(i[0]))
+    items = [
+        (name, HeldSet(held, name) if type(held) in _SETS else held)
+        for name, held in list(own_attributes(value).items())
+        if name not in _BOOKKEEPING
+    ]
+    return sorted(items, key=lambda item: str(item[0]))
 
 
 def _remembered(cached: Any) -> list[Any]:
@@ -129,6 +137,16 @@ class _Encoder:
         self._seen: ChainMap[int, tuple[str, Any]] = ChainMap()
         self._count = 0
         self._budget = MAX_VALUES
+        # The packages whose code or objects lead to the present value, outermost first.
+        self._packages: list[str] = []
+        self._walked: set[str] = set()
+        # Each attribute that holds a set, and the order of that set.
+        self._orders: list[tuple[str, list[str]]] = []
+
+    def whole_digest(self, value: Any) -> str:
+        digest = self.digest(value)
+        orders = [order for attribute, order in self._orders if attribute in self._walked]
+        return opaque(f"{digest} {orders}") if orders else digest
 
     def digest(self, value: Any) -> str:
         outer = self._tokens, self._seen, self._count
@@ -151,6 +169,16 @@ class _Encoder:
             self._add_new(value)
 
     def _add_new(self, value: Any) -> None:
+        package = libraries.package_of(value)
+        self._packages += [package] * bool(package)
+        try:
+            self._add_described(value, package)
+        finally:
+            if package:
+                self._packages.pop()
+
+    def _add_described(self, value: Any, package: str) -> None:
+        contents: tuple[Any, ...]
         try:
             simpler = self._stand_in(value) if self._stand_in else NotImplemented
             if type(simpler) is str:  # a name, which means the same whether or not it is shared
@@ -159,19 +187,31 @@ class _Encoder:
                 return
             is_known = simpler is not NotImplemented
             contents = ("as", simpler) if is_known else self._contents(self._within_budget(value))
-        except Unfingerprintable:
-            if not self._lenient:
-                raise
+        except (Bypass, RecursionError):
+            raise
+        except Exception as error:  # an object may refuse to be looked at
+            is_vouched_for = self._packages and libraries.is_vouched_for(self._packages[-1])
+            if not (self._lenient or is_vouched_for):
+                raise self._refusal(value, error) from None
             contents = ("unknown", type(value).__qualname__)
+        if package and libraries.is_vouched_for(package):
+            contents = (*contents, libraries.identity_of(package))
         self._count += 1
         self._seen[id(value)] = f"@{self._count}", value
         self._add_all("<", contents)
 
+    def _refusal(self, value: Any, error: Exception) -> Unfingerprintable:
+        if not isinstance(error, Unfingerprintable):
+            error = Unfingerprintable(f"a {type(value).__module__}.{type(value).__qualname__}")
+        named = [name for name in self._packages if libraries.is_library(name)]
+        error.library = error.library or (named[-1] if named else "")
+        return error
+
     def _within_budget(self, value: Any) -> Any:
         """Stops at a global that turns out to hold a whole dataset, before reading it."""
-        if isinstance(value, bytes | bytearray):
+        if issubclass(type(value), bytes | bytearray):
             cost = len(value) // _BYTES_PER_VALUE
-        elif isinstance(value, list | dict | set | frozenset):
+        elif issubclass(type(value), list | dict | set | frozenset):
             cost = len(value)
         elif type(value).__module__ == "numpy":
             cost = getattr(value, "nbytes", 0) // _BYTES_PER_VALUE
@@ -195,27 +235,38 @@ class _Encoder:
             return "list", *value
         if kind in (dict, types.MappingProxyType):
             return "dict", *value.items()
-        if kind in (set, frozenset, weakref.WeakSet):
-            return "set", *sorted(map(self.digest, value))
+        if kind in (*_SETS, weakref.WeakSet, HeldSet):
+            return "set", *self._members(value)
         if kind in (bytes, bytearray):
             return "bytes", opaque(bytes(value))
         if kind is slice:
             return "slice", value.start, value.stop, value.step
         if kind is types.FunctionType:
             return self._function(value)
-        if isinstance(value, type):
+        if issubclass(kind, type):
             return self._class(value)
-        if isinstance(value, types.ModuleType):
+        if issubclass(kind, types.ModuleType):
             return self._module(value)
-        if isinstance(value, NATIVE_CALLABLES):
+        if issubclass(kind, NATIVE_CALLABLES):
             return self._native_callable(value)
         return self._wrapper(value) or self._instance(value)
 
+    def _members(self, value: Any) -> list[str]:
+        """In their order, which follows the hash seed, if the user's code may walk them."""
+        is_held = type(value) is HeldSet
+        members = list(map(self.digest, value.items if is_held else value))
+        if self._packages and not self._lenient:
+            if not is_held:
+                return members
+            self._orders.append((value.attribute, members))
+        return sorted(members)
+
     def _function(self, function: types.FunctionType) -> tuple[Any, ...]:
-        code = function.__code__
+        code = code_of(function)
         defaults = function.__defaults__, function.__kwdefaults__
         if not is_fixed_function(function):
             reading = read_code(code, has_defaults=bool(function.__defaults__))
+            self._walked |= reading.walked
             read = values_read(function, reading, asks_getters=not self._lenient)
             return "function", reading.meaning, defaults, _attributes(function), *read
         if is_found_by_name(function):
@@ -254,12 +305,7 @@ class _Encoder:
             raise Unfingerprintable(value.description)
         if value is os.environ:
             raise Unfingerprintable("the whole environment")
-        if (
-            isinstance(value, _INERT)
-            or kind is object
-            or value is sys.stdout
-            or value is sys.stderr
-        ):
+        if issubclass(kind, _INERT) or kind is object or value is sys.stdout or value is sys.stderr:
             return ("inert",)
         if kind is types.MethodType:
             return "bound", value.__func__, value.__self__
@@ -271,10 +317,10 @@ class _Encoder:
             return "cached", value.__wrapped__, () if self._lenient else _remembered(value)
         if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
             return "weak", *value.items()
-        if isinstance(value, weakref.ref):
+        if issubclass(kind, weakref.ref):
             return "weak", value()
-        if isinstance(value, threading.local):
-            return "local", kind, *_attributes(value)
+        if issubclass(kind, threading.local):
+            return "local", kind, *sorted(vars(value).items())
         if kind is contextvars.ContextVar:
             try:
                 return "context", value.get()
@@ -282,7 +328,7 @@ class _Encoder:
                 return ("context",)
         if kind.__module__ in ("typing", "types") and hasattr(value, "__args__"):
             return "annotation", getattr(value, "__origin__", None), value.__args__
-        if isinstance(value, enum.Enum):
+        if issubclass(kind, enum.Enum):
             return "enum", kind, value.name, value.value
         return None
 
@@ -295,9 +341,9 @@ class _Encoder:
         # Read directly, because a user's __getstate__ may leave state out.
         state = "instance", kind, slots, *_attributes(value)
         for base in (tuple, list, set, frozenset):
-            if isinstance(value, base):
+            if issubclass(kind, base):
                 return *state, base(value)
-        if isinstance(value, dict):
+        if issubclass(kind, dict):
             return *state, getattr(value, "default_factory", None), *value.items()
         if all(map(_is_written_in_python, kind.__mro__[:-1])):
             return state

@@ -8,7 +8,7 @@ import msgspec
 from compile_cache.protocol.parts import OPAQUE, Parts
 
 # Raised only to correct a wrong hit: every older entry then misses.
-SCHEME_PART = {"the key scheme": "1"}
+SCHEME_PART = {"the key scheme": "2"}
 
 
 def _hash(value: object) -> str:

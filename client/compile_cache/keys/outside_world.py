@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from compile_cache.keys.bytecode import Read, Reading
 from compile_cache.keys.ownership import (
@@ -17,6 +17,7 @@ from compile_cache.keys.ownership import (
     is_fixed_module,
     is_found_by_name,
     is_torch_module,
+    own_attributes,
 )
 from compile_cache.keys.purity import is_pure
 
@@ -38,6 +39,13 @@ class Unknown:
 
     def __init__(self, description: str) -> None:
         self.description = description
+
+
+class HeldSet(NamedTuple):
+    """A set whose order counts only if some code walks an attribute of this name."""
+
+    items: Any
+    attribute: str = ""
 
 
 def values_read(
@@ -70,6 +78,8 @@ def _follow(value: Any, read: Read, *, asks_getters: bool) -> Any:
         return "environment", read.argument, os.environ.get(read.argument)
     if attributes and attributes[0] in _WRITE_ONLY.get(type(value), ()):
         return "written to"
+    if type(value) in (set, frozenset) and read.is_searched and not attributes:
+        return HeldSet(value)
     if asks_getters and read.is_called_without_arguments and not attributes and _is_getter(value):
         with suppress(Exception):  # then the function does not call it either
             return value, value()
@@ -78,10 +88,11 @@ def _follow(value: Any, read: Read, *, asks_getters: bool) -> Any:
 
 def _is_getter(value: Any) -> bool:
     """Whether it reports a library's state, as torch.get_num_interop_threads does."""
-    module = str(getattr(value, "__module__", None))
+    if type(value) not in (types.FunctionType, types.BuiltinFunctionType):
+        return False
+    module = str(value.__module__)
     return (
-        isinstance(value, types.FunctionType | types.BuiltinFunctionType)
-        and is_fixed_module(module)
+        is_fixed_module(module)
         and is_pure(module, value.__name__)
         and bool(_GETTER.fullmatch(value.__name__))
         and not module.startswith(_DEVICE_MODULES)
@@ -96,14 +107,14 @@ def _log_levels() -> dict[str, int]:
 
 def _gives_plainly(value: Any, attribute: str) -> bool:
     """Whether reading the attribute runs none of the user's code."""
-    if isinstance(value, types.ModuleType):
-        return True
-    if isinstance(value, type):
-        return is_found_by_name(value) and not callable(getattr(value, attribute, None))
     kind = type(value)
+    if issubclass(kind, types.ModuleType):
+        return True
+    if issubclass(kind, type):
+        return is_found_by_name(value) and not callable(getattr(value, attribute, None))
     return (
         not isinstance(kind.__getattribute__, types.FunctionType)
-        and attribute in getattr(value, "__dict__", ())
+        and attribute in own_attributes(value)
         and not hasattr(type(getattr(kind, attribute, None)), "__set__")
     )
 

@@ -4,7 +4,7 @@ import functools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,16 @@ def is_fixed_module(name: str | None) -> bool:
 def is_fixed_function(function: types.FunctionType) -> bool:
     # By its globals, because functools.wraps forges __module__.
     return is_fixed_module(function.__globals__.get("__name__"))
+
+
+def own_attributes(value: Any) -> Mapping[Any, Any]:
+    """Its `__dict__`, without running a getter of the user's."""
+    base: Any = type if issubclass(type(value), type) else object
+    try:
+        found: Mapping[Any, Any] = base.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return found
 
 
 def attribute_at(start: Any, path: str) -> Any:
@@ -106,7 +116,7 @@ def user_code_within(value: Any, depth: int = 0) -> Sequence[Any]:
     elif kind in (functools.partial, functools.partialmethod):
         inner = (value.func, *value.args, *value.keywords.values())
     else:
-        owner = value if isinstance(value, type) else kind
+        owner = value if issubclass(kind, type) else kind
         return (value,) if callable(value) and not is_fixed_module(owner.__module__) else ()
     if depth == _MAX_WRAPPER_DEPTH:
         return ()

@@ -14,8 +14,8 @@ from compile_cache.protocol.usage import Recall, Recalled, Remember
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import usage
-from compile_cache_service.cache.revocations import revocations, scope_of
 from compile_cache_service.cache.directory import directory
+from compile_cache_service.cache.revocations import revocations, scope_of
 from compile_cache_service.errors import Unavailable
 
 _ATTEMPTS = 8

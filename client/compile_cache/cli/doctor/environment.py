@@ -63,7 +63,8 @@ def _misspelt(variables: Mapping[str, str]) -> Iterator[Finding]:
 def _costly(settings: Settings) -> Iterator[Finding]:
     costs = {
         "MODE": settings.mode == "verify" and "verify mode compiles everything, so saves no time",
-        "FRAMES": not settings.frames and "frames are not cached, so Dynamo traces in every job",
+        "FRAMES": settings.frames is False
+        and "frames are not cached, so Dynamo traces in every job",
         "MAX_WAIT": not settings.max_wait and "machines that miss together all compile",
     }
     for name, cost in costs.items():

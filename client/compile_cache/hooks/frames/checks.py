@@ -37,7 +37,7 @@ def _nothing(names: Identities, value: Any, **arguments: Any) -> None:
 
 
 def _state(names: Identities, value: Any, **arguments: Any) -> Any:
-    # Unlike that of strings, the order of numbers in a set is the same in every process.
+    # The order of other items follows the hash seed, and is a probe of its own if it matters.
     order = [n for n in value if type(n) is int] if isinstance(value, set | frozenset) else None
     return names.deep(value), order
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import importlib
 import os
 import sys
 import types
@@ -33,7 +32,6 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "bytes": os.fsencode,
     "device": torch.device,
     "ellipsis": lambda: ...,
-    "named": lambda module, path: attribute_at(importlib.import_module(module), path),
     "made": lambda kind, *fields: kind(*fields),
 }
 _SEQUENCES = {tuple: "tuple", list: "list", frozenset: "frozenset", torch.Size: "size"}

@@ -10,7 +10,7 @@ from compile_cache.errors import Bypass
 KIND = "frame"
 FILE = "frame.msgpack"
 # In the key, so that a client reads only entries whose checks it computes alike.
-FORMAT = "2"
+FORMAT = "3"
 
 Constant = Any
 
@@ -54,6 +54,23 @@ class Place(Struct, array_like=True):
     keeps_key_order: bool = False
     # What automatic dynamic shapes made of it, if they were asked.
     dynamism: str | None = None
+
+
+class Probe(Struct, array_like=True):
+    """One thing that tracing did to learn of the process, and that a reader does again.
+
+    place, checks: `target` is a place's number, and `detail` lists positions among its checks.
+    object: a function, class or module that Dynamo read without noting where it found it.
+    call: a function that Dynamo called, with its arguments and keywords.
+    attribute: an object whose own getter Dynamo ran, with the attribute's name.
+    execution: a function of the user's that really ran, with its arguments.
+    order: the source of a set that was walked, or None for one that the hash seed orders.
+    import: a module's name, and the names taken from it.
+    """
+
+    kind: Literal["place", "checks", "object", "call", "attribute", "execution", "order", "import"]
+    target: Constant
+    detail: Constant = None
 
 
 class Global(Struct, array_like=True):
@@ -108,18 +125,16 @@ class Skipped(Struct):
 
 class Entry(Struct, kw_only=True):
     globals: list[Global]
-    # The import statements that tracing ran: a module, and the names taken from it.
-    imports: list[tuple[str, tuple[str, ...]]]
     places: list[Place]
+    # In the order of the trace.
+    probes: list[Probe] = []
     # Checksums of the names and strings that the traced code used.
     mentions: list[int]
-    # Objects that Dynamo read without noting where it found them.
-    unplaced: list[Constant] = []
+    # Attributes whose numbers are inputs of the graph, and so may differ.
+    symbolic: list[str] = []
     # The user's code that AOTAutograd traced.
     graph_code: list[Constant] = []
-    # Calls that Dynamo answered while tracing: function, arguments and keywords.
-    questions: list[Constant] = []
-    # A digest for each finding of `Scene.survey`.
+    # A digest for each finding of `Scene.survey`, followed by any hints of what is in it.
     findings: list[bytes] = []
     resumes: list[Resume] = []
     programs: list[Program] = []

@@ -9,7 +9,7 @@ from typing import Any
 from compile_cache.errors import Bypass
 from compile_cache.hooks.frames import graphs, observer, recording
 from compile_cache.hooks.frames.entry import untraced
-from compile_cache.hooks.frames.recording import FileOpened, Ran, Recording
+from compile_cache.hooks.frames.recording import FileOpened, Question, Ran, Recording, Trace
 from compile_cache.keys.ownership import cell_values
 from compile_cache.protocol.parts import Parts
 
@@ -37,7 +37,7 @@ def _parts(code: types.CodeType, home: Any, variables: Any, arguments: tuple[Any
     cells = [types.CellType(variables.get(name)) for name in code.co_freevars]
     function = types.FunctionType(code, home, closure=tuple(cells))
     try:
-        return graphs.call_parts(f"what {name_of(code)} reads", function, arguments)
+        return graphs.call_parts(function, arguments)
     except Bypass as refusal:
         raise untraced(f"tracing runs {name_of(code)}, and {refusal}", _REMEDY) from None
 
@@ -66,9 +66,7 @@ class Listener:
     active: Recording
     outermost: types.FrameType | None = None
 
-    def __post_init__(self) -> None:
-        self._seen: set[tuple[int, ...]] = set()
-        self._fingerprinted = 0
+    _fingerprinted: int = 0
 
     def started(self, frame: types.FrameType) -> None:
         with recording.absorbing(self.active):
@@ -102,15 +100,8 @@ class Listener:
         described = inspect.getargs(code)
         names = filter(None, (*described.args, described.varargs, described.varkw))
         arguments = tuple(variables.get(name) for name in names)
-        ran = Ran(code, arguments)
-        if code.co_name in _GETTERS and arguments and type(arguments[-1]) is str:
-            ran.attribute = _attribute_read(frame, arguments)
-        # Within a call that is recorded whole, this one is dropped, and may come again.
-        if ran.attribute:
-            if (key := (id(ran.attribute[0]), hash(ran.attribute[1]))) in self._seen:
-                return
-            self._seen.add(key)
-        else:
+        ran = Ran(code, arguments, _attribute_read(code, arguments, self.active.trace))
+        if not ran.attribute:
             ran.reads = self._reads(ran, frame)
         self.active.trace.timeline.append(ran)
 
@@ -127,8 +118,19 @@ class Listener:
             return Bypass(str(refusal), refusal.remedy)  # without the frames that it came through
 
 
-def _attribute_read(frame: types.FrameType, arguments: tuple[Any, ...]) -> tuple[Any, str] | None:
+def _attribute_read(
+    code: types.CodeType, arguments: tuple[Any, ...], trace: Trace
+) -> tuple[Any, str] | None:
+    """If the code is the getter of an object's class or of a module, by whatever name."""
+    if not arguments or type(name := arguments[-1]) is not str or len(arguments) > 2:
+        return None
     if len(arguments) == 2:
-        return arguments[0], arguments[1]
-    module = inspect.getmodule(frame.f_code) if len(arguments) == 1 else None
-    return (module, arguments[0]) if module and vars(module) is frame.f_globals else None
+        candidates = [(arguments[0], kind) for kind in type(arguments[0]).__mro__]
+    else:
+        asked = [question.args[0] for question in trace.events(Question) if question.args]
+        candidates = [(held, held) for held in asked if issubclass(type(held), types.ModuleType)]
+    for owner, home in candidates:
+        getters = (vars(home).get(getter) for getter in _GETTERS)
+        if any(type(it) is types.FunctionType and it.__code__ is code for it in getters):
+            return owner, name
+    return None

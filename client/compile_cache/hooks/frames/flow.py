@@ -12,11 +12,13 @@ from compile_cache.collector import collection_paused
 from compile_cache.hooks import attention_order
 from compile_cache.hooks import trace as structured_trace
 from compile_cache.hooks.compiling import SHARED_STORAGE, Graph, name_of_code
-from compile_cache.hooks.frames import dynamism, graphs, key, loading, recording
+from compile_cache.hooks.frames import dynamism, graphs, key, loading, policy, recording
 from compile_cache.hooks.frames.entry import FILE, KIND, Changed, Entry, untraced
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.recording import Recording
+from compile_cache.hooks.frames.scene import Scene
 from compile_cache.hooks.keying import dependencies
+from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.lookup import Candidate, Lookup
 from compile_cache.protocol.parts import Parts
@@ -30,10 +32,16 @@ def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], b
     lookup = Lookup(session, KIND, _function_name(frame))
     with lookup.cost.span():
         expected = None
+        # Holds what the backend depends on outside any graph's own compile, as its first passes do.
+        outside = Graph(Lookup(session, "aot", ""))
         with lookup.absorbing():
+            if session.settings.frames is None:
+                policy.check_release()
             key.check_can_skip_tracing(frame)
             with collection_paused(), recording.into(None), _as_while_compiling(frame):
-                if lookup.set_key(lambda: key.parts(frame)):
+                describer = Describer(before_tracing=True)
+                if lookup.set_key(lambda: key.parts(frame, describer)):
+                    outside.watched = describer.watched
                     result, expected = _look_up(lookup, frame)
                     if result:
                         return result
@@ -42,7 +50,7 @@ def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], b
             with recording.into(None):
                 return trace_it()
         lookup.stop_clock()
-        return _trace(lookup, frame, trace_it, box, expected)
+        return _trace(lookup, frame, trace_it, box, expected, outside)
 
 
 def _function_name(frame: Frame) -> str:
@@ -78,7 +86,7 @@ def _resolver(lookup: Lookup, frame: Frame) -> Callable[[str], Parts]:
     return resolve
 
 
-def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Entry] | None]:
+def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Scene] | None]:
     """Dynamo's result on a hit. In verify mode, the entry that would have been installed."""
     ledger = lookup.session.ledger
     most_agreed = -1.0
@@ -89,7 +97,7 @@ def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Entry]
                 scene = loading.check(frame, entry)
                 if lookup.session.settings.mode == "verify":
                     with dynamism.observing(scene, for_good=False):
-                        return None, (candidate, entry)
+                        return None, (candidate, scene)
                 with ledger.untimed(), _as_pytorch_compiles(frame):
                     result = loading.install(scene, lookup)
             except Changed as change:
@@ -115,9 +123,10 @@ def _trace(
     frame: Frame,
     trace_it: Callable[[], Any],
     box: Any,
-    expected: tuple[Candidate, Entry] | None,
+    expected: tuple[Candidate, Scene] | None,
+    outside: Graph,
 ) -> Any:
-    recorded = Recording(lookup.function)
+    recorded = Recording(lookup.function, watch_backend=lambda: dependencies.watching(outside))
     start = time.perf_counter()
     result = None
     try:
@@ -132,7 +141,9 @@ def _trace(
         seconds = time.perf_counter() - start - recorded.backend_seconds
         if result is not None:
             with lookup.absorbing(), recording.into(None), _as_while_compiling(frame):
-                _save(lookup, frame, recorded, result, seconds, expected)
+                if outside.unstorable:
+                    raise outside.unstorable
+                _save(lookup, frame, recorded, result, seconds, expected, outside.dependencies)
         if expected:
             lookup.hit(expected[0], used=False)
         lookup.no_hit()
@@ -152,9 +163,10 @@ def _save(
     recorded: Recording,
     result: Any,
     seconds: float,
-    expected: tuple[Candidate, Entry] | None,
+    expected: tuple[Candidate, Scene] | None,
+    relied_on: dict[str, Parts],
 ) -> None:
-    from compile_cache.hooks.frames import saving
+    from compile_cache.hooks.frames import comparison, saving
 
     if recorded.obstacle:
         raise recorded.obstacle
@@ -165,10 +177,11 @@ def _save(
         graphs.check_is_cached(graph, lookup.parts)
     entry, programs = saving.make_entry(frame, recorded.trace, result)
     if expected:
-        _compare(lookup, *expected, entry, programs)
+        if difference := comparison.difference(expected[1], entry, programs):
+            lookup.mismatch(expected[0], f"tracing it again gave {difference} than is stored")
         return
     resolve = _resolver(lookup, frame)
-    relied_on = {name: resolve(name) for g in needed for name in graphs.keyed_dependencies(g)}
+    relied_on |= {name: resolve(name) for g in needed for name in graphs.keyed_dependencies(g)}
     if attention_order.has_changed_since(lookup.parts):
         relied_on[attention_order.SETTLED] = resolve(attention_order.SETTLED)
 
@@ -207,19 +220,3 @@ def _store(
         dependencies=relied_on,
         needs=[graph.lookup.ref for graph in needed],
     )
-
-
-def _compare(
-    lookup: Lookup, candidate: Candidate, stored: Entry, ours: Entry, programs: list[list[Graph]]
-) -> None:
-    """Only what tracing gives alike in every process: the order of names follows the hash seed."""
-
-    def baked_in(entry: Entry) -> list[str]:
-        constants = entry.rewritten.fields["co_consts"] if entry.rewritten else []
-        return sorted(repr(constant) for constant in constants if type(constant) is not list)
-
-    theirs = [graph[0] for program in stored.programs for graph in program.graphs]
-    if theirs != [graph.lookup.key for program in programs for graph in program]:
-        lookup.mismatch(candidate, "tracing it again gave another graph than is stored")
-    elif baked_in(stored) != baked_in(ours) or stored.skipped != ours.skipped:
-        lookup.mismatch(candidate, "tracing it again gave other code than is stored")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compile_cache import hooks, shortcuts
-from compile_cache.hooks import aot_compile, candidates, compiling, stand_ins
+from compile_cache.hooks import aot_compile, candidates, compiling, exported_artifacts, stand_ins
 from compile_cache.hooks.frames.entry import Changed
 from compile_cache.lookup import Lookup
 
@@ -35,6 +35,7 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
                 with lookup.absorbing(), lookup.session.ledger.untimed():
                     prepared = _prepare(entry, fx_config)
                     lookup.check_unspoiled()
+                    exported_artifacts.record_trace(key, graph.content or b"")
                     compiled = prepared
                 break
         candidates.conclude(graph, loaded=compiled is not None)

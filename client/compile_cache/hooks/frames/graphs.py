@@ -122,13 +122,19 @@ def code_parts(code: Sequence[Any]) -> Parts:
         return {}
     describer = Describer(before_tracing=True)
     parts: Parts = {}
-    for number, function in enumerate(code):
-        subject = f"the code or state of {function.__name__}"
-        parts |= describer.part(f"{subject} ({number})" if subject in parts else subject, function)
+    for function in code:
+        parts |= describer.part(f"the code or state of {function.__name__}", function)
     around = compiler_changes.parts(describer) | operator_rules.reached_parts(describer)
     if describer.met_groups:
         around["the rank"] = str(process_groups.place_in_world())
     return parts | describer.part("what that code calls of PyTorch", sorted(around.items()))
+
+
+def call_parts(function: types.FunctionType, arguments: tuple[Any, ...]) -> Parts:
+    """All that a call of the user's code can read."""
+    describer = Describer(before_tracing=True)
+    parts = describer.part("it", (function, arguments))
+    return parts | {"the rank": str(describer.met_groups and process_groups.place_in_world())}
 
 
 def outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[Graph], list[Step]]:

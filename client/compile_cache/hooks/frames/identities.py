@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks.frames.state import Summariser
 from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.fingerprint import ATOMS, NATIVE_CALLABLES, fingerprint
 from compile_cache.keys.key import opaque
@@ -25,6 +26,7 @@ from compile_cache.keys.ownership import (
     holds_user_code,
     is_fixed_function,
     is_fixed_module,
+    is_torch_module,
 )
 
 _HEAP_TYPE = 1 << 9
@@ -123,12 +125,13 @@ def _position(code: types.CodeType) -> str:
 
 
 class Identities:
-    def __init__(self, mentions: Iterable[int]) -> None:
+    def __init__(self, mentions: Iterable[int], symbolic: Iterable[str] = ()) -> None:
         self.met: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._described = 0
         self._describer = Describer(before_tracing=True)
         self.is_mentioned = functools.cache(functools.partial(_is_mentioned, frozenset(mentions)))
+        self.state = Summariser(self.is_mentioned, frozenset(symbolic))
         self._code_position = list(filter(self.is_mentioned, _CODE_POSITION))
         rules = torch._dynamo.trace_rules
         self._rules = [getattr(rules, name) for name in _TRACE_RULES if hasattr(rules, name)]
@@ -148,6 +151,8 @@ class Identities:
             self._described += 1
             if isinstance(value, type):
                 yield title(value), self._class(value)
+                if attributes := self.state.of_class(value):
+                    yield value.__qualname__, attributes
             elif isinstance(value, types.ModuleType):
                 yield title(value), value.__name__
             elif isinstance(value, types.FunctionType):
@@ -242,7 +247,7 @@ class Identities:
         except AttributeError:
             return None
         kind = type(value)
-        if str(kind.__module__).startswith("torch") and not issubclass(kind, torch.nn.Module):
+        if is_torch_module(str(kind.__module__)) and not issubclass(kind, torch.nn.Module):
             own = self.mentioned_in(own)  # PyTorch's objects gain attributes as they are used
         found = [
             (name, self.deep(held, lenient=True)) if _is_mark(name, held) else name

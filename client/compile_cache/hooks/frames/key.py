@@ -64,8 +64,7 @@ def _obstacles(frame: Frame) -> Iterator[tuple[str, Any]]:
     yield "it runs under hooks for saved tensors", is_traced
 
 
-def parts(frame: Frame) -> Parts:
-    describer = Describer(before_tracing=True)
+def parts(frame: Frame, describer: Describer) -> Parts:
     code = frame.code
     found = {
         "the frame format": FORMAT,

@@ -12,7 +12,8 @@ from compile_cache.hooks.frames import dynamism, graph_loading, graphs, resumes
 from compile_cache.hooks.frames.entry import Changed, Entry, Global, Program, Rewritten, Skipped
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import STATIC_MARK
-from compile_cache.hooks.frames.scene import Scene, digest
+from compile_cache.hooks.frames.scene import DIGEST_BYTES, Finding, Scene, digest
+from compile_cache.hooks.frames.state import Attributes
 from compile_cache.lookup import Lookup
 
 _TENSOR_TABLES = ("_parameters", "_buffers")
@@ -35,11 +36,21 @@ def _compare(scene: Scene) -> None:
     try:
         for found, expected in itertools.zip_longest(scene.survey(), scene.entry.findings):
             if found is None or digest(found[1]) != expected:
-                raise Changed(f"{scene.subject(found[0]) if found else 'what it calls'} changed")
+                raise Changed(f"{_subject(scene, found, expected or b'')} changed")
             agreed += 1
     except Changed as change:
         change.agreed = agreed
         raise
+
+
+def _subject(scene: Scene, found: Finding | None, expected: bytes) -> str:
+    if found is None:
+        return "what it calls"
+    subject, description = scene.subject(found[0]), found[1]
+    if type(description) is not Attributes:
+        return subject
+    name = description.first_changed(expected[DIGEST_BYTES:])
+    return f"{subject}.{name}" if name else f"the state of {subject}"
 
 
 def install(scene: Scene, lookup: Lookup) -> Any:

@@ -9,9 +9,9 @@ import torch
 
 from compile_cache.hooks.frames import checks, dynamism, secrets
 from compile_cache.hooks.frames.constants import Encoder
-from compile_cache.hooks.frames.entry import Check, Place, untraced
+from compile_cache.hooks.frames.entry import Check, Place, Probe, untraced
 from compile_cache.hooks.frames.frame import Frame
-from compile_cache.hooks.frames.identities import STATIC_MARK
+from compile_cache.hooks.frames.identities import STATIC_MARK, has_identity
 from compile_cache.hooks.frames.recording import Trace
 from compile_cache.hooks.frames.scene import evaluate, guard_scope
 from compile_cache.keys.fingerprint import ATOMS
@@ -39,8 +39,11 @@ class Places:
         self._trace = trace
         self._scope = guard_scope(frame.locals, frame.globals | trace.added_globals)
         self._values: dict[Any, Any] = {}
-        # For each source, its guards and whether the compiled frame keeps them.
-        self._guards: dict[Any, list[tuple[Any, bool]]] = {}
+        self._guards: dict[Any, list[Any]] = {}
+        # Those that the compiled frame checks on every call.
+        self._kept = set(map(id, trace.final_guards))
+        made = set(map(id, trace.timeline))
+        self._timeline = trace.timeline + [g for g in trace.final_guards if id(g) not in made]
         with torch._C.DisableTorchFunction():
             self._gather()
         self._numbers: dict[Any, int] = {}
@@ -53,7 +56,7 @@ class Places:
     def attribute_names(self, generated: Iterable[str]) -> Iterator[str]:
         """Those that tracing read or generated, unless a variable that it read holds the name."""
         held = {text for source in self._guards for text in secrets.texts_in(self._values[source])}
-        guards = (guard.create_fn for found in self._guards.values() for guard, _ in found)
+        guards = (guard.create_fn for found in self._guards.values() for guard in found)
         asked = {getattr(create, "keywords", {}).get("attr", "") for create in guards}
         yield from {*generated, *asked} - held
         for source, value in self._values.items():
@@ -66,18 +69,33 @@ class Places:
     def addresses(self) -> set[int]:
         return set(map(id, self._values.values()))
 
-    def encode(self, encode: Encoder) -> list[Place]:
+    def symbolic_names(self) -> set[str]:
+        """Of the attributes that hold a number on whose value there is no guard."""
+        return {
+            name
+            for source, guards in self._guards.items()
+            if type(self._values[source]) in (int, float)
+            and type(name := getattr(source, "member", getattr(source, "index", None))) is str
+            and not {guard.create_fn_name() for guard in guards} - {"TYPE_MATCH"}
+        }
+
+    def encode(self, encode: Encoder) -> tuple[list[Place], list[Any]]:
+        """Also the trace's timeline, with probes in place of its sources and guards."""
         encode.source_number = functools.partial(self._number, encode=encode)
         try:
             return self._encode(encode)
         finally:
             encode.source_number = None  # a cycle would keep the frame's tensors alive
 
-    def _encode(self, encode: Encoder) -> list[Place]:
-        for source in self._guards:
-            self._number(source, encode)
-        for source, guards in self._guards.items():
-            self._add_checks(self._encoded[self._numbers[source]], source, guards, encode)
+    def _encode(self, encode: Encoder) -> tuple[list[Place], list[Any]]:
+        timeline: list[Any] = []
+        for event in self._timeline:
+            guard = event if isinstance(event, torch._guards.Guard) else None
+            source = guard.originating_source if guard else event
+            if not isinstance(source, torch._guards.Source):
+                timeline.append(event)
+            elif source in self._guards:
+                self._add_probe(timeline, source, guard, encode)
         by_name = {source.name: source for source in self._guards}
         for name, seen in self._trace.dynamism.items():
             if name in by_name:
@@ -85,25 +103,30 @@ class Places:
         for source in self._trace.output.guard_on_key_order:
             if self._value(source) is not _MISSING:
                 self._encoded[self._number(source, encode)].keeps_key_order = True
-        return self._encoded
+        return self._encoded, timeline
 
     def _gather(self) -> None:
         trace = self._trace
-        kept = set(map(id, trace.final_guards))
         for source, value in trace.reads.items():
             if self._can_place(source):
                 self._guards[source] = []
-            is_plain = type(_root(source)).__name__ in _ROOTS and type(value) in ATOMS
-            if is_plain and not _is_same_atom(self._value(source), value):
+            if type(_root(source)).__name__ in _ROOTS and self._has_moved(source, value):
                 raise untraced("it read a value that is not found there now")
-        made = set(map(id, trace.guards))
-        unseen = [guard for guard in trace.final_guards if id(guard) not in made]
-        for guard in (*trace.guards, *unseen):
+        for guard in self._timeline:
+            if not isinstance(guard, torch._guards.Guard):
+                continue
             source = guard.originating_source
             if self._can_place(source):
-                self._guards.setdefault(source, []).append((guard, id(guard) in kept))
-            elif id(guard) in kept:
+                self._guards.setdefault(source, []).append(guard)
+            elif id(guard) in self._kept:
                 raise untraced(f"it has a guard on a {type(_root(source)).__name__}")
+
+    def _has_moved(self, source: Any, read: Any) -> bool:
+        found = self._value(source)
+        if type(read) in ATOMS:
+            return not _is_same_atom(found, read)
+        is_comparable = self._trace.loaded_a_module and has_identity(read) and has_identity(found)
+        return is_comparable and found is not read
 
     def _can_place(self, source: Any) -> bool:
         return type(_root(source)).__name__ in _ROOTS and self._value(source) is not _MISSING
@@ -132,22 +155,33 @@ class Places:
             self._encoded.append(Place(kind.__name__, encoded))
         return self._numbers[source]
 
-    def _add_checks(
-        self, place: Place, source: Any, guards: list[tuple[Any, bool]], encode: Encoder
-    ) -> None:
+    def _add_probe(self, timeline: list[Any], source: Any, guard: Any, encode: Encoder) -> None:
+        number = self._number(source, encode)
+        place = self._encoded[number]
+        if place.checks is None:
+            place.checks = self._begin(place, source)
+            timeline.append(Probe("place", number, list(range(len(place.checks)))))
+        if guard is None:
+            return
+        check = _as_check(guard, encode)
+        known = [repr((other.kind, other.arguments)) for other in place.checks]
+        if (wanted := repr((check.kind, check.arguments))) not in known:
+            if not (isinstance(timeline[-1], Probe) and timeline[-1].target == number):
+                timeline.append(Probe("checks", number, []))
+            timeline[-1].detail.append(len(known))
+            place.checks.append(check)
+            known.append(wanted)
+        place.checks[known.index(wanted)].is_guard |= id(guard) in self._kept
+
+    def _begin(self, place: Place, source: Any) -> list[Check]:
+        """The checks that it needs beyond its guards."""
         value = self._values[source]
-        found: dict[str, Check] = {}
-        for guard, is_kept in guards:
-            check = _as_check(guard, encode)
-            found.setdefault(repr((check.kind, check.arguments)), check).is_guard |= is_kept
-        place.checks = list(found.values())
-        kinds = {check.kind for check in place.checks}
-        if source.name and type(value) in (*ATOMS, bytes) and not kinds:
-            place.checks.append(Check("CONSTANT_MATCH", {}, is_guard=False))
         if isinstance(value, torch.nn.Module) and source in self._trace.reads:
             place.static_mark = "unguarded"
         if isinstance(value, torch.Tensor):
             self._add_layout(place, source, value)
+        is_unguarded = source.name and type(value) in (*ATOMS, bytes) and not self._guards[source]
+        return [Check("CONSTANT_MATCH", {}, is_guard=False)] if is_unguarded else []
 
     def _add_layout(self, place: Place, source: Any, tensor: Any) -> None:
         if type(tensor) not in checks.PLAIN_TENSORS:

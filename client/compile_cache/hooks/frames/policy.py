@@ -85,7 +85,7 @@ VARIABLES = _names(
     """
 )
 # Better words for the commonest of the others.
-_REFUSED_VARIABLES = {
+REFUSED_VARIABLES = {
     "Comptime": "it runs code at compile time",
     "Optimizer": "it steps an optimizer",
     "Random": "it draws Python's random numbers",
@@ -160,7 +160,7 @@ def check_variable(kind: type) -> None:
     name = variable_name(kind)
     if name not in VARIABLES or not kind.__module__.startswith("torch._dynamo.variables."):
         unknown = f"it uses what Dynamo traces as a {kind.__name__}, which has not been audited"
-        raise untraced(_REFUSED_VARIABLES.get(name, unknown))
+        raise untraced(REFUSED_VARIABLES.get(name, unknown))
 
 
 def handler_name(handler: Any) -> str:

@@ -3,19 +3,53 @@
 import functools
 import threading
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from compile_cache.errors import without_frames
+from compile_cache.errors import Bypass, without_frames
 
 if TYPE_CHECKING:
     from compile_cache.hooks.compiling import Graph
     from compile_cache.hooks.frames.graphs import TracedGraph
 
-# A function, its arguments and its keywords.
-Question = tuple[Any, tuple[Any, ...], dict[str, Any]]
+
+class Question(NamedTuple):
+    """A call that Dynamo made, and whose result it took for a constant."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Import(NamedTuple):
+    module: str
+    taken: tuple[str, ...]
+    # How many variables the trace had made by then.
+    variables: int
+
+
+@dataclass
+class Ran:
+    """A call of the user's code that really ran."""
+
+    code: types.CodeType
+    arguments: tuple[Any, ...]
+    # For a getter: the object, and the attribute's name.
+    attribute: tuple[Any, str] | None = None
+    # For any other: all that it could read as it started, or why that is not known.
+    reads: dict[str, str] | Bypass | None = None
+
+
+class FileOpened:
+    """By a call that Dynamo made for the traced code."""
+
+
+class WalkedSet(NamedTuple):
+    # None for a set that the trace made or changed.
+    source: Any
+    items: list[Any]
 
 
 @dataclass
@@ -27,13 +61,15 @@ class Trace:
     # One of each for every start.
     outputs: list[Any] = field(default_factory=list)
     code_lists: list[list[types.CodeType]] = field(default_factory=list)
-    # Each source that was read, and every guard, even those that Dynamo then dropped.
+    # Each source that was read, every guard, even those that Dynamo then dropped, and the events
+    # above, in order.
+    timeline: list[Any] = field(default_factory=list)
+    # What each source gave.
     reads: dict[Any, Any] = field(default_factory=dict)
-    guards: list[Any] = field(default_factory=list)
     variables: list[Any] = field(default_factory=list)
-    module_reads: dict[tuple[types.ModuleType, str], None] = field(default_factory=dict)
-    imports: dict[tuple[str, tuple[str, ...]], None] = field(default_factory=dict)
-    questions: list[Question] = field(default_factory=list)
+    # Whether an import statement ran a module's code.
+    loaded_a_module: bool = False
+    _noted: set[Any] = field(default_factory=set)
     dynamism: dict[str, Any] = field(default_factory=dict)
     added_globals: dict[str, Any] = field(default_factory=dict)
     # Each resume function's code, then the code and arguments that it was made from.
@@ -41,6 +77,14 @@ class Trace:
     graphs: "list[TracedGraph]" = field(default_factory=list)
     # Those that the compiled frame checks on every call.
     final_guards: list[Any] = field(default_factory=list)
+
+    def note_once(self, identity: Any, event: Any) -> None:
+        if identity not in self._noted:
+            self._noted.add(identity)
+            self.timeline.append(event)
+
+    def events(self, kind: type) -> list[Any]:
+        return [event for event in self.timeline if isinstance(event, kind)]
 
     def start_over(self) -> None:
         self.resumes, self.graphs = [], []
@@ -60,6 +104,8 @@ class Trace:
 class Recording:
     function: str
     trace: Trace = field(default_factory=Trace)
+    # Surrounds each call of the backend.
+    watch_backend: Callable[[], AbstractContextManager[Any]] = nullcontext
     backend_seconds: float = 0.0
     backend_failed: bool = False
     # Why the frame cannot be stored.

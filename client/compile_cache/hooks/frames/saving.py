@@ -10,7 +10,7 @@ import torch
 
 from compile_cache.errors import Unfingerprintable
 from compile_cache.hooks.compiling import Graph
-from compile_cache.hooks.frames import constants, graphs, resumes, secrets
+from compile_cache.hooks.frames import constants, graphs, policy, resumes, secrets
 from compile_cache.hooks.frames.entry import (
     Changed,
     Entry,
@@ -23,23 +23,14 @@ from compile_cache.hooks.frames.entry import (
     untraced,
 )
 from compile_cache.hooks.frames.frame import Frame
-from compile_cache.hooks.frames.identities import IMPLICIT, checksum, has_identity, title
+from compile_cache.hooks.frames.identities import IMPLICIT, checksum
 from compile_cache.hooks.frames.places import Places
+from compile_cache.hooks.frames.probes import Prober
 from compile_cache.hooks.frames.recording import Trace
 from compile_cache.hooks.frames.scene import Scene, digest
-from compile_cache.keys.ownership import cell_values, is_fixed_function, is_fixed_module
+from compile_cache.hooks.frames.variables import objects_of
+from compile_cache.keys.ownership import cell_values, is_fixed_function
 
-# Dynamo's models of things that it changes, runs or reads freely while it traces.
-_UNSTORABLE_VARIABLES = {
-    "ComptimeVariable": "it runs code at compile time",
-    "OptimizerVariable": "it steps an optimizer",
-    "RandomVariable": "it draws Python's random numbers",
-    "NNModuleVariable": "it is specialised to one module object",
-    "TorchScriptObjectVariable": "it uses an opaque object",
-    "TensorWithTFOverrideVariable": "it uses a tensor subclass",
-    "CollectiveFunctionRewriteVariable": "its graph has collectives",
-    "CollectionsNamedTupleFunction": "it makes a class",
-}
 _CODE_FIELDS = (
     "co_argcount co_posonlyargcount co_kwonlyargcount co_nlocals co_stacksize co_flags co_consts"
     " co_names co_varnames co_freevars co_cellvars".split()
@@ -58,17 +49,19 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
     generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
     public = secrets.PublicText(written | IMPLICIT | set(places.attribute_names(generated)))
     encode = constants.Encoder(frame.code, public, places.addresses())
+    encoded, timeline = places.encode(encode)
     entry = Entry(
         globals=[Global(alias, "import", name) for alias, name in trace.import_aliases.items()],
-        imports=list(trace.imports),
-        places=places.encode(encode),
+        places=encoded,
+        symbolic=sorted(name for name in places.symbolic_names() if name in public),
         mentions=sorted(set(map(checksum, (*written, *_other_mentions(trace, places))))),
     )
     programs = _add_globals(entry, frame, trace, is_rewritten=bool(guarded))
     try:
         with torch._C.DisableTorchFunction():
             encode.scene = scene = Scene(frame, entry)
-            _add_references(scene, trace, encode)
+            Prober(scene, trace, encode).add_all(timeline)
+            entry.graph_code = [encode(code) for graph in trace.graphs for code in graph.code]
             if guarded:
                 _add_code(entry, frame, trace, guarded.code, encode, public)
                 scene.resumes = list(encode.resumes)
@@ -97,18 +90,10 @@ def _holds_secret() -> Exception:
     )
 
 
-def _held_by(variable: Any) -> Iterator[Any]:
-    fields = vars(variable)
-    for name in ("value", "fn", "fn_cls"):
-        if name in fields:
-            yield fields[name]
-
-
 def _check_variables(trace: Trace) -> None:
-    for kind in {type(variable) for variable in trace.variables}:
-        if reason := _UNSTORABLE_VARIABLES.get(kind.__name__):
-            raise untraced(reason)
-    for value in (held for variable in trace.variables for held in _held_by(variable)):
+    for kind in dict.fromkeys(map(type, trace.variables)):
+        policy.check_variable(kind)
+    for value in (held for variable in trace.variables for held in objects_of(variable)):
         if type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant"):
             raise untraced(f"tracing runs {value.__name__} and assumes its result is constant")
         if issubclass(type(value), type) and type(value) is not type:
@@ -121,7 +106,7 @@ def _check_variables(trace: Trace) -> None:
 def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
     """Names that the traced code put together as it ran."""
     for variable in trace.variables:
-        for held in _held_by(variable):
+        for held in objects_of(variable):
             if type(held) is str and held.isidentifier():
                 yield held
             elif issubclass(type(held), type) and getattr(held, "_is_protocol", False):
@@ -158,51 +143,10 @@ def _add_globals(
                 Global(name, "resume maker", numbers[id(cell_values(value)["code"])])
             )
         elif name.startswith("__gen_rand_values"):
-            raise untraced(_UNSTORABLE_VARIABLES["RandomVariable"])
+            raise untraced(policy.REFUSED_VARIABLES["Random"])
         else:
             raise untraced(f"its code refers to a {type(value).__qualname__} of this process")
     return programs
-
-
-def _add_references(scene: Scene, trace: Trace, encode: constants.Encoder) -> None:
-    """Makes sure that a reader meets every function, class and module that tracing met."""
-    entry = scene.entry
-    list(scene.survey_places())
-    waiting = _unplaced(scene, trace)
-    while waiting:
-        met = [value for value in waiting if scene.names.number_of(value) is not None]
-        value = (met or waiting)[0]
-        waiting = [other for other in waiting if other is not value]
-        if reference := encode(value) if met else _by_name(value):
-            entry.unplaced.append(reference)
-            list(scene.survey_unplaced(reference))
-    entry.graph_code = [encode(code) for traced in trace.graphs for code in traced.code]
-    reads: list[Any] = [(hasattr, read, {}) for read in trace.module_reads]
-    asked = [encode(question) for question in (*trace.questions, *reads)]
-    entry.questions = list({repr(question): question for question in asked}.values())
-
-
-def _unplaced(scene: Scene, trace: Trace) -> list[Any]:
-    found = {}
-    for variable in trace.variables:
-        for value in filter(has_identity, _held_by(variable)):
-            is_met = scene.names.number_of(value) is not None
-            if not is_met or (variable.source is None and not isinstance(value, type)):
-                found[id(value)] = value
-    return list(found.values())
-
-
-def _by_name(value: Any) -> Any:
-    """None for a thing of PyTorch's that needs no check."""
-    named = constants.by_name(value)
-    if isinstance(value, types.FunctionType):
-        if is_fixed_function(value):
-            return None
-    elif isinstance(value, type) and is_fixed_module(value.__module__):
-        return None
-    if named is None:
-        raise untraced(f"it uses {title(value)}, which no other process could find")
-    return named
 
 
 def _add_code(

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import importlib
 import re
+import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames import checks, constants, graphs
+from compile_cache.hooks.frames import checks, constants, executed, graphs
 from compile_cache.hooks.frames.entry import (
     Changed,
     Check,
@@ -23,13 +24,16 @@ from compile_cache.hooks.frames.entry import (
     Entry,
     Global,
     Place,
+    Probe,
     UnknownText,
 )
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import Identities, has_identity, title
 from compile_cache.hooks.frames.secrets import keys_of, texts_in
+from compile_cache.hooks.frames.state import Attributes, summary
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.key import opaque
+from compile_cache.keys.ownership import attribute_at, is_fixed_module
 
 # Equal ones may or may not be one object, and nothing turns on it.
 _IMMUTABLE = ATOMS | {bytes, tuple, frozenset, types.MethodType, torch.Size, torch.device}
@@ -39,10 +43,12 @@ _ENVIRONMENT = re.compile(r".*\.environ\._data(?:\[b'(\w+)'\])?")
 _VARIABLE = re.compile(r"\b[GL]\['(\w+)'\]")
 
 Finding = tuple[Any, Any]
+DIGEST_BYTES = 16
 
 
 def digest(description: Any) -> bytes:
-    return hashlib.sha256(repr(description).encode(errors="backslashreplace")).digest()[:16]
+    whole = hashlib.sha256(repr(description).encode(errors="backslashreplace")).digest()
+    return whole[:DIGEST_BYTES] + (description.hints() if type(description) is Attributes else b"")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -72,7 +78,7 @@ class Scene:
     def __init__(self, frame: Frame, entry: Entry) -> None:
         self.frame = frame
         self.entry = entry
-        self.names = Identities(entry.mentions)
+        self.names = Identities(entry.mentions, entry.symbolic)
         self.sources: list[Any] = []
         self.values: list[Any] = []
         self.resumes: list[types.CodeType] = []
@@ -83,6 +89,7 @@ class Scene:
             if added.kind != "import"
         }
         self.scope = guard_scope(frame.locals, dict(frame.globals))
+        self._tensors = checks.Tensors(self.names)
         self._first_holder: dict[int, int] = {}
         self._texts: dict[str, str] = {}
         self._hidden: set[str] = set()
@@ -95,38 +102,85 @@ class Scene:
         return {name: self.decode(value) for name, value in check.arguments.items()}
 
     def survey(self) -> Iterator[Finding]:
-        """Each finding's subject and description. Raises Changed for what is not there at all."""
-        yield from self.survey_places()
-        for constant in self.entry.unplaced:
-            yield from self.survey_unplaced(constant)
-        for constant in self.entry.questions:
-            function, args, kwargs = self.decode(constant)
-            about = ", ".join(getattr(arg, "__name__", type(arg).__name__) for arg in args[:1])
-            yield f"what {function.__name__}({about}) returns", self._answer(function, args, kwargs)
+        """Each finding's subject and description. Raises Changed for what is not there at all.
+
+        A reader stops at the first that differs, and so does nothing that its trace would not.
+        """
+        for probe in self.entry.probes:
+            yield from self.findings_of(probe)
+        self.visit_through(len(self.entry.places) - 1)
+        yield from self._unguarded()
+        yield from graphs.code_parts(list(map(self.decode, self.entry.graph_code))).items()
+
+    def findings_of(self, probe: Probe) -> Iterator[Finding]:
+        yield from getattr(self, f"_probe_{probe.kind}")(probe.target, probe.detail)
+        yield from self.names.describe_new()
+
+    def visit_through(self, number: int) -> None:
+        while len(self.values) <= number:
+            self._visit(self.entry.places[len(self.values)])
+
+    def _probe_place(self, number: int, positions: list[int]) -> Iterator[Finding]:
+        self.visit_through(number)
+        value = self.values[number]
+        first = self._first_holder.get(id(value), number)
+        place, is_first = self.entry.places[number], first == number
+        try:
+            layout = place.sizes is not None and self._tensors.describe(number, value, place)
+        except (TypeError, AttributeError):
+            raise Changed(f"{self.subject(number)} changed") from None
+        sharing = None if is_first or has_identity(value) else first
+        yield number, (sharing, self.names.shallow(value), layout, self._checked(number, positions))
+        is_object = is_first and not has_identity(value)
+        if is_object and (attributes := self.names.state.of_object(value)):
+            yield number, attributes
+
+    def _probe_checks(self, number: int, positions: list[int]) -> Iterator[Finding]:
+        yield number, self._checked(number, positions)
+
+    def _probe_object(self, constant: Constant, _: None) -> Iterator[Finding]:
+        value = self.decode(constant)
+        if not has_identity(value):
+            raise Changed(f"{'.'.join(map(str, constant[1:]))} is gone")
+        self.names.meet(value)
+        yield f"the state around {title(value)}", self.names.surroundings(value)
+
+    def _probe_call(self, constant: Constant, _: None) -> Iterator[Finding]:
+        function, args, kwargs = self.decode(constant)
+        about = ", ".join(map(_noun, args[:1]))
+        answer = _answer(function, *args, **kwargs)
+        yield f"what {function.__name__}({about}) returns", self.names.deep(answer)
+
+    def _probe_attribute(self, owner: Constant, name: Constant) -> Iterator[Finding]:
+        holder = self.decode(owner)
+        answer = _answer(getattr, holder, self.decode(name))
+        # The dictionary itself is compared with its object's state.
+        held = None if name == "__dict__" else summary(answer)
+        label = name if type(name) is str else "an attribute"
+        yield f"what {_noun(holder)} gives for {label}", (self.names.brief(answer), held)
+
+    def _probe_execution(self, constant: Constant, arguments: Constant) -> Iterator[Finding]:
+        function = self.decode(constant)
+        reads = executed.parts(function, self.decode(arguments))
+        yield f"what {function.__qualname__} reads", reads
+
+    def _probe_order(self, number: int | None, _: None) -> Iterator[Finding]:
+        if number is None:
+            yield "the order of a set, which follows PYTHONHASHSEED,", hash("seed")
+        else:
+            items = self.values[number]
+            walk = frozenset.__iter__ if isinstance(items, frozenset) else set.__iter__
+            yield f"the order of {self.subject(number)}", list(map(self.names.deep, walk(items)))
+
+    def _probe_import(self, name: str, taken: list[str]) -> Iterator[Finding]:
+        yield from self._unguarded()
+        outcome = _answer(__import__, name, fromlist=tuple(taken))
+        yield f"whether {name} can be imported", type(outcome) is str and outcome
+
+    def _unguarded(self) -> Iterator[Finding]:
         added = self.names.mentioned_in(vars(builtins)).items()
         yield "the builtins", [(k, self.names.brief(v)) for k, v in added if not callable(v)]
         yield "what is an instance of what", self._virtual_subclasses()
-        yield from self.names.describe_new()
-        yield from graphs.code_parts(list(map(self.decode, self.entry.graph_code))).items()
-
-    def survey_places(self) -> Iterator[Finding]:
-        for name, taken in self.entry.imports:
-            try:
-                __import__(name, fromlist=taken)
-            except ImportError:
-                raise Changed(f"the module {name} is gone") from None
-        for place in self.entry.places:
-            self._visit(place)
-        tensors = checks.Tensors(self.names)
-        for number, place in enumerate(self.entry.places):
-            if place.checks is not None:
-                yield number, self._describe(number, place, tensors)
-        yield from self.names.describe_new()
-
-    def survey_unplaced(self, constant: Constant) -> Iterator[Finding]:
-        value = self.decode(constant)
-        self.names.meet(value)
-        yield f"the state around {title(value)}", self.names.surroundings(value)
         yield from self.names.describe_new()
 
     def subject(self, of_finding: Any) -> str:
@@ -173,28 +227,15 @@ class Scene:
                 self.scope["G"][ours] = self.value_of(added)
         return ours
 
-    def _describe(self, number: int, place: Place, tensors: checks.Tensors) -> Any:
-        value = self.values[number]
-        first = self._first_holder.get(id(value), number)
+    def _checked(self, number: int, positions: list[int]) -> list[Any]:
+        value, known = self.values[number], self.entry.places[number].checks or []
         try:
-            return (
-                None if first == number or has_identity(value) else first,
-                self.names.shallow(value),
-                place.sizes is not None and tensors.describe(number, value, place),
-                [
-                    checks.DESCRIPTIONS[check.kind](self.names, value, **self.arguments(check))
-                    for check in place.checks or ()
-                ],
-            )
+            return [
+                checks.DESCRIPTIONS[check.kind](self.names, value, **self.arguments(check))
+                for check in map(known.__getitem__, positions)
+            ]
         except (TypeError, AttributeError):  # it is another kind of thing altogether
             raise Changed(f"{self.subject(number)} changed") from None
-
-    def _answer(self, function: Any, args: Any, kwargs: Any) -> Any:
-        try:
-            answer = function(*args, **kwargs)
-        except Exception as error:
-            answer = type(error).__name__
-        return self.names.deep(answer)
 
     def _virtual_subclasses(self) -> Any:
         """An abstract class can adopt others, and leave no mark on them."""
@@ -217,7 +258,14 @@ class Scene:
 
     # What `constants.decode` calls for each kind of reference.
 
+    def find_named(self, module: str, path: str) -> Any:
+        """Only tracing's own import statements may run the user's modules."""
+        if module not in sys.modules and not is_fixed_module(module):
+            raise Changed(f"the module {module} is not imported")
+        return attribute_at(importlib.import_module(module), path)
+
     def find_source(self, number: int) -> Any:
+        self.visit_through(number)
         return self.sources[number]
 
     def find_value(self, number: int) -> Any:
@@ -248,6 +296,17 @@ class Scene:
             raise UnknownText("a string that it read changed")
         self._hidden.add(self._texts[wanted])
         return self._texts[wanted]
+
+
+def _answer(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        return type(error).__name__
+
+
+def _noun(value: Any) -> str:
+    return str(value.__name__ if has_identity(value) else type(value).__name__)
 
 
 def _classes_in(value: Any) -> Iterator[type]:

@@ -43,6 +43,12 @@ def held_by(variable: Any) -> Any:
     return fields.get("value", fields.get("fn"))
 
 
+def objects_of(variable: Any) -> Iterator[Any]:
+    """Those that a variable holds itself. A lazy one holds none."""
+    fields = vars(variable)
+    return (fields[name] for name in ("value", "fn", "fn_cls") if name in fields)
+
+
 def objects_in(variables: Iterable[Any]) -> Iterator[Any]:
     for variable in variables:
         if (items := _items(variable)) is not None:

@@ -5,11 +5,12 @@ import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from compile_cache.hooks import compiler_tables
+from compile_cache.errors import Bypass
+from compile_cache.hooks import change_reach, compiler_tables
 from compile_cache.hooks.keying import operator_rules, operators
 from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.key import opaque
@@ -32,8 +33,10 @@ _TRACING_PREFIXES = (
     "torch.linalg",
     "torch.special",
     "torch.utils.checkpoint",
-    "torch._inductor.",
 )
+_LOWERING_PREFIXES = ("torch._inductor.",)
+_MODULE_PREFIXES = ("torch.nn.modules.",)
+
 # These only store, build, time or log what the others produced.
 _MACHINERY = tuple(
     f"torch._inductor.{name}"
@@ -56,8 +59,60 @@ _matcher_scans: Scans[list[tuple[str, Any]]] = Scans()
 _entry_scans: Scans[list[Any]] = Scans()
 
 
+class _Change(NamedTuple):
+    subject: str
+    value: Any
+    # Only compiled code calls it.
+    runs_later: bool = False
+    # Libraries patch much that no compile runs. A rule is there to be run.
+    is_patch: bool = False
+
+
 def parts(describer: Describer) -> Parts:
-    found = operator_rules.builtin_override_parts(describer)
+    """A patch, or a rule that cannot be fingerprinted, is only outlined, and then watched."""
+    # Dynamo has inlined the modules that the graph calls, but not those that traced code calls.
+    calls_modules = describer.before_tracing and describer.met_user_code
+    found: Parts = {}
+    for change in _changes(describer, with_modules=calls_modules):
+        can_be_watched = change_reach.can_watch(change.value)
+        if not (can_be_watched and change.is_patch and not _is_remembered(change, describer)):
+            try:
+                found |= _whole_part(change, describer)
+                continue
+            except Bypass:
+                if not can_be_watched:
+                    raise
+        found |= describer.outline(change.subject, change.value)
+        describer.watched.setdefault(change.subject, []).append(change.value)
+    if describer.before_tracing:
+        for owner in (torch.nn.functional, torch.Tensor, torch):
+            found[f"a function of {owner.__name__}"] = _aliases(owner)
+    return found
+
+
+def whole_parts(subject: str, describer: Describer) -> Parts:
+    """For a change that was watched, and ran."""
+    found: Parts = {}
+    for change in _changes(describer, with_modules=True):
+        if change.subject == subject:
+            found |= _whole_part(change, describer)
+    return found
+
+
+def _whole_part(change: _Change, describer: Describer) -> Parts:
+    subject, value = change.subject, change.value
+    vouched = all(hasattr(type(item), "uuid") for item in _as_list(value))
+    return describer.part(subject, value, lenient=vouched, runs_later=change.runs_later)
+
+
+def _is_remembered(change: _Change, describer: Describer) -> bool:
+    """DTensor remembers its decisions, so a patch that it ran earlier can count without running."""
+    return describer.met_groups and "torch.distributed.tensor." in change.subject
+
+
+def _changes(describer: Describer, *, with_modules: bool) -> Iterator[_Change]:
+    for override in operator_rules.builtin_overrides(before_tracing=describer.before_tracing):
+        yield _Change(*override)
     for noun, table in compiler_tables.tables(describer.decompositions):
         for target, rule in compiler_tables.changed_entries(noun, table):
             is_custom = operators.is_operator(target) and operators.is_custom(
@@ -65,16 +120,13 @@ def parts(describer: Describer) -> Parts:
             )
             if not is_custom:  # those are keyed only in graphs that reach them
                 name = target.name() if hasattr(target, "name") else str(target)
-                found |= describer.part(f"{noun} of {name}", rule)
-    # Dynamo has inlined the modules that the graph calls, but not those that traced code calls.
-    calls_modules = describer.before_tracing and describer.met_user_code
-    prefixes = (*_TRACING_PREFIXES, "torch.nn.modules.") if calls_modules else _TRACING_PREFIXES
-    for subject, value in (*_patches(prefixes), *_patterns(), *_passes(), *_code_generators()):
-        vouched = all(hasattr(item, "uuid") for item in _as_list(value))
-        found |= describer.part(subject, value, lenient=vouched)
-    for owner in (torch.nn.functional, torch.Tensor, torch):
-        found[f"a function of {owner.__name__}"] = _aliases(owner)
-    return found
+                yield _Change(f"{noun} of {name}", rule)
+    # What tracing made of the patches on it is in the graph that Inductor gets.
+    names, prefixes = (_TRACING, _TRACING_PREFIXES) if describer.before_tracing else ((), ())
+    for patch in _patches(names, prefixes + _LOWERING_PREFIXES + _MODULE_PREFIXES * with_modules):
+        yield _Change(*patch, is_patch=True)
+    for rule in (*_patterns(), *_passes(), *_code_generators()):
+        yield _Change(*rule)
 
 
 def _as_list(value: Any) -> Sequence[Any]:
@@ -88,9 +140,9 @@ def _aliases(owner: Any) -> str:
     return opaque(str(sorted(pair for pair in renamed if not _NOT_TRACED.fullmatch(pair[0]))))
 
 
-def _patches(prefixes: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+def _patches(names: tuple[str, ...], prefixes: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     for name, module in list(sys.modules.items()):
-        if name in _TRACING or (name.startswith(prefixes) and not name.startswith(_MACHINERY)):
+        if name in names or (name.startswith(prefixes) and not name.startswith(_MACHINERY)):
             home = vars(module)
             yield from _patch_scans.of(name, home.values(), _patches_in, name, home, home)
             for kind in _class_scans.of(name, home.values(), _classes_of, name, home):

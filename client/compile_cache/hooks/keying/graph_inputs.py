@@ -11,6 +11,9 @@ from compile_cache.protocol.parts import Parts
 # Inductor specialises GPU kernels on this alignment.
 _ALIGNMENT = 16
 
+# For each ShapeEnv, how many guards it had when its first graph was keyed.
+_guards_before = torch.utils.weak.WeakIdKeyDictionary()
+
 
 def input_parts(inputs: Sequence[Any], describer: Describer, *, offsets_matter: bool) -> Parts:
     parts = {"the number of inputs": str(len(_without_sizes(inputs)))}
@@ -32,6 +35,20 @@ def input_parts(inputs: Sequence[Any], describer: Describer, *, offsets_matter: 
             relation = "that of" if tensor is first else "a view of" if same_base else "shared with"
             parts[f"the storage of {name}"] = f"{relation} {first_name}"
     return parts
+
+
+def guard_parts(inputs: Sequence[Any], describer: Describer) -> Parts:
+    """What Dynamo had assumed of the sizes. An entry's guards include it, and its code may too."""
+    sizes = [size.node for size in inputs if isinstance(size, torch.SymInt)]
+    if not sizes:
+        return {}
+    shapes, symbols = sizes[0].shape_env, set().union(*(size.expr.free_symbols for size in sizes))
+    # Later ones come from compiling this frame's graphs, or from loading them.
+    earlier = shapes.guards[: _guards_before.setdefault(shapes, len(shapes.guards))]
+    assumed = {
+        describer.spelt(guard.expr) for guard in earlier if guard.expr.free_symbols <= symbols
+    }
+    return {"what tracing assumed of the sizes": ", ".join(sorted(assumed))} if assumed else {}
 
 
 def shared_storage_parts(inputs: Sequence[Any], describer: Describer) -> Parts:
@@ -124,8 +141,10 @@ def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:
     if _is_wrapper(tensor):
         parts |= describer.part(f"the metadata of {name}", tensor.__tensor_flatten__()[1])
     if not isinstance(tensor, torch._subclasses.FakeTensor):
-        parts[f"the class of {name}"] = type(tensor).__qualname__
-        parts |= describer.class_part(type(tensor))
+        [subject] = code = describer.class_part(type(tensor))
+        # With the number that tells it from another class of that name.
+        label = type(tensor).__qualname__
+        parts |= code | {f"the class of {name}": label + subject.rpartition(label)[2]}
     return parts
 
 

@@ -30,7 +30,7 @@ from compile_cache.hooks.keying import (
     operator_rules,
     process_groups,
 )
-from compile_cache.hooks.keying.graph_inputs import input_parts, shared_storage_parts
+from compile_cache.hooks.keying.graph_inputs import guard_parts, input_parts, shared_storage_parts
 from compile_cache.hooks.keying.graph_walk import Walk
 from compile_cache.hooks.keying.switches import option_parts, switch_parts, value_part
 from compile_cache.hooks.keying.values import Describer
@@ -131,6 +131,7 @@ def _shared_parts(
     traces_user_code = describer.met_user_code or bool(describer.operators) or not plain
     offsets_matter = walk.reads_offsets or (describer.before_tracing and traces_user_code)
     parts = input_parts(inputs, describer, offsets_matter=offsets_matter) | code | layer_parts
+    parts |= guard_parts(inputs, describer)
     if describer.before_tracing:
         graph.shared_storage = shared_storage_parts(inputs, describer)
     parts |= compiler_changes.parts(describer)
@@ -141,6 +142,7 @@ def _shared_parts(
     # What names a group in a way of its own cannot be given another name on loading.
     if describer.met_groups or (describer.before_tracing and traces_user_code):
         parts |= process_groups.name_parts(graph.groups)
+    graph.watched = describer.watched
     graph.keyed = {f"operator {name}" for name in describer.operators}
     if attention:
         graph.keyed.add(attention)

@@ -123,25 +123,20 @@ def _unseen_kernel(subject: str) -> Bypass:
     )
 
 
-def builtin_override_parts(describer: Describer) -> Parts:
-    """The user's rules for PyTorch's own operators.
+def builtin_overrides(*, before_tracing: bool) -> Iterator[tuple[str, Any, bool]]:
+    """The user's rules for PyTorch's own operators, and whether only compiled code calls each.
 
     These are in every key: PyTorch's C++ calls its operators out of our sight.
     """
-    parts: Parts = {}
     for name in sorted(operator_registry.with_users_kernels):
         if not operators.is_custom(name.partition(".")[0]):
             for key, kernel in operator_registry.kernels_of(name, only_users=True).items():
-                runs_later = bool(_RUNTIME_KEY.fullmatch(key))
-                parts |= describer.part(
-                    f"the {key} kernel of {name}", kernel, runs_later=runs_later
-                )
+                yield f"the {key} kernel of {name}", kernel, bool(_RUNTIME_KEY.fullmatch(key))
     for name, entry in list(torch._library.simple_registry.singleton._data.items()):
         rules = entry.torch_dispatch_rules._data
-        if any(map(is_user_code, rules.values())) and not operators.is_custom(
-            name.partition(".")[0]
-        ):
-            parts |= describer.part(f"the __torch_dispatch__ rule of {name}", rules)
+        is_users = any(map(is_user_code, rules.values()))
+        if is_users and not operators.is_custom(name.partition(".")[0]):
+            yield f"the __torch_dispatch__ rule of {name}", rules, False
     overloads = [
         overload
         for namespace in (torch.ops.aten, torch.ops.prims)
@@ -157,10 +152,9 @@ def builtin_override_parts(describer: Describer) -> Parts:
         for rule in t.values()
     ]
     for name, own in _rule_scans.of("", in_force, _users_python_rules, overloads).items():
-        parts |= describer.part(f"the Python rules of {name}", own)
-    if "torch.library" in hooks.imported_early and describer.before_tracing:
+        yield f"the Python rules of {name}", own, False
+    if "torch.library" in hooks.imported_early and before_tracing:
         _check_no_unseen_overrides()
-    return parts
 
 
 def _users_python_rules(overloads: list[Any]) -> dict[str, list[tuple[Any, Any]]]:

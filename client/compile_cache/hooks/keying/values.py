@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import itertools
 import sys
 import types
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import torch
 
 from compile_cache.errors import Bypass, Unfingerprintable
-from compile_cache.hooks import compiler_tables
+from compile_cache.hooks import compiler_tables, remedies
 from compile_cache.hooks.keying import compiled_autograd, operators, process_groups
+from compile_cache.keys import libraries
+from compile_cache.keys.bytecode import read_code
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import (
@@ -19,11 +22,16 @@ from compile_cache.keys.ownership import (
     is_torch_module,
     user_code_within,
 )
+from compile_cache.keys.tripwires import code_of
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.parts import Parts
 
 MAX_CONSTANT_BYTES = 16 * MIB
 
+_FOR_OWN_CODE = (
+    "Pass what it needs as a tensor or a plain value, or move it into a torch.library.custom_op, "
+    "whose body is not traced."
+)
 _BY_NAME = ("dtype", "device", "layout", "memory_format", "qscheme")
 
 
@@ -42,6 +50,9 @@ class Describer:
         self.lifted: dict[int, int] = {}
         # Only for AOTAutograd: Inductor's entries name their symbols in what they hand back.
         self._symbols: dict[Any, Any] = {}
+        # Changes to the compiler that the key only outlines, since they count only if they run.
+        self.watched: dict[str, Any] = {}
+        self._digests: dict[str, str] = {}
         self._classes: dict[type, Parts] = {}
         self._constant_bytes = 0
         self._runs_later = False
@@ -53,13 +64,26 @@ class Describer:
         """`runs_later` is for code that the compiled graph calls, and the compile does not."""
         self._runs_later = runs_later
         try:
-            return {subject: fingerprint(value, self.stand_in, lenient=lenient or runs_later)}
+            digest = fingerprint(value, self.stand_in, lenient=lenient or runs_later)
         except Unfingerprintable as error:
-            raise Bypass(
-                f"{subject} depends on {error}",
-                "Pass what it needs as a tensor or a plain value, or move it into a "
-                "torch.library.custom_op, whose body is not traced.",
-            ) from None
+            raise remedies.unkeyable(subject, error, _FOR_OWN_CODE) from None
+        return self._named(subject, digest)
+
+    def outline(self, subject: str, value: Any) -> Parts:
+        """Covers the user's functions by their own code, and not by what they read."""
+
+        def stand_in(held: Any) -> Any:
+            is_users = type(held) is types.FunctionType and not is_fixed_function(held)
+            return _own_code(held) if is_users else self.stand_in(held)
+
+        return self._named(subject, fingerprint(value, stand_in, lenient=True))
+
+    def _named(self, subject: str, digest: str) -> Parts:
+        """Two things may bear one name, and neither may hide the other."""
+        for name in itertools.chain([subject], (f"{subject} ({n})" for n in itertools.count(2))):
+            if self._digests.setdefault(name, digest) == digest:
+                break
+        return {name: digest}
 
     def class_part(self, kind: type) -> Parts:
         if kind not in self._classes:
@@ -72,7 +96,9 @@ class Describer:
         """A size, with its symbols named by their order and not after the user's variables."""
         if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
             return str(value)
-        expression = value.node.expr
+        return self.spelt(value.node.expr)
+
+    def spelt(self, expression: Any) -> str:
         if not self.before_tracing:
             return str(expression)
         for symbol in sorted(expression.free_symbols - self._symbols.keys(), key=str):
@@ -82,9 +108,11 @@ class Describer:
 
     def stand_in(self, value: Any) -> Any:
         kind = type(value)
+        if self._runs_later and (named := _by_library(value)):
+            return named
         if kind is types.FunctionType:
             return self._function(value)
-        if isinstance(value, torch.Tensor):
+        if issubclass(kind, torch.Tensor):
             return self._tensor(value)
         if id(value) in self._tables:
             return self._tables[id(value)]
@@ -181,6 +209,28 @@ class Describer:
         with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
             dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
             return opaque(ctypes.string_at(dense.data_ptr(), size))
+
+
+def _own_code(function: types.FunctionType) -> str:
+    return fingerprint(read_code(code_of(function)).meaning, lenient=True)
+
+
+def _by_library(value: Any) -> Any:
+    """For code that no compile reads, an installed library's version says enough.
+
+    So do a class's methods, without the tables that libraries such as pydantic hang on it.
+    """
+    is_class = issubclass(type(value), type)
+    if not (is_class or type(value) in (types.FunctionType, types.ModuleType)):
+        return None
+    if not (package := libraries.package_of(value)):
+        return None
+    if libraries.is_installed(package):
+        return package, libraries.version_of(package), vars(value).get("__name__") or value.__name__
+    if not is_class:
+        return None
+    own = [item for item in vars(value).items() if item[0][:1] != "_" or callable(item[1])]
+    return value.__qualname__, value.__bases__, own
 
 
 def constants_too_large() -> Bypass:

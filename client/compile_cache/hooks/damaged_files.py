@@ -1,0 +1,47 @@
+"""Mends the files in Inductor's folder that a crash or a full disk has damaged.
+
+PyTorch names a file by a hash of its text, and trusts any file that has that name.
+"""
+
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from compile_cache.hooks import seams
+from compile_cache.local import write_atomically
+
+
+def install(module: ModuleType) -> None:
+    seams.wrap(module, "write", _write)
+    seams.wrap(module.CacheBase, "get_local_cache", _get_local_cache)
+
+
+def mend(path: str | Path, content: str | bytes) -> None:
+    """A file that is absent is left for PyTorch to write."""
+    wanted = content.encode() if isinstance(content, str) else content
+    try:
+        is_intact = Path(path).read_bytes().strip() == wanted.strip()
+    except FileNotFoundError:
+        return
+    if not is_intact:
+        write_atomically(Path(path), wanted)
+
+
+def mend_code_of(compiled_graph: Any) -> None:
+    from torch._inductor.codecache import get_path
+
+    mend(get_path(compiled_graph.cache_key, "py")[2], compiled_graph.source_code)
+
+
+def _write(original: seams.Original, content: str | bytes, *args: Any, **kwargs: Any) -> Any:
+    name, path = original(content, *args, **kwargs)
+    if seams.session_for("files"):
+        mend(path, content)
+    return name, path
+
+
+def _get_local_cache(original: seams.Original, self: Any) -> Any:
+    try:
+        return original(self)
+    except ValueError:  # it is not JSON
+        return {}

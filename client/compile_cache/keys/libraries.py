@@ -1,0 +1,82 @@
+"""The libraries that code comes from, and those that the user has vouched for."""
+
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from compile_cache.keys.ownership import is_fixed_module
+
+_CODE_SUFFIXES = (".py", ".so", ".pyd")
+
+_vouched: set[str] = set()
+
+
+def normalised(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def vouch_for(names: Iterable[str]) -> None:
+    """Each is a name as it is imported or as it is installed."""
+    _vouched.clear()
+    _vouched.update(names)
+    if _vouched:
+        from importlib.metadata import packages_distributions
+
+        for package, distributions in packages_distributions().items():
+            if not _vouched.isdisjoint(map(normalised, distributions)):
+                _vouched.add(normalised(package))
+
+
+def is_vouched_for(package: str) -> bool:
+    return normalised(package) in _vouched
+
+
+def package_of(value: Any) -> str:
+    """Where a function, class, module or object's class was defined. Empty if that is fixed."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        module = value.__globals__.get("__name__")
+    elif issubclass(kind, types.ModuleType):
+        module = object.__getattribute__(value, "__dict__").get("__name__")
+    else:
+        module = (value if issubclass(kind, type) else kind).__module__
+    return "" if type(module) is not str or is_fixed_module(module) else module.partition(".")[0]
+
+
+def _file_of(package: str) -> str:
+    return str(getattr(sys.modules.get(package), "__dict__", {}).get("__file__") or "")
+
+
+def is_library(package: str) -> bool:
+    """Whether it has files of its own, unlike the job's script."""
+    return package in sys.modules and package not in ("__main__", "__mp_main__")
+
+
+def is_installed(package: str) -> bool:
+    return "-packages" in _file_of(package)
+
+
+def version_of(package: str) -> str:
+    return str(getattr(sys.modules.get(package), "__dict__", {}).get("__version__", ""))
+
+
+@functools.cache
+def identity_of(package: str) -> str:
+    """Its version, and a digest of its code wherever that is installed."""
+    digest = hashlib.sha256()
+    folders = list(map(Path, getattr(sys.modules.get(package), "__path__", ())))
+    files = [
+        (str(path.relative_to(folder)), path)
+        for folder in folders
+        for path in folder.rglob("*")
+        if path.suffix in _CODE_SUFFIXES and path.is_file()
+    ]
+    if not folders and _file_of(package):
+        files = [(package, Path(_file_of(package)))]
+    for name, path in sorted(files):
+        digest.update(ascii(name).encode() + hashlib.sha256(path.read_bytes()).digest())
+    return f"{version_of(package)} {digest.hexdigest()}"
