@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from compile_cache.directory import KeyDirectory
 from compile_cache.errors import DamagedEntry, ServerError
 from compile_cache.fetcher import Word
 from compile_cache.local import Copy
 from compile_cache.prefetch import Prefetch
-from compile_cache.protocol.entries import Blob, Entry, Manifest, Offer, Ref
+from compile_cache.protocol.entries import Blob, Entry, Manifest, Ref
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.remote.patience import Patience
-from compile_cache.remote.server import Progress
 from compile_cache.revocations import is_revoked
 from compile_cache.signing import Keyring
 from compile_cache.usage import UsageLog
@@ -55,6 +55,7 @@ class Catalog:
         self._patience = patience
         self._keyring = keyring
         self._resend = resend
+        self._directory = KeyDirectory(self._server)
         self._received: set[Blob] = set()
 
     def prefetch(self, refs: Iterable[Ref]) -> None:
@@ -65,7 +66,7 @@ class Catalog:
         refs = list(dict.fromkeys(refs))
         with suppress(ServerError):  # with no patience left, asking fails at once
             self._prefetch.wait_for_answers(self._patience)
-        wanted = [ref for ref in refs if self._is_outdated(ref)]
+        wanted = [ref for ref in refs if self._is_outdated(ref) and not self._note_if_absent(ref)]
         if not wanted:
             return
         also = self._prefetch.companions(wanted, self.usage.used)
@@ -84,6 +85,21 @@ class Catalog:
                     # An answer that came before the stream broke may tell of a purge.
                     if (word := self._words.get(ref)) is None or word.asked_at < asked_at:
                         self._words[ref] = Word(fault, time.monotonic())
+            else:
+                entry = getattr(self._words.get(batch[0]), "entry", None)
+                if isinstance(entry, Entry) and not entry.variants:
+                    self._directory.note_miss(time.monotonic() - asked_at)
+
+    def _note_if_absent(self, ref: Ref) -> bool:
+        """Never of a key that this machine has a copy of: only a lookup tells of its purge."""
+        if (
+            ref.kind in _REWRITTEN_KINDS
+            or not self._directory.lacks(ref)
+            or self._local.copies(ref)
+        ):
+            return False
+        self._words[ref] = Word(Entry(ref), time.monotonic())
+        return True
 
     def find(self, ref: Ref) -> Answer:
         self.usage.looked_up(ref)
@@ -126,6 +142,8 @@ class Catalog:
             word.asked_at -= _KEEP_SECONDS
 
     def forget(self, ref: Ref) -> None:
+        """For a key that has just been stored, here or elsewhere."""
+        self._directory.note_stored(ref)
         self._words.pop(ref, None)
 
     def read(self, manifest: Manifest) -> tuple[bytes, bool] | None:
@@ -148,21 +166,6 @@ class Catalog:
             return data, True
         # Variants can share a blob, as ISA probes do.
         return data, blob in self._received and not self._has_copy(manifest)
-
-    def publish_now(self, copy: Copy) -> None:
-        """Goes ahead of the uploader, which retries if this fails."""
-        manifest = copy.manifest
-        if not copy.own or (data := self._local.read_blob(manifest.blob)) is None:
-            return
-
-        def publish(progress: Progress) -> None:
-            self._server.upload(manifest.blob, data)
-            self._server.publish([Offer(manifest, replace=copy.replace)])
-
-        if not self._server.refuses_writes:
-            with suppress(ServerError):
-                self._patience.call(publish)
-        self.forget(manifest.ref)
 
     def remember(self, manifest: Manifest) -> None:
         """Keeps a variant that was just used, for when the server is away."""

@@ -26,8 +26,18 @@ _spans = _Spans()
 class Cost:
     """Of one lookup."""
 
-    def __init__(self, report: Callable[[Event], None], *, within_graph: bool = False) -> None:
-        """`within_graph` is for a kernel that another process's graph is waiting for."""
+    def __init__(
+        self,
+        report: Callable[[Event], None],
+        on_end: Callable[[], None] = lambda: None,
+        *,
+        within_graph: bool = False,
+    ) -> None:
+        """`within_graph` is for a kernel that another process's graph is waiting for.
+
+        `on_end` is called when a compile ends that is part of no other.
+        """
+        self._on_end = on_end
         self._report = report
         self.within_graph = within_graph or bool(_spans.inner_seconds)
         self._has_span = False
@@ -52,6 +62,11 @@ class Cost:
                 _spans.inner_seconds[-1] += seconds
             if self._unpaid:
                 self._pay(self._unpaid, own - self._unpaid.seconds, nested=False)
+            self.end_unless_nested()
+
+    def end_unless_nested(self) -> None:
+        if not _spans.inner_seconds:
+            self._on_end()
 
     def stored(self, compile_seconds: float) -> None:
         """A layer with no span learns its cost when it stores."""

@@ -53,6 +53,10 @@ class ServerDenial(ServerError):
     """The job's token lacks a right."""
 
 
+class NotUploaded(Exception):
+    """A result that this machine compiled has not reached the server."""
+
+
 class DamagedEntry(Exception):
     """An entry's bytes are not those that were stored."""
 

@@ -3,17 +3,19 @@
     <folder>/v1-<uid>/<namespace>/entries/<kind>-<key>/<variant>   a Copy, as msgpack
                                  /blobs/<digest>
                                  /outbox/<kind>-<key>-<variant>    empty; the Copy awaits upload
+                                 /.audited                         see revocations.py
 
 Files appear by rename, a blob before the Copy that names it, so no lock is needed.
 """
 
 import fcntl
+import itertools
 import os
 import re
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -26,6 +28,8 @@ _BLOCK = 4096
 _ENTRY_FOLDER = re.compile(r"([a-z][a-z0-9_]{0,31})-([0-9a-f]{64})")
 # The folder is measured each time this share of its limit has been written.
 _SLACK = 1 / 8
+# Pruning spares what awaits upload for this long. After that the limit wins.
+_SPARED_SECONDS = 600.0
 
 
 class Copy(msgspec.Struct, frozen=True):
@@ -75,6 +79,7 @@ class LocalTier:
             self._root = Path(tempfile.gettempdir(), f"compile_cache-{name}")
         self._home = self._root / namespace
         self._max_bytes = max_bytes
+        self._is_overfull = False
         self._claim_root()
 
     def _claim_root(self) -> None:
@@ -89,9 +94,15 @@ class LocalTier:
         found = filter(None, map(self._read_copy, _visible(self._folder(ref))))
         return sorted((it for it in found if it.manifest.ref == ref), key=lambda it: -it.time)
 
-    def refs(self) -> list[Ref]:
-        names = (_ENTRY_FOLDER.fullmatch(path.name) for path in _visible(self._home / "entries"))
-        return [Ref(*name.groups()) for name in names if name]
+    def refs(self, limit: int | None = None) -> list[Ref]:
+        with suppress(FileNotFoundError), os.scandir(self._home / "entries") as folders:
+            names = (_ENTRY_FOLDER.fullmatch(folder.name) for folder in folders)
+            return [Ref(*name.groups()) for name in itertools.islice(filter(None, names), limit)]
+        return []
+
+    @property
+    def audit_note(self) -> Path:
+        return self._home / ".audited"
 
     @contextmanager
     def audit_turn(self) -> Iterator[bool]:
@@ -112,7 +123,18 @@ class LocalTier:
         self._write(self._path(copy.manifest), msgspec.msgpack.encode(copy))
 
     def remove(self, manifest: Manifest) -> None:
+        self.dequeue(manifest)
         self._path(manifest).unlink(missing_ok=True)
+
+    def store(self, copy: Copy, data: bytes) -> None:
+        """What is to be uploaded is queued before anything is pruned."""
+        self._claim_root()
+        encoded = msgspec.msgpack.encode(copy)
+        write_atomically(self._blob_path(copy.manifest.blob), data)
+        write_atomically(self._path(copy.manifest), encoded)
+        if copy.own:
+            self.enqueue(copy.manifest)
+        self._count(len(data) + len(encoded))
 
     def has_blob(self, blob: Blob) -> bool:
         return self._blob_path(blob).exists()
@@ -142,14 +164,22 @@ class LocalTier:
     def is_queued(self, manifest: Manifest) -> bool:
         return os.access(self._marker(manifest), os.F_OK)
 
-    def outbox(self) -> Iterator[Copy]:
+    def outbox(self, on_lost: Callable[[Ref], None] = lambda ref: None) -> Iterator[Copy]:
         for marker in _visible(self._home / "outbox"):
             entry, _, variant = marker.name.rpartition("-")
             copy = self._read_copy(self._home / "entries" / entry / variant)
             if copy and copy.own:
                 yield copy
             else:
-                marker.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):  # another process has dealt with it
+                    marker.unlink()
+                    if copy is None and (name := _ENTRY_FOLDER.fullmatch(entry)):
+                        on_lost(Ref(*name.groups()))
+
+    def prune_if_overfull(self) -> None:
+        """With what was spared for its upload."""
+        if self._is_overfull:
+            self._prune()
 
     def _folder(self, ref: Ref) -> Path:
         return self._home / "entries" / f"{ref.kind}-{ref.key}"
@@ -172,9 +202,12 @@ class LocalTier:
     def _write(self, path: Path, data: bytes) -> None:
         self._claim_root()  # again: jobs wipe their cache folders while they run
         write_atomically(path, data)
+        self._count(len(data))
+
+    def _count(self, size: int) -> None:
         # The tally's length counts the blocks that all processes wrote since the last pruning.
         with (self._root / ".tally").open("ab") as tally:
-            tally.write(bytes(len(data) // _BLOCK + 1))
+            tally.write(bytes(size // _BLOCK + 1))
             if tally.tell() * _BLOCK > self._max_bytes * _SLACK:
                 tally.truncate(0)
                 self._prune()
@@ -188,14 +221,27 @@ class LocalTier:
                     status = path.stat()
                     files.append((status.st_mtime, status.st_size, path))
         excess = sum(size for _, size, _ in files) - self._max_bytes * (1 - _SLACK)
+        spared = self._awaiting_upload() if excess > 0 else set()
         for _, size, path in sorted(files):
             if excess <= 0:
                 break
+            if path in spared or path.parent.name == "outbox" or path.name == self.audit_note.name:
+                continue
             excess -= size
             path.unlink(missing_ok=True)
             if path.parent.parent.name == "entries":
                 with suppress(OSError):  # other variants remain
                     path.parent.rmdir()
+        self._is_overfull = excess > 0
+
+    def _awaiting_upload(self) -> set[Path]:
+        paths = set()
+        for marker in self._root.glob("*/outbox/[!.]*"):
+            home = marker.parent.parent
+            path = home.joinpath("entries", *marker.name.rsplit("-", 1))
+            if (copy := self._read_copy(path)) and copy.age_seconds < _SPARED_SECONDS:
+                paths |= {path, home / "blobs" / copy.manifest.blob.digest}
+        return paths
 
     def touch(self, manifest: Manifest) -> None:
         with suppress(FileNotFoundError):

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from compile_cache import faults
 from compile_cache.bundle import Files, pack, unpack
 from compile_cache.catalog import Answer
@@ -21,7 +23,7 @@ from compile_cache.local import Copy
 from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Blob, Manifest, Quarantine, Ref
 from compile_cache.protocol.events import Event
-from compile_cache.protocol.leases import edition_of
+from compile_cache.protocol.leases import Proposal, edition_of
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.names import digest_of
 from compile_cache.protocol.parts import Parts, describe_changes
@@ -64,7 +66,7 @@ class Lookup:
         self.is_held = False
         # What the entry that hit had taken to compile.
         self.compile_seconds = 0.0
-        self.cost = Cost(session.record, within_graph=session.is_worker)
+        self.cost = Cost(session.record, session.compile_ended, within_graph=session.is_worker)
         self._nested = nested
         self._start = time.perf_counter()
         self._end: float | None = None
@@ -274,6 +276,19 @@ class Lookup:
 
         Results with the same `condition` (shape guards, say) and dependencies are one variant.
         """
+        return self._keep(
+            *self._pack(files, compile_seconds, condition, dependencies, needs, details)
+        )
+
+    def _pack(
+        self,
+        files: Files,
+        compile_seconds: float,
+        condition: str,
+        dependencies: Mapping[str, Parts],
+        needs: Iterable[Ref],
+        details: Mapping[str, list[str]],
+    ) -> tuple[Manifest, bytes]:
         self.check_unspoiled()
         self.cost.stored(compile_seconds)
         data = pack(files)
@@ -290,17 +305,18 @@ class Lookup:
             compile_seconds=max(0.0, compile_seconds),
             writer=self.session.source,
         )
-        manifest = self.session.keyring.sign(manifest)
+        return self.session.keyring.sign(manifest), data
+
+    def _keep(self, manifest: Manifest, data: bytes) -> Copy:
         replace = self._supersedes(manifest)
         copy = Copy(manifest, time.time(), own=self.session.may_write, replace=replace)
-        self.session.local.write_blob(manifest.blob, data)
-        self.session.local.add(copy)
-        self.session.send(copy)
+        self.session.store(copy, data)
         self.session.paid_for.add((manifest.ref, manifest.variant))
         self.session.catalog.forget(self.ref)
         self.session.catalog.usage.holds(manifest)
         self._claimant.stored(manifest)
         self.is_held = True
+        self.cost.end_unless_nested()
         return copy
 
     def _supersedes(self, manifest: Manifest) -> bool:
@@ -322,18 +338,39 @@ class Lookup:
         condition: str = "",
         needs: Iterable[Ref] = (),
     ) -> Files:
-        """Stores a choice that machines could make differently, and waits for the server.
+        """Stores a choice that machines could make differently, unless another's came first.
 
-        Returns the first choice that was published, or `files` if the server cannot say.
+        Returns the first choice, or `files` if the server cannot say.
         """
         with self.storing():
-            ours = self.store(files, compile_seconds, condition=condition, needs=needs)
-            self.session.catalog.publish_now(ours)
-            for manifest in self.manifests():
-                if manifest.variant == ours.manifest.variant and (first := self.open(manifest)):
-                    self.session.catalog.remember(manifest)
-                    return first.files
+            manifest, data = self._pack(files, compile_seconds, condition, {}, needs, {})
+            if (first := self._earlier_choice(manifest, data)) is not None:
+                return first
+            self._keep(manifest, data)
         return files
+
+    def _earlier_choice(self, ours: Manifest, data: bytes) -> Files | None:
+        session = self.session
+        ruling = session.leases.propose(
+            Proposal(msgspec.structs.replace(ours, parts={}), data),
+            known=list(map(edition_of, self._answer.published)),
+            take=session.may_write and not session.server.refuses_writes,
+        )
+        if ruling.state == "stored":
+            session.catalog.forget(self.ref)
+            for manifest in self.manifests():
+                if manifest.variant == ours.variant and (first := self.open(manifest)):
+                    session.catalog.remember(manifest)
+                    return first.files
+        elif ruling.proposal:
+            theirs = msgspec.msgpack.decode(ruling.proposal, type=Proposal)
+            manifest = theirs.manifest
+            claimed = manifest.ref, manifest.variant, manifest.blob.digest
+            is_genuine = claimed == (ours.ref, ours.variant, digest_of(theirs.blob))
+            if is_genuine and not session.keyring.objection_to(manifest):
+                session.local.store(Copy(manifest, time.time()), theirs.blob)
+                return unpack(theirs.blob)
+        return None
 
     def mismatch(self, candidate: Candidate, reason: str) -> None:
         """Compiling again did not give what the entry holds."""

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from compile_cache import prefetch
 from compile_cache.catalog import Catalog
-from compile_cache.errors import ServerError
+from compile_cache.errors import NotUploaded, ServerError
 from compile_cache.keys import libraries
 from compile_cache.ledger import Stats
 from compile_cache.local import Copy
@@ -47,7 +47,7 @@ class Session:
         self.prefetch = (prefetch.Prefetch if self.is_worker else prefetch.for_session)(settings)
         fetcher = self.prefetch.fetcher
         self.ledger, self.local, self.server = fetcher.ledger, fetcher.local, fetcher.server
-        self.patience = Patience(settings.timeout)
+        self.patience = Patience(settings.timeout, self.server.probe)
         self.catalog = Catalog(self.prefetch, self.patience, self.keyring, self.send)
         self.keeper = Keeper(self.server, self.local)
         self.leases = Leases(settings, self.server, self.patience, self.keeper)
@@ -64,12 +64,25 @@ class Session:
         self.paid_for: set[tuple[Ref, str]] = set()
         # Each stores something that is worth storing only if the job ends without it.
         self.at_exit: dict[object, Callable[[], None]] = {}
+        self._started = time.time()
+        self._left_behind: set[tuple[Ref, str]] = set()
         self._open_in: int | None = os.getpid()
 
     def send(self, copy: Copy) -> None:
         if self.may_write:
             self.local.enqueue(copy.manifest)
             self.uploader.notice_outbox()
+
+    def store(self, copy: Copy, data: bytes) -> None:
+        self.local.store(copy, data)
+        if copy.own:
+            self.uploader.notice_outbox()
+
+    def compile_ended(self) -> None:
+        """A pool ends its workers with no warning, so those leave nothing for their exit."""
+        is_daemon = multiprocessing.current_process().daemon and not self.is_worker
+        if is_daemon and self.patience.left > 0 and not self.uploader.flush(self.patience):
+            self._count_what_is_left()
 
     def record(self, event: Event) -> None:
         self.ledger.record(event)
@@ -97,9 +110,8 @@ class Session:
             while self.at_exit and self.patience.left > 0 and time.monotonic() < deadline:
                 self.at_exit.popitem()[1]()
             if not self.uploader.close(self.patience):
-                self.warn(
-                    ServerError("it is too slow; what was not uploaded waits for the next run")
-                )
+                self.warn(ServerError("it is too slow"))
+            self._count_what_is_left()
             self.keeper.close(self.patience)
             if self._audit:
                 self._audit.finish(self.patience)
@@ -108,24 +120,40 @@ class Session:
             rank = f" (rank {self.source.rank})" if self.source.rank else ""
             sys.stderr.write(f"compile-cache{rank}: {self.stats().summary()}\n")
 
-    def _upload_failed(self, error: Exception, manifest: Manifest | None) -> None:
+    def _count_what_is_left(self) -> None:
+        """Of this process's own results. The next job on this machine will upload them."""
+        error = NotUploaded("it was not uploaded, and waits on this machine for the next run")
+        with suppress(OSError):
+            for copy in self.local.outbox():
+                manifest, name = copy.manifest, (copy.manifest.ref, copy.manifest.variant)
+                is_ours = manifest.writer == self.source and copy.time >= self._started
+                if is_ours and name not in self._left_behind:
+                    self._left_behind.add(name)
+                    self._record_store_failure(error, manifest)
+
+    def _upload_failed(self, error: Exception, entry: Manifest | Ref | None) -> None:
         self.warn(error)
-        if manifest:
-            self.record(
-                Event(
-                    outcome="store_failure",
-                    kind=manifest.kind,
-                    time=time.time(),
-                    key=manifest.key,
-                    function=manifest.function,
-                    reason=describe(error),
-                )
+        if entry:
+            self._record_store_failure(error, entry)
+
+    def _record_store_failure(self, error: Exception, entry: Manifest | Ref) -> None:
+        self.record(
+            Event(
+                outcome="store_failure",
+                kind=entry.kind,
+                time=time.time(),
+                key=entry.key,
+                function=getattr(entry, "function", ""),
+                reason=describe(error),
             )
+        )
 
 
 def describe(error: Exception) -> str:
     """One line for an event or a warning."""
     text = f"the server failed: {error}" if isinstance(error, ServerError) else repr(error)
+    if isinstance(error, NotUploaded):
+        text = f"a result is not stored: {error}"
     return as_label(" ".join(text.split()), MAX_TEXT_LENGTH)
 
 

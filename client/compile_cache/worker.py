@@ -56,7 +56,7 @@ def _deliver(
     for name, amount in traffic.items():
         job.ledger.add(name, amount)
     if out_of_patience:
-        job.patience.left = 0.0
+        job.patience.exhaust()
     job.uploader.notice_outbox()
 
 
@@ -73,6 +73,9 @@ class WorkerSession(Session):
     def send(self, copy: Copy) -> None:
         if self.may_write:
             self.local.enqueue(copy.manifest)
+
+    def store(self, copy: Copy, data: bytes) -> None:
+        self.local.store(copy, data)
 
     def record(self, event: Event) -> None:
         self._events.append(event)
@@ -111,6 +114,8 @@ def begin_task(briefing: Briefing | None) -> WorkerSession | None:
         worker.loading_graph = briefing.loading_graph
         worker.leases.lost_seconds = briefing.settings.max_wait - briefing.max_wait
         if briefing.out_of_patience:
-            worker.patience.left = 0.0
+            worker.patience.exhaust()
+        elif worker.patience.left <= 0:
+            worker.patience.restore()
     session.replace(worker)
     return worker

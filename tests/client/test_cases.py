@@ -7,7 +7,7 @@ and must hit.
 import pytest
 
 from tests.client.programs import needs_lazy_backward
-from tests.support.machines import NO_SERVER, ROOT, WITH_FRAMES
+from tests.support.machines import NO_SERVER, ROOT
 
 CASES = ROOT / "tests/cases"
 LAZY_BACKWARD = ("reuse_backward_never_runs", "reuse_compiled_autograd", "stale_retained_graph")
@@ -36,21 +36,21 @@ def assert_no_faults(run):
 def test_a_changed_meaning_gives_a_right_result(case, machine):
     first = machine()
     # A frame that misses asks the layers below, so each of them gets its chance to be wrong.
-    assert_no_faults(first.run(case, "a", **WITH_FRAMES))
-    assert_no_faults(machine().run(case, "b", **WITH_FRAMES))
+    assert_no_faults(first.run(case, "a"))
+    assert_no_faults(machine().run(case, "b"))
     # Without the server, so that only a's own copies are on offer.
-    assert first.run(case, "b", COMPILE_CACHE_URL=NO_SERVER, **WITH_FRAMES).correct
+    assert first.run(case, "b", COMPILE_CACHE_URL=NO_SERVER).correct
 
 
 @cases("reuse")
 def test_the_same_meaning_hits(case, machine):
-    assert_no_faults(machine().run(case, "a", **WITH_FRAMES))
+    assert_no_faults(machine().run(case, "a"))
     second = machine().run(case, "b")
     assert_no_faults(second)
     assert second.graphs.keys() >= {"aot hit", "fx hit"}, second.reasons("aot")
     assert {event["outcome"] for event in second.events()} == {"hit"}
     assert not [name for name in second.report["counters"] if name.endswith(("_miss", "_bypass"))]
-    third = machine().run(case, "b", **WITH_FRAMES)
+    third = machine().run(case, "b")
     assert_no_faults(third)
     assert third.graphs == second.graphs
     name = case.stem.removeprefix("reuse_")

@@ -1,7 +1,5 @@
 """What the frame hooks assume of PyTorch, checked against the installed release."""
 
-from tests.support.machines import WITH_FRAMES
-
 MODEL = """
     class Net(torch.nn.Module):
         def __init__(self):
@@ -95,15 +93,15 @@ SOURCE_HASH = """
 
 
 def test_a_hit_neither_traces_nor_imports_the_compiler(machine):
-    first = machine().run(MODEL, **WITH_FRAMES)
-    second = machine(forked=False).run(MODEL, **WITH_FRAMES)
+    first = machine().run(MODEL)
+    second = machine(forked=False).run(MODEL)
     assert (first.correct, first.report["traced"]) == (True, 2)
     assert second.outcomes("frame") == {"frame hit": 2}, second.reasons("frame")
     assert (second.correct, second.report["traced"], second.report["heavy"]) == (True, 0, [])
 
 
 def test_a_trace_is_watched(machine):
-    seen = machine().run(WATCHED, **WITH_FRAMES).report
+    seen = machine().run(WATCHED).report
     assert [read for read, was_seen in seen["reads"].items() if not was_seen] == []
     # Later releases trace into the builtins, and so read through guards.
     traced_into = set() if seen["release"] <= [2, 13] else {"max", "repr", "str"}

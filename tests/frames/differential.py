@@ -4,7 +4,7 @@ import json
 import random
 
 from tests.frames.states import STATES, STORED
-from tests.support.machines import ROOT, WITH_FRAMES
+from tests.support.machines import ROOT
 
 JOB = ROOT / "tests/frames/trials.py"
 FORMS = ("plain", "break", "train", "dynamic")
@@ -30,7 +30,7 @@ def drawn(seed, count):
 
 def compare(new_machine, trials):
     """For each trial, its result on each side."""
-    runs = [new_machine().run(JOB, side, json.dumps(trials), **WITH_FRAMES) for side in SIDES]
+    runs = [new_machine().run(JOB, side, json.dumps(trials)) for side in SIDES]
     columns = [run.report["results"] for run in runs]
     return [dict(zip(SIDES, row, strict=True)) for row in zip(*columns, strict=True)]
 

@@ -3,7 +3,7 @@
 import zstandard
 
 from tests.client.programs import ONE_KERNEL, needs_lazy_backward
-from tests.support.machines import NO_SERVER, WITH_FRAMES
+from tests.support.machines import NO_SERVER, WITHOUT_FRAMES
 
 SCALED = """
     SCALE = int(sys.argv[1])
@@ -14,7 +14,7 @@ SCALED = """
 
 
 def twice(machine, program, *args):
-    runs = [machine().run(program, *args, **WITH_FRAMES) for _ in range(2)]
+    runs = [machine().run(program, *args) for _ in range(2)]
     assert [(run.correct, run.warnings) for run in runs] == [(True, [])] * 2
     return runs
 
@@ -30,14 +30,14 @@ def test_a_hit_counts_its_saving_once(machine):
 
 
 def test_the_switch_turns_off_frames_alone(machine):
-    machine().run(ONE_KERNEL, **WITH_FRAMES)
+    machine().run(ONE_KERNEL)
     run = machine().run(ONE_KERNEL, COMPILE_CACHE_FRAMES=" Off\n")
     assert run.outcomes("frame", "aot") == {"aot hit": 1}
 
 
 def test_a_miss_names_what_changed(machine, own_server):
-    machine().run(SCALED, 2, **WITH_FRAMES)
-    changed = machine().run(SCALED, 3, COMPILE_CACHE_JOB="changed", **WITH_FRAMES)
+    machine().run(SCALED, 2)
+    changed = machine().run(SCALED, 3, COMPILE_CACHE_JOB="changed")
     assert changed.reasons("frame") == ["SCALE changed"]
     explained = own_server.cachectl("explain", "--job", "changed").stdout
     assert "SCALE changed" in explained
@@ -51,7 +51,7 @@ def test_a_miss_is_compared_with_the_nearest_variant(machine):
         report(torch.compile(f)(torch.arange(8.0))[1] == FIRST * int(sys.argv[2]))
     """
     runs = [
-        machine().run(program, first, second, SECOND=second, **WITH_FRAMES)
+        machine().run(program, first, second, SECOND=second)
         for first, second in [(2, 1), (3, 1), (2, 2)]
     ]
     assert [run.reasons("frame") for run in runs] == [[], ["FIRST changed"], ["$SECOND changed"]]
@@ -72,8 +72,8 @@ def test_guards_of_a_hit_still_recompile(machine):
             results += [compiled(x), compiled(x.double())]
         report(scales=[int(result[1]) for result in results], calls=calls)
     """
-    machine().run(program, "once", **WITH_FRAMES)
-    run = machine().run(program, "more", **WITH_FRAMES)
+    machine().run(program, "once")
+    run = machine().run(program, "more")
     assert (run.report["scales"], run.report["calls"]) == ([2, 2, 3, 3], [8] * 4)
     # The second call is a frame of its own, as the list's length is guarded.
     assert run.outcomes("frame") == {"frame hit": 2, "frame miss": 2}
@@ -86,8 +86,8 @@ def test_shapes_become_dynamic_as_they_would_by_tracing(machine):
         inputs = [torch.arange(float(size)) for size in sys.argv[1:]]
         report(all(torch.equal(compiled(x), f(x)) for x in inputs))
     """
-    machine().run(program, 8, 9, **WITH_FRAMES)
-    run = machine().run(program, 8, 20, 30, 200, **WITH_FRAMES)
+    machine().run(program, 8, 9)
+    run = machine().run(program, 8, 20, 30, 200)
     assert run.correct
     assert [event["outcome"] for event in run.events("frame")] == ["hit", "hit", "miss"]
     assert run.reasons("frame") == ["it is stored for other sizes or numbers"]
@@ -106,8 +106,8 @@ def test_a_traced_frame_can_follow_one_that_hit(machine):
         x = torch.arange(8.0)
         report(torch.equal(torch.compile(f)(x), x * 4 * SCALE))
     """
-    machine().run(program, 2, **WITH_FRAMES)
-    run = machine().run(program, 3, **WITH_FRAMES)
+    machine().run(program, 2)
+    run = machine().run(program, 3)
     assert run.correct
     assert run.stdout.splitlines()[:2] == ["between", "again"]
     assert [event["outcome"] for event in run.events("frame")] == ["hit", "miss", "hit"]
@@ -141,8 +141,8 @@ def test_a_traceback_points_into_the_readers_file(machine):
             last = traceback.extract_tb(error.__traceback__)[-1]
             report(place=[last.filename, last.lineno])
     """
-    machine().run(program, 0, **WITH_FRAMES)
-    run = machine().run(program, 10, **WITH_FRAMES)
+    machine().run(program, 0)
+    run = machine().run(program, 10)
     assert run.events("frame")[0]["outcome"] == "hit"
     assert run.report["place"] == ["moved-10.py", 15]
 
@@ -156,8 +156,8 @@ def test_a_hit_can_still_compile_its_own_backward(machine):
             y.backward(torch.ones(2, 2))
         report(x.grad is None or x.grad.tolist() == [[4, 4], [4, 4]])
     """
-    machine().run(program, "forward", **WITH_FRAMES)
-    run = machine(forked=False).run(program, "backward", **WITH_FRAMES)
+    machine().run(program, "forward")
+    run = machine(forked=False).run(program, "backward")
     assert run.correct
     assert run.outcomes("frame", "fx") == {"frame hit": 1, "fx hit": 1, "fx miss": 1}
 
@@ -174,7 +174,7 @@ def test_watching_a_trace_adds_no_guard(machine):
         [entry] = torch._dynamo.eval_frame._debug_get_cache_entry_list(f)
         report(guarded=sorted(re.findall(r"source=([^,]+)", str(entry.guard_manager))))
     """
-    stock, watched = (machine().run(program, **v).report["guarded"] for v in ({}, WITH_FRAMES))
+    stock, watched = (machine().run(program, **v).report["guarded"] for v in (WITHOUT_FRAMES, {}))
     assert any("'read'" in source for source in stock)
     assert watched == stock
 
@@ -192,7 +192,7 @@ def test_secrets_are_not_stored(machine, own_server, tmp_path):
         report(torch.equal(ours[0], eager[0]) and ours[1:] == eager[1:])
     """
     secrets = ["sk-hunter2hunter2", "sk-hunter2hunter2", "sk-hunter3hunter3"]
-    runs = [machine().run(program, API_KEY=secret, **WITH_FRAMES) for secret in secrets]
+    runs = [machine().run(program, API_KEY=secret) for secret in secrets]
     assert all(run.correct for run in runs)
     assert [run.events("frame")[0]["outcome"] for run in runs] == ["miss", "hit", "miss"]
     own_server.stop()
@@ -214,11 +214,8 @@ def test_verify_mode_traces_and_compares(machine):
         x = torch.arange(8.0)
         report(torch.equal(torch.compile(scaled)(x), scaled(x)))
     """
-    machine().run(program, 2, "blind", **WITH_FRAMES)
-    runs = [
-        machine().run(program, scale, "blind", COMPILE_CACHE_MODE="verify", **WITH_FRAMES)
-        for scale in (2, 3)
-    ]
+    machine().run(program, 2, "blind")
+    runs = [machine().run(program, scale, "blind", COMPILE_CACHE_MODE="verify") for scale in (2, 3)]
     assert all(run.correct for run in runs)
     assert [run.outcomes("frame") for run in runs] == [
         {"frame hit": 1},
@@ -227,7 +224,7 @@ def test_verify_mode_traces_and_compares(machine):
 
 
 def test_a_frame_whose_graph_is_gone_is_traced_and_mended(machine, own_server):
-    machine().run(ONE_KERNEL, **WITH_FRAMES)
+    machine().run(ONE_KERNEL)
     assert own_server.cachectl("purge", "--kind", "aot", "--yes").returncode == 0
     second, third = twice(machine, ONE_KERNEL)
     assert second.reasons("frame") == ["it is stored, but a graph that it needs is not"]
@@ -243,15 +240,15 @@ def test_a_failure_while_installing_leaves_the_job_to_trace(machine):
         ours = [name for name in globals() if name.startswith("__cached_")]
         report(right, left=[name for name in ours if name != "__cached__"])
     """
-    machine().run(program, **WITH_FRAMES)
-    run = machine().run(program, **WITH_FRAMES)
+    machine().run(program)
+    run = machine().run(program)
     assert (run.correct, run.report["left"], len(run.warnings)) == (True, [], 1)
     assert run.outcomes("frame") == {"frame error": 1}
 
 
 def test_a_machine_hits_its_own_frames_without_the_server(machine):
     host = machine()
-    runs = [host.run(ONE_KERNEL, COMPILE_CACHE_URL=NO_SERVER, **WITH_FRAMES) for _ in range(2)]
+    runs = [host.run(ONE_KERNEL, COMPILE_CACHE_URL=NO_SERVER) for _ in range(2)]
     assert [run.outcomes("frame") for run in runs] == [{"frame error": 1}, {"frame local hit": 1}]
     assert all(run.correct for run in runs)
 
@@ -281,7 +278,7 @@ def test_a_miss_is_explained_in_the_users_words(machine):
         torch.compile(Net())(torch.ones(2, 2, requires_grad=True)).sum().backward()
         report()
     """
-    _, patched = (machine().run(program, state, **WITH_FRAMES) for state in ("plain", "patched"))
+    _, patched = (machine().run(program, state) for state in ("plain", "patched"))
     assert "the function <lambda> (job.py:10) changed" in patched.reasons("frame")
     [resumed] = {event["function"].removesuffix(" (backward)") for event in patched.events("fx")}
     assert resumed == patched.events("frame")[-1]["function"] == "Net.forward (resumed at line +1)"

@@ -1,7 +1,5 @@
 """A real library's model does far more in Python than any case written here."""
 
-from tests.support.machines import WITH_FRAMES
-
 LLAMA = """
     import transformers
 
@@ -15,7 +13,7 @@ LLAMA = """
 
 
 def test_a_fresh_machine_traces_no_frame_of_a_llama(machine):
-    runs = [machine().run(LLAMA, **WITH_FRAMES) for _ in range(2)]
+    runs = [machine().run(LLAMA) for _ in range(2)]
     assert [run.correct for run in runs] == [True, True]
     outcomes = [run.outcomes("frame") for run in runs]
     assert outcomes == [{"frame miss": 1}, {"frame hit": 1}], runs[1].reasons("frame")

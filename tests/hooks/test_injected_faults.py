@@ -3,12 +3,12 @@
 import pytest
 
 from compile_cache import hooks
-from tests.support.machines import ROOT, WITH_FRAMES
+from tests.support.machines import ROOT
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_each_wrapper_of_a_training_step_can_fail(machine, when):
-    run = machine().run(ROOT / "tests/hooks/injecting_job.py", when, **WITH_FRAMES)
+    run = machine().run(ROOT / "tests/hooks/injecting_job.py", when)
     assert (run.correct, run.report["at_last"]) == (True, ["fx", "fx", "aot", "frame"])
     trials = run.report["trials"]
     assert {trial["hook"] for trial in trials} >= {

@@ -13,7 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 JOB_PATH = f"{ROOT}{os.pathsep}{ROOT}/tests/support/startup"
 GRAPH_KINDS = ("aot", "fx")
-WITH_FRAMES = {"COMPILE_CACHE_FRAMES": None}
+# For tests of the layers below frames, which a frame's hit would hide.
+WITHOUT_FRAMES = {"COMPILE_CACHE_FRAMES": "0"}
 # A port that is ours and does not listen, so that connections to it are refused.
 _closed_port = socket.socket()
 _closed_port.bind(("127.0.0.1", 0))
@@ -67,10 +68,6 @@ def base_environment(temporary):
         "OMP_WAIT_POLICY": "passive",
         "GLOO_SOCKET_IFNAME": "lo",
         "TORCH_WARM_POOL": "0",
-        # A loaded test machine must not look like a slow server.
-        "COMPILE_CACHE_TIMEOUT": "60",
-        # A frame's hit would hide the layers below it. Tests that want frames unset this.
-        "COMPILE_CACHE_FRAMES": "0",
     }
 
 

@@ -39,8 +39,6 @@ class Recall(Struct):
 class Recalled(Struct):
     # In the order of the names, and newest first for each.
     usages: list[Usage]
-    # As in `Revocations`, so that a machine which holds nothing yet need not ask for it.
-    revocation_scope: Label = ""
 
 
 class Remember(Struct):

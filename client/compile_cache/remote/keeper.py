@@ -107,5 +107,5 @@ class Keeper:
         if stored is None:
             return is_compiling
         manifest, stored_at = stored
-        stalled = time.monotonic() - max(stored_at, self._published_at)
+        stalled = time.monotonic() - max(stored_at, self._published_at, self._server.written_at)
         return stalled < _STALLED_SECONDS + manifest.blob.size / USEFUL_BYTES_PER_SECOND

@@ -4,11 +4,14 @@ import random
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+
+import msgspec
 
 from compile_cache.errors import ServerBusy, ServerError, ServerTimeout
 from compile_cache.protocol.entries import Ref
-from compile_cache.protocol.leases import Claim, Lease, State
+from compile_cache.protocol.leases import MAX_PROPOSAL_BYTES, Claim, Lease, Proposal, Ruling, State
 from compile_cache.remote.keeper import Hold, Keeper
 from compile_cache.remote.patience import Patience
 from compile_cache.remote.server import Server
@@ -66,7 +69,7 @@ class Leases:
         claim = Claim(lease, known, take)
         waited = 0.0
         try:
-            state = self._patience.call(lambda _: self._server.claim(claim))
+            state = self._patience.call(lambda _: self._server.claim(claim)).state
         except ServerError:
             return Turn("open")
         if state == "held" and wait and (allowance := self.allowance(terms.max_wait)) > 0:
@@ -78,6 +81,16 @@ class Leases:
         hold = self._keeper.keep(lease, terms.is_compiling) if state == "granted" else None
         return Turn(state, waited, hold)
 
+    def propose(self, ours: Proposal, known: list[str], *, take: bool) -> Ruling:
+        """For a result that is made already. The server rules with no call to its store."""
+        encoded = msgspec.msgpack.encode(ours)
+        lease = Lease(ours.manifest.ref, uuid.uuid4().hex, ours.manifest.variant)
+        claim = Claim(lease, known, take, encoded)
+        with suppress(ServerError):
+            if len(encoded) <= MAX_PROPOSAL_BYTES:
+                return self._patience.call(lambda _: self._server.claim(claim))
+        return Ruling("open")
+
     def refund(self, seconds: float) -> None:
         self.lost_seconds = max(0.0, self.lost_seconds - seconds)
 
@@ -88,14 +101,14 @@ class Leases:
             time.sleep(min(pause * jitter.uniform(0.5, 1.0), deadline - now))
             try:
                 # A slow answer delays nothing here, so it is not charged to the job's allowance.
-                state = Patience(self._settings.timeout).call(lambda _: self._server.claim(claim))
+                ruling = Patience(self._settings.timeout).call(lambda _: self._server.claim(claim))
             except ServerBusy as busy:
                 time.sleep(max(0.0, min(busy.retry_seconds, deadline - time.monotonic())))
                 continue
             except ServerError as fault:
                 if isinstance(fault, ServerTimeout):
-                    self._patience.left = 0.0
+                    self._patience.exhaust()
                 return "open"
-            if state != "held":
-                return state
+            if ruling.state != "held":
+                return ruling.state
         return "held"

@@ -3,13 +3,17 @@
 A process has one allowance for all its waiting. Once that is spent it compiles without asking, so
 a server that is slow or silent costs it the allowance and no more. Waiting that pays is not
 charged: a quick answer, bytes moving at a useful rate, and a lookup that ends in a hit.
+
+The allowance grows back with time. Once it is spent, only a background thread asks the server, and
+restores it when the server answers promptly.
 """
 
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from compile_cache.errors import ServerBusy, ServerError, ServerTimeout
 from compile_cache.protocol.limits import MIB
@@ -17,10 +21,15 @@ from compile_cache.remote.server import Progress
 
 T = TypeVar("T")
 
-QUICK_SECONDS = 0.1
+QUICK_SECONDS = 0.15
 USEFUL_BYTES_PER_SECOND = MIB
 # The rest of the timeout is left for the client's own work.
-_SHARE_FOR_WAITING = 0.55
+_SHARE_FOR_WAITING = 0.5
+# The share of the time that passes which a sluggish server may cost.
+_REGROWTH = 0.03
+# So a server that is back is used again within a minute.
+_LONGEST_PAUSE = 30.0
+_FIRST_PROBE_SECONDS = 4.0
 
 
 class Backoff:
@@ -35,18 +44,57 @@ class Backoff:
     def after(self, failure: Exception) -> float:
         if isinstance(failure, ServerBusy):
             return failure.retry_seconds
-        self._seconds = min(2 * self._seconds, 60.0)
+        self._seconds = min(2 * self._seconds, _LONGEST_PAUSE)
         return self._seconds
 
 
 class Patience:
-    def __init__(self, timeout: float) -> None:
-        self._allowance = self.left = timeout * _SHARE_FOR_WAITING
-        self._lock = threading.Lock()
+    def __init__(self, timeout: float, probe: Callable[[], Any] | None = None) -> None:
+        """`probe` is a request by which to tell that the server is well again."""
+        self._timeout = timeout
+        self._probe = probe
+        self._allowance = self._left = timeout * _SHARE_FOR_WAITING
+        self._grown_at = time.monotonic()
+        self._is_probing = False
+        self._probe_backoff = Backoff()
+        self._lock = threading.RLock()
         self._charged_until = 0.0
         self._backoff = Backoff()
         self._failure = ServerError()
         self._retry_at = 0.0
+
+    @property
+    def left(self) -> float:
+        with self._lock:
+            now = time.monotonic()
+            if self._left > 0:
+                self._left = min(self._allowance, self._left + _REGROWTH * (now - self._grown_at))
+            self._grown_at = now
+            return self._left
+
+    def exhaust(self) -> None:
+        with self._lock:
+            self._left = 0.0
+            if self._probe and not self._is_probing:
+                with suppress(RuntimeError):  # Python refuses new threads during exit
+                    name, probe = "compile-cache-probe", (self._probe,)
+                    threading.Thread(None, self._await_recovery, name, probe, daemon=True).start()
+                    self._is_probing = True
+
+    def restore(self) -> None:
+        with self._lock:
+            self._left, self._retry_at = self._allowance, 0.0
+
+    def _await_recovery(self, probe: Callable[[], Any]) -> None:
+        # The pauses go on growing until a hit, since a server may answer nothing but the probe.
+        while True:
+            time.sleep(_FIRST_PROBE_SECONDS + self._probe_backoff.after(ServerTimeout()))
+            with suppress(ServerError, RuntimeError):
+                Patience(self._timeout / 2).call(lambda _: probe())
+                with self._lock:
+                    self._is_probing = False
+                    self.restore()
+                return
 
     def call(self, request: Callable[[Progress], T]) -> T:
         """Makes the request on a thread of its own, as no socket timeout bounds a slow trickle."""
@@ -91,10 +139,10 @@ class Patience:
 
     def wait(self, done: threading.Event, earned: Callable[[], float]) -> bool:
         """Waits out the allowance, plus the seconds that progress has `earned` so far."""
-        start = time.monotonic()
-        while not done.wait(max(0.0, start + self.left + earned() - time.monotonic())):
-            if time.monotonic() >= start + self.left + earned():
-                self.left = 0.0
+        start, left = time.monotonic(), self.left
+        while not done.wait(max(0.0, start + left + earned() - time.monotonic())):
+            if time.monotonic() >= start + left + earned():
+                self.exhaust()
                 return False
         self._charge(start, earned())
         return True
@@ -107,10 +155,15 @@ class Patience:
         return is_done
 
     def _charge(self, start: float, earned: float) -> None:
-        if (end := time.monotonic()) - start > QUICK_SECONDS:
-            with self._lock:  # threads that wait side by side lose the time once
-                self.left -= max(0.0, end - max(start, self._charged_until) - earned)
-                self._charged_until = end
+        with self._lock:  # threads that wait side by side lose the time once
+            end = time.monotonic()
+            lost = end - max(start + QUICK_SECONDS, self._charged_until) - earned
+            if lost > 0:
+                self._left, self._charged_until = self.left - lost, end
+                if self._left <= 0:
+                    self.exhaust()
 
     def refund(self, saved_seconds: float) -> None:
-        self.left = min(self._allowance, self.left + saved_seconds)
+        with self._lock:
+            self._left = min(self._allowance, self.left + saved_seconds)
+        self._probe_backoff.reset()

@@ -2,9 +2,10 @@
 
 import re
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 import msgspec
@@ -20,12 +21,13 @@ from compile_cache.errors import (
 )
 from compile_cache.ledger import Ledger
 from compile_cache.protocol import entries
+from compile_cache.protocol.directory import Directory, DirectoryRequest
 from compile_cache.protocol.entries import Blob, Found
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.frames import FRAME_LENGTH
-from compile_cache.protocol.leases import Claim, Renewal, Ruling, State
+from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
-from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
+from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Recalled, Remember, Usage
 from compile_cache.settings import PREFIX, Settings
 
@@ -38,6 +40,8 @@ _CHUNK = 1 << 18
 _SOCKET_TIMEOUT = 60.0
 # Statuses after which it is useless to send the same request again.
 _REFUSALS = (400, 413, 422, 507)
+# A firewall may drop an idle connection without a word, and a request on it would hang.
+_IDLE_SECONDS = 30.0
 _REDIRECTS = (302, 303, 307)
 _DEFAULT_PAUSE, _MIN_PAUSE, _MAX_PAUSE = 1.0, 0.1, 60.0
 
@@ -67,7 +71,7 @@ class Server:
         self._token = settings.token
         self._ledger = ledger
         self._pool = urllib3.PoolManager(
-            maxsize=8,
+            maxsize=32,
             retries=False,
             timeout=max(_SOCKET_TIMEOUT, settings.timeout),
             ssl_context=_tls_context(settings),
@@ -76,6 +80,9 @@ class Server:
         self.refuses_writes = False
         # It may not even read.
         self.refuses_token = False
+        # When it last took a blob or an entry.
+        self.written_at = 0.0
+        self._answered_at: float | None = None
 
     def lookup(
         self,
@@ -88,6 +95,7 @@ class Server:
             found = self._read_frame(response, Found)
             if found is None or not {entry.ref for entry in found.entries} >= set(request.refs):
                 raise ServerError("its answer leaves out keys that were asked for")
+            self.refuses_token = False
             on_found(found)
             expected = {variant.blob for entry in found.entries for variant in entry.variants}
             while blob := self._read_frame(response, Blob):
@@ -109,20 +117,21 @@ class Server:
     def upload(self, blob: Blob, data: bytes) -> None:
         headers = self._headers("application/octet-stream")
         with self._request("PUT", f"{self._base}blobs/{blob.digest}", headers, data):
-            pass
+            self.written_at = time.monotonic()
 
     def publish(self, offers: list[entries.Offer]) -> list[entries.Verdict]:
         verdicts = self._ask("publish", entries.Publish(offers), entries.Published).verdicts
         if len(verdicts) != len(offers):
             raise ServerError("its answer leaves out entries that were offered")
+        self.written_at = time.monotonic()
         self._ledger.add("stores", verdicts.count("stored"))
         return verdicts
 
     def notify(self, message: Report | entries.Quarantine) -> None:
         self._tell("events" if isinstance(message, Report) else "quarantine", message)
 
-    def claim(self, claim: Claim) -> State:
-        return self._ask("leases/claim", claim, Ruling).state
+    def claim(self, claim: Claim) -> Ruling:
+        return self._ask("leases/claim", claim, Ruling)
 
     def renew(self, renewal: Renewal) -> None:
         self._tell("leases/renew", renewal)
@@ -133,8 +142,15 @@ class Server:
     def remember(self, request: Remember) -> None:
         self._tell("usage/remember", request)
 
-    def revocations(self, holdings: Holdings) -> list[Revocation]:
-        return self._ask("revocations", holdings, Revocations).revocations
+    def revocations(self, holdings: Holdings) -> Revocations:
+        return self._ask("revocations", holdings, Revocations)
+
+    def directory(self, request: DirectoryRequest) -> Directory:
+        return self._ask("directory", request, Directory)
+
+    def probe(self) -> None:
+        """A lookup of nothing, which is refused whenever a real one would be."""
+        self.lookup(entries.Lookup([]), lambda size: None, lambda found: None, lambda *blob: None)
 
     def _ask(self, route: str, message: msgspec.Struct, answer: type[M]) -> M:
         with self._post(route, message) as response:
@@ -175,15 +191,7 @@ class Server:
         response = None
         self._ledger.add("round_trips")
         try:
-            response = self._pool.urlopen(
-                method,
-                url,
-                body=body or None,
-                headers=headers,
-                preload_content=False,
-                decode_content=False,
-                redirect=False,
-            )
+            response = self._open(method, url, headers, body)
             self._ledger.add("bytes_uploaded", len(body))
             if response.status not in allow and not 200 <= response.status < 300:
                 raise self._problem(response)
@@ -205,6 +213,32 @@ class Server:
         finally:
             if response is not None:
                 response.close()
+
+    def _open(
+        self, method: str, url: str, headers: dict[str, str], body: bytes
+    ) -> urllib3.BaseHTTPResponse:
+        """Tries once more if the connection was a kept one, which the other end may have closed."""
+        options: dict[str, Any] = dict.fromkeys(
+            ("preload_content", "decode_content", "redirect"), False
+        )
+        options |= {"body": body or None, "headers": headers}
+        if self._answered_at and time.monotonic() - self._answered_at > _IDLE_SECONDS:
+            self._drop_connections()
+        may_be_stale = self._answered_at is not None
+        try:
+            response = self._pool.urlopen(method, url, **options)
+        except (urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
+            if not may_be_stale:
+                raise
+            self._drop_connections()
+            self._ledger.add("round_trips")
+            response = self._pool.urlopen(method, url, **options)
+        self._answered_at = time.monotonic()
+        return response
+
+    def _drop_connections(self) -> None:
+        self._answered_at = None
+        self._pool.clear()
 
     def _problem(self, response: urllib3.BaseHTTPResponse) -> ServerError:
         message = f"it answered {response.status}"

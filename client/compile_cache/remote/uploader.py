@@ -1,5 +1,6 @@
 """The background thread that sends entries and events to the server."""
 
+import functools
 import threading
 import time
 from collections import deque
@@ -9,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from compile_cache.errors import (
+    NotUploaded,
     ServerBusy,
     ServerDenial,
     ServerError,
@@ -17,10 +19,11 @@ from compile_cache.errors import (
 )
 from compile_cache.local import Copy, LocalTier
 from compile_cache.log import logger, warn_once
-from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Source, Verdict
+from compile_cache.protocol.entries import Blob, Manifest, Offer, Quarantine, Ref, Source, Verdict
 from compile_cache.protocol.events import Event, Report
-from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES
+from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES, MIB
 from compile_cache.protocol.usage import Remember
+from compile_cache.remote.crew import Crew
 from compile_cache.remote.patience import QUICK_SECONDS, USEFUL_BYTES_PER_SECOND, Backoff, Patience
 from compile_cache.remote.server import Server
 
@@ -29,16 +32,21 @@ T = TypeVar("T")
 _KEPT_EVENTS = 10_000
 # Events wait this long for company, so that a graph's hundred kernels make one report.
 _REPORT_DELAY = 1.0
+# Few enough for the server to store side by side, so that each request is answered soon.
+_ENTRIES_AT_ONCE = 32
+_SMALL_BYTES = 2 * MIB
+# What is ordinary for a request that makes several calls to a distant object store.
+_STORE_SECONDS = 0.9
 _MAX_FLUSH_SECONDS = 30.0
 _WATCH_SECONDS = 600.0
 
 
-def _batches(messages: Iterable[T]) -> Iterator[list[T]]:
+def _batches(messages: Iterable[T], limit: int = MAX_BATCH) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for message in messages:
         length = len(msgspec.msgpack.encode(message))
-        if batch and (len(batch) == MAX_BATCH or size + length > MAX_MESSAGE_BYTES // 2):
+        if batch and (len(batch) == limit or size + length > MAX_MESSAGE_BYTES // 2):
             yield batch
             batch, size = [], 0
         batch.append(message)
@@ -53,7 +61,7 @@ class Uploader:
         server: Server,
         local: LocalTier | None,
         source: Source,
-        on_failure: Callable[[Exception, Manifest | None], None],
+        on_failure: Callable[[Exception, Manifest | Ref | None], None],
         usage_news: Callable[[bool], Remember | None],
     ) -> None:
         """`local` is None for a job that may not write. Its outbox may hold earlier jobs' work.
@@ -71,12 +79,16 @@ class Uploader:
         self._quarantines: deque[Quarantine] = deque()
         self._wake = threading.Event()
         self._closing = threading.Event()
-        self._closed = threading.Event()
-        self._earned = 0.0
+        # Each is set once a round that began after it was added has ended.
+        self._awaited: deque[threading.Event] = deque()
+        self._crew = Crew()
+        # Until when the job's waiting for uploads is worth it.
+        self._useful_until = 0.0
         # Started now because Python may refuse new threads during exit.
         threading.Thread(target=self._run, name="compile-cache-uploader", daemon=True).start()
 
     def notice_outbox(self) -> None:
+        self._crew.grow()
         self._wake.set()
 
     def watch_outbox(self) -> None:
@@ -92,37 +104,52 @@ class Uploader:
         self._wake.set()
 
     def close(self, patience: Patience) -> bool:
-        """Sends what is left, for as long as the job can spare. False if it gave up."""
-        earned_before = self._earned
-        self._closing.set()
+        return self.flush(patience, is_last=True)
+
+    def flush(self, patience: Patience, *, is_last: bool = False) -> bool:
+        """Sends what is left, for as long as that makes progress. False if it gave up."""
+        start, done = time.monotonic(), threading.Event()
+        self._awaited.append(done)
+        if is_last:
+            self._closing.set()
         self._wake.set()
         return patience.wait(
-            self._closed, lambda: min(self._earned - earned_before, _MAX_FLUSH_SECONDS)
+            done, lambda: min(max(0.0, self._useful_until - start), _MAX_FLUSH_SECONDS)
         )
 
     def _run(self) -> None:
         backoff = Backoff()
         outbox_changed = True
         while True:
-            last_round = self._closing.is_set()
+            last_round, awaited = self._closing.is_set(), len(self._awaited)
+            pause = None
             try:
                 try:
-                    self._write(outbox_changed or last_round)
+                    self._write(outbox_changed or bool(awaited))
                 finally:  # a server that takes no entries may still take reports
                     self._send_events()
                 self._send_usage(last_round)
                 backoff.reset()
-                if outbox_changed := last_round or self._wake.wait(_REPORT_DELAY):
-                    self._wake.clear()
             except ServerBusy as busy:
                 time.sleep(busy.retry_seconds)
                 continue
             except Exception as error:
                 self._on_failure(error, None)
-                self._closing.wait(backoff.after(error))
+                pause = backoff.after(error)
+            for _ in range(awaited):
+                self._awaited.popleft().set()
             if last_round:
-                self._closed.set()
                 return
+            outbox_changed = self._rest(pause)
+
+    def _rest(self, after_failure: float | None) -> bool:
+        """Whether the outbox needs another look."""
+        deadline = time.monotonic() + (after_failure or 0.0)
+        while self._wake.wait(max(0.0, deadline - time.monotonic()) or _REPORT_DELAY):
+            self._wake.clear()
+            if self._awaited or time.monotonic() >= deadline:
+                return True
+        return after_failure is not None
 
     def _write(self, outbox_changed: bool) -> None:
         if self._server.refuses_writes:
@@ -144,7 +171,7 @@ class Uploader:
             return
         try:
             if news := self._usage_news(last_round):
-                self._timed(lambda: self._server.remember(news))
+                self._timed(lambda: self._server.remember(news), _STORE_SECONDS)
         except ServerError as error:  # it is only a hint
             logger.debug("the job's usage was not recorded", exc_info=error)
 
@@ -169,12 +196,17 @@ class Uploader:
         if (local := self._local) is None:
             return
         # Kernels before graphs, so that a reader of a graph finds all that it needs.
-        copies = sorted(local.outbox(), key=lambda copy: copy.time)
-        for batch in _batches(copies):
+        copies = sorted(local.outbox(self._lost), key=lambda copy: copy.time)
+        for batch in _batches(copies, _ENTRIES_AT_ONCE):
             try:
                 self._send_batch(local, batch)
             except ServerRefusal:
                 self._send_singly(local, batch)
+        if copies:
+            local.prune_if_overfull()
+
+    def _lost(self, entry: Manifest | Ref) -> None:
+        self._on_failure(NotUploaded("it was removed from this machine before its upload"), entry)
 
     def _send_singly(self, local: LocalTier, copies: list[Copy]) -> None:
         """Finds the entry that the server will not take, so that it does not block the rest."""
@@ -189,24 +221,31 @@ class Uploader:
         # A replacement's blob goes up unasked: the server may hold a damaged one of that name.
         lacking = [copy for copy in copies if copy.replace]
         lacking += self._offer(local, [copy for copy in copies if not copy.replace])
-        uploaded = [copy for copy in lacking if self._upload(local, copy.manifest)]
+        # Large blobs go one by one, as each is held in memory.
+        small = [copy for copy in lacking if copy.manifest.blob.size <= _SMALL_BYTES]
+        large = [copy for copy in lacking if copy.manifest.blob.size > _SMALL_BYTES]
+        upload = functools.partial(self._upload, local)
+        sent = {*self._crew.map(upload, small), *map(upload, large)}
+        uploaded = [copy for copy in lacking if copy.manifest.blob in sent]
         if self._offer(local, uploaded):
             raise ServerError("it lost a blob that it had just accepted")
 
-    def _upload(self, local: LocalTier, manifest: Manifest) -> bool:
-        if (data := local.read_blob(manifest.blob)) is None:
-            local.dequeue(manifest)
-            return False
-        self._timed(lambda: self._server.upload(manifest.blob, data))
-        self._earned += len(data) / USEFUL_BYTES_PER_SECOND
-        return True
+    def _upload(self, local: LocalTier, copy: Copy) -> Blob | None:
+        blob = copy.manifest.blob
+        if (data := local.read_blob(blob)) is None:
+            local.dequeue(copy.manifest)
+            self._lost(copy.manifest)
+            return None
+        self._timed(lambda: self._server.upload(blob, data), _STORE_SECONDS)
+        self._useful_until += len(data) / USEFUL_BYTES_PER_SECOND
+        return blob
 
     def _offer(self, local: LocalTier, copies: list[Copy]) -> list[Copy]:
         """Returns those whose blobs the server lacks."""
         if not copies:
             return []
         offers = [Offer(copy.manifest, copy.age_seconds, copy.replace) for copy in copies]
-        verdicts: list[Verdict] = self._timed(lambda: self._server.publish(offers))
+        verdicts: list[Verdict] = self._timed(lambda: self._server.publish(offers), _STORE_SECONDS)
         lacking = []
         for copy, verdict in zip(copies, verdicts, strict=True):
             if verdict == "needs_blob":
@@ -217,9 +256,9 @@ class Uploader:
                 local.remove(copy.manifest)
         return lacking
 
-    def _timed(self, request: Callable[[], T]) -> T:
+    def _timed(self, request: Callable[[], T], ordinary: float = QUICK_SECONDS) -> T:
         start = time.monotonic()
         result = request()
-        if (seconds := time.monotonic() - start) <= QUICK_SECONDS:
-            self._earned += seconds
+        if (end := time.monotonic()) - start <= ordinary:
+            self._useful_until = max(self._useful_until, end)
         return result

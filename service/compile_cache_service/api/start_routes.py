@@ -15,7 +15,7 @@ from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.cache import usage
 from compile_cache_service.cache.directory import directory
-from compile_cache_service.cache.revocations import revocations, scope_of
+from compile_cache_service.cache.revocations import revocations
 from compile_cache_service.errors import Unavailable
 
 _ATTEMPTS = 8
@@ -33,7 +33,7 @@ def start_routes(context: Context) -> APIRouter:
 
     async def read_usages(chain: tuple[str, ...], names: list[str]) -> Recalled:
         try:
-            return Recalled(await context.run(usage.recall, chain, names), scope_of(chain))
+            return Recalled(await context.run(usage.recall, chain, names))
         finally:
             loop = asyncio.get_running_loop()
             loop.call_later(_SHARED_SECONDS, recalls.pop, (chain, tuple(names)), None)
