@@ -2,22 +2,28 @@
 PYTHON ?= python3
 TORCH ?= 2.13.0
 ARGS ?=
-MATRIX ?= 2.11 2.13 2.16
+# Each release of torch, and the Python that it is tested on.
+MATRIX ?= 2.11/3.12 2.12/3.10 2.13/3.11 2.14/3.13 2.15/3.14 2.16/3.11
+NEWEST := 2.16
 
 BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler storage demo test test-matrix test-contracts lint format bench bench-gpu \
-	bench-scale bench-entries bench-views bench-herd bench-differential
+.PHONY: help setup compiler storage demo test test-matrix test-contracts test-gpu lint format \
+	bench bench-gpu gpu-wheels bench-libraries bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
 	@echo "make test    run the tests (ARGS go to pytest)"
-	@echo "make test-matrix  run the tests of the hooks on torch $(MATRIX)"
+	@echo "make test-matrix  run the tests of the hooks and of frames on each torch and Python"
+	@echo "make test-gpu  run the GPU tests, on a stand-in driver if there is no GPU"
 	@echo "make lint    check style and types; make format mends the style"
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
+	@echo "make gpu-wheels  gather what scripts/on-gpu needs on a machine with no network"
+	@echo "make bench-libraries  import each of 30 libraries, and compile on two machines"
+	@echo "make bench-faults  what a silent or distant server costs a job"
 	@echo "make bench-scale  the service's request rate, downloads, latency and memory"
 	@echo "make bench-entries  searching among 100,000 entries"
 	@echo "make bench-views  the dashboard's views on a million events"
@@ -48,15 +54,25 @@ test: compiler setup
 		echo "The tests that need $$program will be skipped (in CI they fail)."; done
 	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
-MATRIX_TESTS := tests/contract tests/unit tests/client/test_cases.py tests/client/test_fresh_machine.py
+MATRIX_TESTS := tests/contract tests/frames tests/unit tests/client/test_cases.py \
+	tests/client/test_libraries.py tests/client/test_fresh_machine.py
 
+# Each environment takes gigabytes, so it is removed before the next is made.
 test-matrix: compiler setup
-	@status=0; for torch in $(MATRIX); do \
-		scripts/test-on-torch "$(PYTHON)" $$torch $(MATRIX_TESTS) $(ARGS) || status=1; \
+	@status=0; for pair in $(MATRIX); do \
+		python=$$(scripts/get-python $${pair#*/}) && \
+		scripts/test-on-torch "$$python" $${pair%/*} $(MATRIX_TESTS) $(ARGS) || status=1; \
+		rm -rf .tools/torch-$${pair%/*}-*; \
 	done; exit $$status
 
 test-contracts: compiler setup
-	@scripts/test-on-torch "$(PYTHON)" $(lastword $(MATRIX)) tests/contract $(ARGS)
+	@scripts/test-on-torch "$(PYTHON)" $(NEWEST) tests/contract $(ARGS)
+
+test-gpu: compiler setup
+	@GPU_TESTS_MUST_RUN=1 scripts/test-on-torch "$(PYTHON)" $(NEWEST) tests/gpu $(ARGS)
+
+gpu-wheels: setup
+	@scripts/get-gpu-wheels $(BIN)/python
 
 lint: setup
 	$(BIN)/ruff check
@@ -88,6 +104,12 @@ bench-views: setup storage
 
 bench-herd: compiler setup
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.herd $(ARGS)
+
+bench-libraries: compiler setup
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.libraries $(ARGS)
+
+bench-faults: compiler setup
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.faults $(ARGS)
 
 bench-differential: compiler setup
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.differential $(ARGS)

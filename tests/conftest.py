@@ -5,7 +5,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from tests.support.machines import JOB_PATH, Machine, Zygote, base_environment
+from tests.support.machines import JOB_PATH, WITHOUT_FRAMES, Machine, Zygote, base_environment
 from tests.support.servers import Server
 from tests.triton.fixtures import triton_machine, triton_zygote, with_triton  # noqa: F401
 
@@ -59,6 +59,8 @@ def machine(request, tmp_path, shared_environment, zygotes):
         "COMPILE_CACHE_JOB": tag,
         "TORCH_COMPILE_CACHE_KEY_TAG": tag,
     }
+    if request.node.get_closest_marker("without_frames"):
+        environment |= WITHOUT_FRAMES
     numbers = itertools.count()
 
     def make(*, forked=True):

@@ -227,7 +227,7 @@ def test_a_fresh_machine_on_the_importing_server_compiles_nothing(machine, share
     """
 
     def run_job(**variables):
-        return machine().run(program, COMPILE_CACHE_FRAMES=None, **variables)
+        return machine().run(program, **variables)
 
     assert run_job().correct
     # This job writes nothing, so its export rests on its events.

@@ -7,7 +7,7 @@ and must hit.
 import pytest
 
 from tests.client.programs import needs_lazy_backward
-from tests.support.machines import NO_SERVER, ROOT
+from tests.support.machines import NO_SERVER, ROOT, WITHOUT_FRAMES
 
 CASES = ROOT / "tests/cases"
 LAZY_BACKWARD = ("reuse_backward_never_runs", "reuse_compiled_autograd", "stale_retained_graph")
@@ -45,7 +45,7 @@ def test_a_changed_meaning_gives_a_right_result(case, machine):
 @cases("reuse")
 def test_the_same_meaning_hits(case, machine):
     assert_no_faults(machine().run(case, "a"))
-    second = machine().run(case, "b")
+    second = machine().run(case, "b", **WITHOUT_FRAMES)
     assert_no_faults(second)
     assert second.graphs.keys() >= {"aot hit", "fx hit"}, second.reasons("aot")
     assert {event["outcome"] for event in second.events()} == {"hit"}

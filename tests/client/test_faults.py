@@ -11,6 +11,8 @@ from compile_cache.protocol.frames import frame
 from tests.client.programs import COLD, FRESH, ONE_KERNEL, PRODUCT, WARM
 from tests.support.machines import NO_SERVER
 
+LAYERS = ("frame", "aot", "fx")
+
 
 def answer(status, body, length=None):
     head = (
@@ -64,9 +66,8 @@ def misbehaving(behaviour):
 )
 def test_a_misbehaving_server(machine, behaviour, outcome):
     with misbehaving(behaviour) as url:
-        patience = {"COMPILE_CACHE_TIMEOUT": None} if outcome == "timeout" else {}
-        run = machine().run(PRODUCT, COMPILE_CACHE_URL=url, **patience)
-    assert (run.correct, run.outcomes()) == (True, {f"aot {outcome}": 1, f"fx {outcome}": 1})
+        run = machine().run(PRODUCT, COMPILE_CACHE_URL=url)
+    assert (run.correct, run.outcomes()) == (True, {f"{kind} {outcome}": 1 for kind in LAYERS})
     [warning] = run.warnings
     assert url in warning
 
@@ -85,7 +86,7 @@ def test_a_bad_setting_turns_the_cache_off(machine, variable, value):
 def test_work_done_while_the_server_was_away_goes_up_with_the_next_run(machine, own_server):
     offline = machine()
     run = offline.run(PRODUCT, COMPILE_CACHE_URL=NO_SERVER)
-    assert (run.correct, run.outcomes()) == (True, {"aot error": 1, "fx error": 1})
+    assert (run.correct, run.outcomes()) == (True, {f"{kind} error": 1 for kind in LAYERS})
     assert len(run.warnings) == 1
     assert offline.run(PRODUCT, COMPILE_CACHE_URL=NO_SERVER).graphs == WARM
     assert offline.run(PRODUCT).graphs == WARM
@@ -98,7 +99,7 @@ def test_a_purge_reaches_copies_and_backlogs(machine, own_server):
     offline.run(PRODUCT, COMPILE_CACHE_URL=NO_SERVER)
     assert own_server.cachectl("purge", "--all", "--yes").returncode == 0
     assert offline.run(PRODUCT.replace("x @ x", "x @ x @ x")).graphs == COLD
-    assert own_server.stats()["entries"] == 2
+    assert own_server.stats()["entries"] == len(LAYERS)
     assert holder.run(PRODUCT).graphs == COLD
     assert machine().run(PRODUCT).graphs == FRESH
 
@@ -108,7 +109,7 @@ def test_what_a_killed_job_had_compiled_is_on_the_server(machine, own_server):
         import os, time, compile_cache
 
         torch.compile(lambda x: x @ x)(torch.arange(4.0).view(2, 2))
-        while compile_cache.stats().stores < 2:
+        while compile_cache.stats().stores < 3:
             time.sleep(0.05)
         os.kill(os.getpid(), 9)
     """)
@@ -127,9 +128,9 @@ def test_damaged_blobs_on_the_server_are_refused_and_healed(machine, own_server)
     machine().run(ONE_KERNEL)
     flip_a_byte_of_each([path for path in own_server.data_dir.rglob("*sha256-*") if path.is_file()])
     run = machine().run(ONE_KERNEL)
-    assert (run.correct, run.outcomes()) == (True, {"aot error": 1, "fx error": 1, "cpp error": 1})
+    assert (run.correct, run.outcomes()) == (True, {f"{k} error": 1 for k in (*LAYERS, "cpp")})
     assert len(run.warnings) == 1
-    assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"cpp hit": 1}
+    assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"frame hit": 1, "cpp hit": 1}
 
 
 def test_damaged_local_copies_are_fetched_again(machine):
@@ -152,10 +153,11 @@ def test_a_binary_that_does_not_load_is_built_again(machine, own_server):
 
     Lookup.store = store_garbage{ONE_KERNEL}""")
     run = machine().run(ONE_KERNEL)
-    assert (run.correct, run.outcomes()) == (True, FRESH | {"cpp error": 1})
-    assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"cpp hit": 1}
+    assert (run.correct, run.outcomes()) == (True, FRESH | {"frame hit": 1, "cpp error": 1})
+    assert machine().run(ONE_KERNEL).outcomes() == FRESH | {"frame hit": 1, "cpp hit": 1}
 
 
+@pytest.mark.without_frames
 def test_an_entry_that_pytorch_cannot_load_is_replaced(machine, own_server):
     machine().run(f"""
     from torch._functorch._aot_autograd.aot_autograd_result import AOTAutogradResult as Entry
@@ -166,6 +168,7 @@ def test_an_entry_that_pytorch_cannot_load_is_replaced(machine, own_server):
     assert machine().run(PRODUCT).graphs == FRESH
 
 
+@pytest.mark.without_frames
 def test_purging_a_needed_graph_makes_its_entry_miss_once(machine, own_server):
     machine().run(PRODUCT)
     own_server.cachectl("purge", "--kind", "fx", "--yes")
@@ -202,6 +205,40 @@ def test_a_changed_seam_turns_its_layers_off(machine, shared_server):
     assert (run.correct, run.outcomes()) == (True, {"cpp hit": 1})
     [warning] = run.warnings
     assert "FxGraphCache._save_graph takes (name, rest)" in warning
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0" * 40, b"raise SystemExit"], ids=repr)
+@pytest.mark.parametrize("url", [None, NO_SERVER], ids=["with a server", "alone"])
+def test_damaged_files_in_pytorchs_folder_are_mended(machine, damage, url):
+    host = machine()
+    host.run(ONE_KERNEL)
+    for path in (host.folder / "inductor").rglob("*"):
+        if path.is_file():
+            path.write_bytes(damage)
+    run = host.run(ONE_KERNEL, **{"COMPILE_CACHE_URL": url} if url else {})
+    outcome = "error" if url else "hit"
+    assert (run.correct, run.outcomes()) == (True, {f"{k} {outcome}": 1 for k in (*LAYERS, "cpp")})
+
+
+def test_a_downloaded_kernel_has_the_permissions_of_a_built_one(machine, own_server):
+    hosts = [machine(), machine()]
+    assert [host.run(ONE_KERNEL).outcomes("cpp") for host in hosts] == [
+        {"cpp miss": 1},
+        {"cpp hit": 1},
+    ]
+    built, downloaded = ({path.stat().st_mode for path in h.folder.rglob("*.so")} for h in hosts)
+    assert built == downloaded != set()
+
+
+def test_a_pools_worker_uploads_before_it_is_ended(machine, own_server):
+    program = """
+        import multiprocessing
+        def work(x): return torch.compile(lambda x: x @ x)(x)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(work, [torch.arange(4.0).view(2, 2)])
+    """
+    assert machine().run(program).status == 0
+    assert (own_server.stats()["entries"], own_server.stats()["misses"]) == (3, 3)
 
 
 def test_a_local_folder_that_others_can_write_is_not_used(machine):

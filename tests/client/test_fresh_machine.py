@@ -13,7 +13,7 @@ LOGGING_COMPILER = '#!/bin/sh\necho "$*" >> "$HOME/compiler.log"\nexec {} "$@"\n
 def train(folder, server, compiler):
     (folder / "tmp").mkdir(parents=True)
     environment = base_environment(folder / "tmp") | {"COMPILE_CACHE_URL": server.url}
-    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler, COMPILE_CACHE_FRAMES=None)
+    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler)
     assert run.status == 0, run.stderr
     shutil.rmtree(folder / "tmp")  # the header is large
     commands = (folder / "home/compiler.log").read_text().splitlines()

@@ -35,12 +35,17 @@ STAND_INS = """
 
 WATCHED = """
     import math, re
-    from compile_cache.hooks.frames import saving
-
+    from torch._guards import Guard
+    from compile_cache.hooks.frames import recording, saving
     traces, make_entry = [], saving.make_entry
     saving.make_entry = lambda *args: traces.append(args[1]) or make_entry(*args)
     TABLE, layer = {"present": 2}, torch.nn.ReLU()
     PATTERN = re.compile("n")
+
+    NAMES, SEARCHED = {"a", "b"}, {"a", "b", "c"}
+    lazy = type(sys)("lazy")
+    def __getattr__(name): raise AttributeError(name)
+    lazy.__getattr__ = __getattr__
 
     def one(_):
         return "1"
@@ -52,22 +57,25 @@ WATCHED = """
         x = x * TABLE.get("absent", 3) * TABLE["present"] + len(str(layer))
         x = x + hasattr(math, "nothing") + torch.cuda.is_available()
         x = x + len(sys.intern("n")) + max(1, 2, key=one) + len(PATTERN.sub(one, "n"))
+        x = x + len([name for name in NAMES]) + ("a" in SEARCHED) + hasattr(lazy, "absent")
         torch._dynamo.graph_break()
         return x
-
     watched(torch.ones(2))
     trace = traces[0]
-    asked = [getattr(guard.create_fn, "keywords", {}).get("key") for guard in trace.guards]
+    asked = [getattr(it.create_fn, "keywords", {}).get("key") for it in trace.events(Guard)]
+    questions, ran = trace.events(recording.Question), trace.events(recording.Ran)
     report(
         True,
         reads={
             "a value": "G['TABLE']['present']" in {source.name for source in trace.reads},
             "an absent key": "absent" in asked,
-            "an absent attribute": (math, "nothing") in trace.module_reads,
-            "an import": ("os", ("sep",)) in trace.imports,
+            "an absent attribute": (hasattr, (math, "nothing"), {}) in questions,
+            "an import": ("os", ("sep",)) in [it[:2] for it in trace.events(recording.Import)],
+            "a walked set": {len(it.items) for it in trace.events(recording.WalkedSet)} == {2},
+            "code that ran": (lazy, "absent") in [it.attribute for it in ran],
         },
         release=list(map(int, torch.__version__.split(".")[:2])),
-        calls=sorted({function.__name__ for function, _, _ in trace.questions}),
+        calls=sorted({function.__name__ for function, _, _ in questions} - {"hasattr"}),
         output={
             "graphs": len(trace.graphs),
             "resumes": len(trace.resumes),

@@ -2,6 +2,7 @@
 
 import http.client
 import threading
+import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,6 +26,7 @@ class Proxy(ThreadingHTTPServer):
         self.flowing = threading.Event()
         self.flowing.set()
         self.requests = []
+        self.latency_seconds = 0.0
 
     def count(self, method, part_of_path):
         return sum(
@@ -47,6 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
         proxy.requests.append((self.command, self.path))
         if "/blobs/" in self.path:
             proxy.flowing.wait()
+        time.sleep(proxy.latency_seconds)
         fault = proxy.fault
         if fault == "throttling":
             return self.answer(503, [("Content-Length", str(len(SLOW_DOWN)))], SLOW_DOWN)

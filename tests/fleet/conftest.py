@@ -34,7 +34,7 @@ def job(admin, tmp_path):
     numbers = itertools.count()
 
     def environment(machine=None, **variables):
-        defaults = {"URL": admin.url, "NAMESPACE": admin.namespace, "TIMEOUT": 120}
+        defaults = {"URL": admin.url, "NAMESPACE": admin.namespace}
         defaults["LOCAL_DIR"] = tmp_path / (machine or f"fresh-{next(numbers)}")
         return {f"COMPILE_CACHE_{k}": str(v) for k, v in (defaults | variables).items()}
 

@@ -141,7 +141,7 @@ def test_ranks_share_a_compile_unless_they_compile_in_step(machine):
     host = machine(forked=False)
     launch = ["--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
     launch += ["--local-addr", "127.0.0.1", host.script(RANKS)]
-    run = host.python("-m", "torch.distributed.run", *launch, COMPILE_CACHE_FRAMES=None)
+    run = host.python("-m", "torch.distributed.run", *launch)
     assert run.report["everyone"] == [
         [["hit"], ["bypass", "bypass"], 240.0],
         [["miss"], ["bypass", "bypass"], 240.0],
@@ -150,15 +150,15 @@ def test_ranks_share_a_compile_unless_they_compile_in_step(machine):
 
 # Only the client's writes fail: PyTorch alone cannot compile on a full disk.
 FULL_DISK = """
-    import os, tempfile, types
+    import os, types
     from compile_cache import local
 
-    def on_a_full_disk(**place):
-        descriptor, path = tempfile.mkstemp(**place)
+    def on_a_full_disk(*how):
+        descriptor = os.open(*how)
         os.dup2(os.open("/dev/full", os.O_WRONLY), descriptor)
-        return descriptor, path
+        return descriptor
 
-    local.tempfile = types.SimpleNamespace(mkstemp=on_a_full_disk)
+    local.os = types.SimpleNamespace(**vars(os) | {"open": on_a_full_disk})
 """
 
 

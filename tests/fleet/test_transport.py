@@ -47,7 +47,7 @@ def test_a_token_that_only_reads_still_reads_and_reports(job, guarded, admin, wa
     wait_until(warnings)
     reader.compile("second")
     assert reader.get("graph") == "graph"
-    assert reader.end() == {"misses": 3, "hits": 1}
+    assert reader.end() == {"misses": 3, "hits": 1, "store_failures": 2}
     [warning] = warnings()
     assert "lacks the write right" in warning
     assert "COMPILE_CACHE_MODE=read-only" in warning
@@ -59,7 +59,7 @@ def test_a_token_that_is_refused_gives_one_warning(job, guarded, warnings, token
     stranger = job(URL=guarded.url, TOKEN=token)
     for name in "ab":
         stranger.compile(name)
-    assert stranger.end() == {"errors": 2}
+    assert stranger.end() == {"errors": 2, "store_failures": 2}
     [warning] = warnings()
     assert f"{advice} COMPILE_CACHE_TOKEN" in warning
 

@@ -1,9 +1,11 @@
 """One piece of Python state differs between two machines, and the second must match eager."""
 
+import json
+
 import pytest
 
 from tests.frames import differential
-from tests.frames.states import STATES
+from tests.frames.states import STATES, STORED
 
 PARTS = 2
 
@@ -15,7 +17,7 @@ def went_well(trial, row):
     return (
         all(side["right"] for side in row.values())
         # A change that eager does not feel would pass whatever the cache did.
-        and row["changed"]["eager"] != row["same"]["eager"]
+        and (row["changed"]["eager"] != row["same"]["eager"])
         and outcomes <= {"hit", "miss", "bypass"}
         and (same == ["hit"] if differential.is_stored(trial) else is_chain or "bypass" in same)
     )
@@ -39,3 +41,10 @@ def test_a_change_within_a_chain_is_noticed(machine):
 def test_a_graph_break_that_was_mended_is_not_kept(machine):
     [row] = differential.compare(machine, [differential.single("mended graph break")])
     assert row["same"]["lookups"] > row["changed"]["lookups"] == 1
+
+
+def test_verify_mode_finds_no_difference_where_there_is_none(machine):
+    trials = json.dumps([differential.single(name) for name in list(STORED)[::6]])
+    machine().run(differential.JOB, "first", trials)
+    run = machine().run(differential.JOB, "same", trials, COMPILE_CACHE_MODE="verify")
+    assert run.outcomes("frame").keys() <= {"frame hit", "frame local hit"}, run.warnings

@@ -1,8 +1,9 @@
 """What a job sees of the frame layer."""
 
+import pytest
 import zstandard
 
-from tests.client.programs import ONE_KERNEL, needs_lazy_backward
+from tests.client.programs import ONE_KERNEL, PRODUCT, needs_lazy_backward
 from tests.support.machines import NO_SERVER, WITHOUT_FRAMES
 
 SCALED = """
@@ -206,9 +207,9 @@ def test_secrets_are_not_stored(machine, own_server, tmp_path):
 
 def test_verify_mode_traces_and_compares(machine):
     program = """
-        from compile_cache.hooks.frames import scene
+        from compile_cache.hooks.frames import loading, saving, scene
         if sys.argv[2:]:  # as if the checks had a blind spot
-            scene.Scene.survey = lambda self: iter(list(self.survey_places())[:0])
+            scene.digest = loading.digest = saving.digest = lambda description: b""
         SCALE = int(sys.argv[1])
         def scaled(x): return x * SCALE
         x = torch.arange(8.0)
@@ -220,6 +221,119 @@ def test_verify_mode_traces_and_compares(machine):
     assert [run.outcomes("frame") for run in runs] == [
         {"frame hit": 1},
         {"frame hit": 1, "frame mismatch": 1},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "difference"),
+    [
+        ('entry.rewritten.fields["co_code"] = swapped(entry.rewritten.fields["co_code"])', "code"),
+        (
+            "for check in sum((p.checks or [] for p in entry.places), []): check.is_guard = False",
+            "guards",
+        ),
+    ],
+    ids=["bytecode", "guards"],
+)
+def test_verify_mode_compares_bytecode_and_guards(machine, spoil, difference):
+    program = f"""
+        import dis
+        from compile_cache.hooks.frames import flow
+
+        def swapped(code):
+            ours, other = dis.opmap["BUILD_TUPLE"], dis.opmap["BUILD_LIST"]
+            return bytes(other if (n % 2, b) == (0, ours) else b for n, b in enumerate(code))
+
+        def store(lookup, entry, *rest, real=flow._store):
+            {spoil}
+            real(lookup, entry, *rest)
+
+        flow._store = store
+        torch.compile(lambda x: (x @ x, 1))(torch.ones(2, 2))
+        report()
+    """
+    machine().run(program)
+    run = machine().run(program, COMPILE_CACHE_MODE="verify")
+    assert run.reasons("frame") == [f"tracing it again gave other {difference} than is stored"]
+
+
+def test_frames_are_off_on_a_release_that_is_not_audited(machine):
+    program = '\n    torch.__version__ = "2.99.0.dev1"' + PRODUCT
+    unasked, asked = (machine().run(program, COMPILE_CACHE_FRAMES=on) for on in (None, "on"))
+    assert unasked.reasons("frame") == [
+        "the client's checks have not been audited on torch 2.99.0.dev1"
+    ]
+    assert asked.outcomes("frame", "aot") == {"frame miss": 1, "aot hit": 1}
+
+
+@pytest.mark.parametrize(
+    ("allow_list", "name", "reason"),
+    [
+        ("VARIABLES", "Tensor", "it uses what Dynamo traces as a TensorVariable, which has not"),
+        ("TORCH_HANDLERS", "numel", "it calls numel, which Dynamo answers in a way"),
+        ("BUILTINS", "len", "it calls len, which Dynamo answers in a way"),
+    ],
+)
+def test_what_is_on_no_list_is_traced(machine, allow_list, name, reason):
+    program = f"""
+        from compile_cache.hooks.frames import policy
+        policy.{allow_list} -= {{"{name}"}}
+        torch.compile(lambda x: (x @ x, torch.numel(x), len(x)))(torch.ones(2, 2))
+        report()
+    """
+    [event] = machine().run(program).events("frame")
+    assert (event["outcome"], event["reason"][: len(reason)]) == ("bypass", reason)
+
+
+def test_state_that_no_read_was_seen_of_is_compared(machine):
+    program = """
+        class Settings: pass
+        settings = Settings()
+        settings.scale, settings.unread, settings.output_dir = 2, *sys.argv[1:]
+        torch.compile(lambda x: (x @ x, settings.scale))(torch.ones(2, 2))
+        report()
+    """
+    runs = [machine().run(program, *values) for values in ("aa", "ab", "ba")]
+    assert runs[1].outcomes("frame") == {"frame hit": 1}
+    assert runs[2].reasons("frame") == ["settings.unread changed"]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "WANTED",
+        'os.environ.get("WANTED")',
+        "wanted()",
+        'hasattr(math, "wanted")',
+        "isinstance(THING, Kind)",
+        "torch.backends.mha.get_fastpath_enabled()",
+    ],
+)
+def test_a_lookup_imports_only_what_tracing_would(machine, condition):
+    program = f"""
+        import abc, math, os, pathlib
+        pathlib.Path("extension.py").write_text("")
+        class Kind(abc.ABC): pass
+        class Thing: pass
+        THING, WANTED = Thing(), bool(os.environ.get("WANTED"))
+        exec(f"def wanted(): return {{WANTED}}")
+        torch.backends.mha.set_fastpath_enabled(WANTED or "mha" not in {condition!r})
+        if WANTED:
+            math.wanted = Kind.register(Thing)
+
+        def f(x):
+            if {condition}:
+                import extension
+            return x @ x
+
+        torch.compile(f)(torch.ones(2, 2))
+        report(imported="extension" in sys.modules)
+    """
+    runs = [machine().run(program, WANTED=wanted) for wanted in ("1", "1", None)]
+    assert [(run.report["imported"], run.outcomes("frame")) for run in runs] == [
+        (True, {"frame miss": 1}),
+        (True, {"frame hit": 1}),
+        (False, {"frame miss": 1}),
     ]
 
 

@@ -1,102 +1,101 @@
-"""Real launches on a real GPU: what one machine compiled and tuned, the next does not."""
+"""What one machine compiled and tuned, the next launches as it is.
 
-import importlib.util
-import shutil
-import subprocess
+The stand-in driver shows which cubins are launched, with which grids. A real GPU shows the values.
+"""
+
+import json
 
 import pytest
 
+from tests.support.machines import ROOT, Run
 
-def has_gpu():
-    if not (shutil.which("nvidia-smi") and importlib.util.find_spec("triton")):
-        return False
-    return "GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-
-
-pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs an NVIDIA GPU and Triton")
-
-PRELUDE = """
-import hashlib
-import triton
-import triton.language as tl
-from torch._inductor.runtime.benchmarking import benchmarker
-
-timed = []
-benchmark_gpu = benchmarker.benchmark_gpu
-benchmarker.benchmark_gpu = lambda *a, **k: timed.append(1) or benchmark_gpu(*a, **k)
-torch.manual_seed(0)
-
-def finish(result, expected):
-    digest = hashlib.sha256(result.detach().float().cpu().numpy().tobytes()).hexdigest()
-    report(torch.allclose(result, expected, atol=0.05, rtol=0.05), timed=len(timed), digest=digest)
-"""
-TRAINING = """
-model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU(), torch.nn.LayerNorm(256))
-model.to("cuda", torch.bfloat16)
-x = torch.randn(512, 256, device="cuda", dtype=torch.bfloat16)
-compiled = torch.compile(model, mode=sys.argv[1])
-for _ in range(3):  # a CUDA graph is warmed up, recorded, then replayed
-    model.zero_grad()
-    y = compiled(x)
-    result = y.detach().clone()
-    y.float().square().mean().backward()
-finish(result, model(x))
-"""
-MUTATION = """
-@torch.compile(mode="reduce-overhead")
-def advance(state, x):
-    return state.add_(x.cos()).sin()
-
-state, x = torch.zeros(4096, device="cuda"), torch.randn(4096, device="cuda")
-torch._dynamo.mark_static_address(state)
-for _ in range(4):
-    advance(state, x)
-finish(state, 4 * x.cos())
-"""
-USER_KERNEL = """
-def do_bench(launch, quantiles):
-    timed.append(1)
-    return triton.testing.do_bench(launch, warmup=1, rep=5, quantiles=quantiles)
-
-options = {} if sys.argv[1] == "compiled" else {"do_bench": do_bench}
-
-@triton.autotune([triton.Config({"TILE": n}) for n in (128, 1024)], key=["size"], **options)
-@triton.jit
-def triple(values, out, size, TILE: tl.constexpr):
-    places = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    tl.store(out + places, 3 * tl.load(values + places, places < size), places < size)
-
-def function(x):
-    out = torch.empty_like(x)
-    size = x.numel()
-    triple[lambda meta: (triton.cdiv(size, meta["TILE"]),)](x, out, size)
-    return out
-
-x = torch.randn(100_000, device="cuda")
-finish((torch.compile(function) if sys.argv[1] == "compiled" else function)(x), 3 * x)
-"""
-JOBS = {
-    "default": (TRAINING, "default"),
-    "max-autotune": (TRAINING, "max-autotune"),
-    "reduce-overhead": (TRAINING, "reduce-overhead"),
-    "mutated input": (MUTATION,),
-    "user kernel": (USER_KERNEL, "compiled"),
-    "plain triton": (USER_KERNEL, "eager"),
-}
+JOBS = ROOT / "tests/gpu/jobs.py"
+TUNED = ["matmul max-autotune", "user_kernel compiled", "user_kernel operator", "user_kernel eager"]
+OTHERS = ["training default", "training reduce-overhead", "mutation", "attention", "autocast"]
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_a_fresh_machine_compiles_and_benchmarks_nothing(name, machine):
-    program, *args = JOBS[name]
-    first, second = (
-        machine(forked=False).run(PRELUDE + program, *args, COMPILE_CACHE_NAMESPACE=machine.job)
-        for _ in range(2)
+def check_is_replayed(cold, fresh):
+    assert (cold.correct, fresh.correct, cold.warnings, fresh.warnings) == (True, True, [], [])
+    assert cold.report["launches"] or cold.report["values"]
+    for fact in ("launches", "values"):
+        assert fresh.report[fact] == cold.report[fact]
+    assert (fresh.report["assemblies"], fresh.report["timings"]) == (0, 0)
+    assert cold.report["refusals"] == fresh.report["refusals"] == []
+    # A frame with a kernel of the user's is traced.
+    others = [event for event in fresh.events() if event["outcome"] != "hit"]
+    assert [
+        (it["kind"], it["reason"]) for it in others if "Triton kernel" not in it["reason"]
+    ] == []
+
+
+@pytest.mark.parametrize("job", [*TUNED, *OTHERS])
+def test_a_fresh_machine_compiles_and_benchmarks_nothing(job, gpu_machine):
+    cold, fresh = (gpu_machine().run(JOBS, *job.split()) for _ in range(2))
+    assert cold.report["assemblies"]
+    assert cold.report["timings"] or job not in TUNED
+    check_is_replayed(cold, fresh)
+    if cold.report["input_is_kept"] or fresh.report["input_is_kept"]:
+        stock = gpu_machine().run(JOBS, *job.split(), COMPILE_CACHE_MODE="off")
+        assert stock.report["input_is_kept"]
+
+
+def test_compile_workers_build_for_the_fleet(gpu_machine):
+    workers = {"TORCHINDUCTOR_COMPILE_THREADS": 2, "TORCH_WARM_POOL": 1}
+    job = f"""
+        import runpy
+        from torch._inductor.async_compile import AsyncCompile
+        AsyncCompile.wakeup()
+        AsyncCompile.wait_pool_ready()
+        runpy.run_path("{JOBS}", run_name="__main__")
+    """
+    cold, fresh = (gpu_machine(forked=False).run(job, "reduction", **workers) for _ in range(2))
+    assert (cold.report["assemblies"], "triton miss" in cold.outcomes()) == (0, True)
+    check_is_replayed(cold, fresh)
+
+
+def test_ranks_launch_alike_and_a_fresh_host_compiles_nothing(gpu_machine):
+    def ranks():
+        launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
+        launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+        run = gpu_machine(forked=False).python(*launch, JOBS, "reduction")
+        reports = [line for line in run.stdout.splitlines() if line.startswith("{")]
+        assert len(reports) == 2, run.stderr
+        return [Run(run.status, line, run.stderr) for line in reports]
+
+    cold, fresh = ranks(), ranks()
+    assert len({json.dumps([run.report["launches"], run.report["values"]]) for run in cold}) == 1
+    for first, second in zip(cold, fresh, strict=True):
+        check_is_replayed(first, second)
+
+
+def test_damaged_kernel_files_are_mended(gpu_machine):
+    host = gpu_machine()
+    cold = host.run(JOBS, "reduction")
+    for folder in ("inductor", "triton"):
+        for path in (host.folder / folder).rglob("*"):
+            if path.is_file():
+                path.write_bytes(b"")
+    check_is_replayed(cold, host.run(JOBS, "reduction"))
+
+
+def test_an_exported_mega_cache_holds_kernels_and_winners(gpu_machine, tmp_path):
+    job = f"""
+        import pathlib, runpy
+        bundle = pathlib.Path("{tmp_path}/bundle")
+        if is_loader := bundle.exists():
+            torch.compiler.load_cache_artifacts(bundle.read_bytes())
+        runpy.run_path("{JOBS}", run_name="__main__")
+        if not is_loader:
+            bundle.write_bytes(torch.compiler.save_cache_artifacts()[0])
+    """
+    cold = gpu_machine().run(JOBS, "reduction", "max-autotune-no-cudagraphs")
+    exporter = gpu_machine().run(job, "reduction", "max-autotune-no-cudagraphs")
+    loader = gpu_machine().run(
+        job, "reduction", "max-autotune-no-cudagraphs", COMPILE_CACHE_MODE="off"
     )
-    assert first.correct
-    assert first.outcomes("triton").get("triton miss")
-    if name in ("max-autotune", "user kernel", "plain triton"):
-        assert first.report["timed"]
-    assert {event["outcome"] for event in second.events()} == {"hit"}, second.events()
-    assert second.outcomes("triton_helper").get("triton_helper hit")
-    assert (second.report["timed"], second.report["digest"]) == (0, first.report["digest"])
-    assert first.warnings == second.warnings == []
+    assert (bool(cold.report["timings"]), exporter.outcomes("frame")) == (True, {"frame hit": 1})
+    assert (loader.report["timings"], loader.report["counters"].get("fxgraph_cache_miss")) == (
+        0,
+        None,
+    )
+    assert loader.report["launches"] == cold.report["launches"]

@@ -110,7 +110,6 @@ def test_a_second_machine_builds_nothing(from_wheel, server_url, tmp_path):
     compiler = CountingCompiler(tmp_path)
     variables = {
         "COMPILE_CACHE_URL": server_url,
-        "COMPILE_CACHE_TIMEOUT": "60",  # a loaded test machine must not look like a slow server
         "PYTHONPATH": str(torch_only),
         "CXX": str(compiler.path),
     }

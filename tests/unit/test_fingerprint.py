@@ -155,6 +155,34 @@ def test_the_hash_seed_does_not_matter():
     assert len(printed) == 1
 
 
+@pytest.mark.parametrize(
+    ("source", "is_walked"),
+    [
+        ("NAMES = set('abcdef')\nf = lambda: list(NAMES)", True),
+        ("f = lambda: [n for n in {'a', 'b', 'c', 'd', 'e', 'f'}]", True),
+        ("TABLE = {1: set('abcdef')}\nf = lambda: list(TABLE[1])", True),
+        ("class f:\n  names = set('abcdef')\n  def m(self): return list(self.names)", True),
+        ("class f:\n  names = set('abcdef')\n  def m(self, n): return n in self.names", False),
+    ],
+)
+def test_the_order_of_a_set_counts_where_it_may_be_walked(source, is_walked):
+    program = f"from compile_cache.keys.fingerprint import fingerprint\n{source}\n"
+    command = [sys.executable, "-c", program + "print(fingerprint(f))"]
+    printed = {subprocess.check_output(command, env={"PYTHONHASHSEED": seed}) for seed in "12"}
+    assert len(printed) == 1 + is_walked
+
+
+def test_none_of_an_objects_own_getters_runs():
+    source = """if True:
+        class Touchy:
+            __slots__ = ()
+            def __getattribute__(self, name): raise RuntimeError(name)
+        THING = Touchy()
+        f = lambda: THING
+    """
+    assert of(source) == of(source) != of(source.replace("RuntimeError", "KeyError"))
+
+
 def test_cpu_features_keep_instructions_and_drop_the_hypervisors():
     assert (
         cpu_features("cpu family: 6\nflags\t: sse2 hypervisor avx2 ibrs newisa\n")

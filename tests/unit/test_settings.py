@@ -78,7 +78,7 @@ def test_the_job_label(monkeypatch, variables, job):
 
 @pytest.mark.parametrize(
     ("text", "is_on"),
-    [("", True), ("On", True), ("0", False), ("OFF", False), ("False\n", False), ("no", False)],
+    [("", None), ("On", True), ("0", False), ("OFF", False), ("False\n", False), ("no", False)],
 )
 def test_the_switch_for_frames(text, is_on):
     assert read(FRAMES=text).frames is is_on
@@ -88,3 +88,13 @@ def test_a_token_given_in_place_of_its_file_is_not_echoed():
     with pytest.raises(ValueError, match="TOKEN_FILE: the file cannot be read") as refusal:
         read(TOKEN_FILE="abc123")
     assert "abc123" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("text", ["My-Lib, other\n", "'my_lib' other.nn", "OTHER;my-lib;other"])
+def test_libraries_are_vouched_for_as_people_name_them(text):
+    assert read(VOUCH_FOR=text).vouched_for == ("my_lib", "other")
+
+
+def test_vouching_takes_no_version():
+    with pytest.raises(ValueError, match=r"COMPILE_CACHE_VOUCH_FOR: 'lib==1\.0' is not"):
+        read(VOUCH_FOR="lib==1.0")

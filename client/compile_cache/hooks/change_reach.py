@@ -5,6 +5,7 @@ a wrapper, that leaves the function's identity and its callers' frames alone, an
 function it slows nothing else down.
 """
 
+import dis
 import functools
 import threading
 import traceback
@@ -93,8 +94,13 @@ def give_up() -> None:
 
 def _arm(function: FunctionType) -> None:
     if function not in _armed:
-        _armed[function] = code = function.__code__
-        function.__code__ = _calling_back(function, code)
+        code = function.__code__
+        try:
+            function.__code__ = _calling_back(function, code)
+        except Exception:  # Dynamo cannot rewrite all code
+            _on_call(function)
+        else:
+            _armed[function] = code
 
 
 def _disarm(function: FunctionType) -> None:
@@ -127,9 +133,16 @@ def _is_under_a_cache() -> bool:
 def _calling_back(function: FunctionType, code: CodeType) -> CodeType:
     bytecode = torch._dynamo.bytecode_transformation
 
+    hidden = []
+
     def add_call(instructions: list[Any], options: Any) -> None:
         names = [instruction.opname for instruction in instructions]
         start = next((names.index(n) + 1 for n in ("RESUME", "GEN_START") if n in names), 0)
+        # A generator begins by dropping a value that Dynamo's count of the stack knows nothing of.
+        for position in range(start):
+            if names[position] in ("POP_TOP", "GEN_START"):
+                hidden.append((position, instructions[position]))
+                instructions[position] = bytecode.create_instruction("NOP")
         callback = functools.partial(_on_call, function)
         instructions[start:start] = [
             bytecode.create_instruction("LOAD_CONST", argval=callback),
@@ -138,5 +151,10 @@ def _calling_back(function: FunctionType, code: CodeType) -> CodeType:
         ]
 
     copy: CodeType = bytecode.transform_code_object(code, add_call)[0]
+    for position, instruction in hidden:
+        program, offset = bytearray(copy.co_code), 2 * position
+        assert program[offset] == dis.opmap["NOP"]
+        program[offset : offset + 2] = instruction.opcode, instruction.arg or 0
+        copy = copy.replace(co_code=bytes(program), co_stacksize=copy.co_stacksize + 1)
     tripwires.originals[id(copy)] = code, copy
     return copy

@@ -139,6 +139,7 @@ class _Encoder:
         self._budget = MAX_VALUES
         # The packages whose code or objects lead to the present value, outermost first.
         self._packages: list[str] = []
+        self._is_searching = False
         self._walked: set[str] = set()
         # Each attribute that holds a set, and the order of that set.
         self._orders: list[tuple[str, list[str]]] = []
@@ -254,8 +255,16 @@ class _Encoder:
     def _members(self, value: Any) -> list[str]:
         """In their order, which follows the hash seed, if the user's code may walk them."""
         is_held = type(value) is HeldSet
-        members = list(map(self.digest, value.items if is_held else value))
-        if self._packages and not self._lenient:
+        is_walked = bool(self._packages) and not (self._lenient or self._is_searching)
+        outer, self._is_searching = (
+            self._is_searching,
+            self._is_searching or (is_held and not value.attribute),
+        )
+        try:
+            members = list(map(self.digest, value.items if is_held else value))
+        finally:
+            self._is_searching = outer
+        if is_walked:
             if not is_held:
                 return members
             self._orders.append((value.attribute, members))

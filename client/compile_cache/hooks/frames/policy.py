@@ -1,7 +1,7 @@
 """What a frame may have used and still be stored. All else is traced every time.
 
-These lists were read against the releases named here. tests/contract/test_frame_policy.py names
-each class and handler that another release adds or changes.
+tests/contract/test_frame_policy.py names each listed class and handler that a release adds or
+changes. docs/frames.md says what makes a release audited.
 """
 
 import operator

@@ -117,7 +117,9 @@ class Describer:
         if id(value) in self._tables:
             return self._tables[id(value)]
         module = str(kind.__module__)
-        if module.startswith("triton.") and hasattr(value, "arg_names"):
+        if module.startswith("triton.") and (
+            hasattr(value, "arg_names") or hasattr(value, "raw_src")
+        ):
             return (
                 "triton",
                 value.fn,

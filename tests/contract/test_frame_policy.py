@@ -1,0 +1,20 @@
+"""What frames may use is what was audited, on this release."""
+
+from compile_cache.hooks.frames import policy
+from tests.contract import audit
+
+
+def test_no_allowed_class_or_handler_is_new_or_changed():
+    recorded = audit.recorded()
+    unread = [name for name, digest in audit.allowed().items() if recorded.get(name) != digest]
+    assert unread == [], "see tests/contract/audit.py"
+
+
+def test_each_release_with_frames_on_has_its_record():
+    assert {path.stem for path in audit.RECORD.parent.iterdir()} == set(policy.AUDITED_TORCH)
+
+
+def test_each_allowed_name_is_in_some_release():
+    lines = [line for path in audit.RECORD.parent.iterdir() for line in path.read_text().split()]
+    known = {line.replace("Variable", "").removeprefix("handle_") for line in lines}
+    assert (policy.VARIABLES | policy.TORCH_HANDLERS) - known == set()
