@@ -23,7 +23,7 @@ from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.remote.keeper import Keeper
 from compile_cache.remote.leases import Leases
 from compile_cache.remote.patience import Patience
-from compile_cache.remote.uploader import Uploader
+from compile_cache.remote.uploader import REMOVED, Uploader
 from compile_cache.revocations import Audit
 from compile_cache.settings import Settings, as_label, read_settings
 from compile_cache.signing import Keyring
@@ -122,13 +122,14 @@ class Session:
 
     def _count_what_is_left(self) -> None:
         """Of this process's own results. The next job on this machine will upload them."""
-        error = NotUploaded("it was not uploaded, and waits on this machine for the next run")
+        waits = NotUploaded("it was not uploaded, and waits on this machine for the next run")
         with suppress(OSError):
             for copy in self.local.outbox():
                 manifest, name = copy.manifest, (copy.manifest.ref, copy.manifest.variant)
                 is_ours = manifest.writer == self.source and copy.time >= self._started
                 if is_ours and name not in self._left_behind:
                     self._left_behind.add(name)
+                    error = waits if self.local.has_blob(manifest.blob) else NotUploaded(REMOVED)
                     self._record_store_failure(error, manifest)
 
     def _upload_failed(self, error: Exception, entry: Manifest | Ref | None) -> None:

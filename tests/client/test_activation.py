@@ -55,9 +55,9 @@ def test_a_script_can_turn_the_cache_on(machine, shared_server, start):
 def test_what_a_child_compiles_is_uploaded_as_it_exits(machine, own_server, method):
     run = machine().run(IN_A_CHILD, method)
     assert (run.correct, run.graphs) == (True, COLD)
-    assert run.stderr.count("compile-cache: 0 hits, 0 local hits, 2 misses") == 2
+    assert run.stderr.count("compile-cache: 0 hits, 0 local hits, 3 misses") == 2
     stats = own_server.stats()
-    assert (stats["entries"], stats["misses"]) == (4, 4)
+    assert (stats["entries"], stats["misses"]) == (6, 6)
 
 
 def test_torchrun_children_hit_and_report_their_ranks(machine):
@@ -84,7 +84,7 @@ def test_a_warm_machine_hits_on_its_own_copies(machine, own_server):
     assert warm.run(PRODUCT).graphs == COLD
     assert warm.run(PRODUCT).graphs == WARM
     stats = own_server.stats()
-    assert (stats["hits"], stats["local_hits"], stats["misses"], stats["entries"]) == (0, 2, 2, 2)
+    assert (stats["hits"], stats["local_hits"], stats["misses"], stats["entries"]) == (0, 3, 3, 3)
 
 
 def test_a_read_only_job_reads_and_never_writes(machine, own_server):
@@ -137,4 +137,4 @@ def test_a_token_file_given_in_code_wins_over_an_inherited_token(machine, tmp_pa
 def test_pytorchs_switches_are_obeyed(machine, switch, expected):
     machine().run(ONE_KERNEL)
     run = machine().run(f"\n    torch.{switch}{ONE_KERNEL}")
-    assert (run.correct, run.outcomes()) == (True, expected)
+    assert (run.correct, run.outcomes()) == (True, {"frame bypass": 1} | expected)

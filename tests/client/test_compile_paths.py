@@ -1,5 +1,7 @@
 """Ways of compiling that do not hit on both graph layers, or that need more than two runs."""
 
+import pytest
+
 from tests.client.programs import needs_lazy_backward
 
 FROZEN = """
@@ -125,6 +127,7 @@ def test_aot_inductor_compiles_nothing_and_uploads_no_weights(machine):
 
 
 @needs_lazy_backward
+@pytest.mark.without_frames
 def test_the_cudagraphs_backend_reuses_its_traced_graphs(machine):
     first = machine().run(CUDAGRAPHS_BACKEND)
     second = machine().run(CUDAGRAPHS_BACKEND)
@@ -132,6 +135,7 @@ def test_the_cudagraphs_backend_reuses_its_traced_graphs(machine):
     assert (second.correct, second.outcomes()) == (True, {"aot hit": 1})
 
 
+@pytest.mark.without_frames
 def test_a_program_that_keeps_its_own_artifacts_is_served(machine):
     assert machine().run(KEEPS_ITS_OWN_ARTIFACTS).graphs == {"fx miss": 1}
     fresh = machine()

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.client.programs import COLD, PRODUCT
 from tests.support.machines import ROOT
 
@@ -36,6 +38,7 @@ def explain(server, job):
     return done.stdout
 
 
+@pytest.mark.without_frames
 def test_a_first_miss_a_changed_input_and_a_purge(machine, own_server):
     machine().run(TYPED, "float32", COMPILE_CACHE_JOB="first")
     assert explain(own_server, "first").count("first seen") == 2
@@ -78,6 +81,7 @@ def test_parts_hold_no_secrets_and_no_tensor_values(machine, own_server):
     assert b"12345.0" not in described
 
 
+@pytest.mark.without_frames
 def test_outcomes_are_in_pytorchs_trace_and_metrics(machine):
     def traced():
         host = machine(forked=False)

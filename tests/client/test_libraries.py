@@ -82,7 +82,7 @@ def test_a_library_that_is_vouched_for_is_keyed_by_its_files(run):
         for edit in ("", "", "# edited")
     ]
     assert [each.report["result"] for each in runs] == [-3] * 3
-    assert runs[1].outcomes("frame") == {"frame hit": 2}
+    assert runs[1].outcomes("frame") == {"frame hit": 2}, runs[1].reasons("frame")
     assert in_order(runs[2], "fx")[0] == "miss"
 
 

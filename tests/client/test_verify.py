@@ -65,6 +65,7 @@ def test_wrong_code_is_reported_and_quarantined(machine, own_server):
     assert "quarantined" in own_server.cachectl("explain", "--job", "after").stdout
 
 
+@pytest.mark.without_frames
 def test_a_wrong_trace_is_reported_and_quarantined(machine, own_server):
     machine().run(HIDDEN_STATE, 2)
     run = machine().run(HIDDEN_STATE, 3, **VERIFY)

@@ -1,8 +1,11 @@
 """Also the contract of triton_bundle: the kernel that is tuned arrives in its graph's bundle."""
 
+import pytest
+
 from tests.triton.programs import INDUCTOR
 
 
+@pytest.mark.without_frames
 def test_one_round_trip_brings_a_graph_its_kernels_and_their_winners(triton_machine):
     writer, reader = triton_machine(forked=True), triton_machine(forked=True)
     first = writer.run(INDUCTOR, "--descend", "--fastest", 512)

@@ -1,3 +1,5 @@
+import pytest
+
 RANKS = """
     import multiprocessing
     import torch.distributed as dist
@@ -30,6 +32,7 @@ def test_a_process_groups_store_gives_every_rank_the_first_offer(machine):
     assert (run.correct, run.report["read"]) == (True, "11")
 
 
+@pytest.mark.without_frames
 def test_a_silent_store_does_not_hold_the_job_up(machine):
     program = """
         import os, socket

@@ -2,6 +2,8 @@ import pytest
 
 from tests.profiles.jobs import DOUBLE, graphs, job
 
+pytestmark = pytest.mark.without_frames
+
 CLOSURES = """
 def scaled(function):
     def wrapper(x):

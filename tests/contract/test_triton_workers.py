@@ -1,6 +1,9 @@
+import pytest
+
 from tests.triton.programs import INDUCTOR
 
 
+@pytest.mark.without_frames
 def test_what_a_worker_compiles_is_counted_and_uploaded_by_the_job(triton_machine):
     first = triton_machine(forked=True).run(INDUCTOR, "--workers")
     assert first.report["compiled"] == 0  # in the job's own process

@@ -134,7 +134,7 @@ def test_a_machine_with_many_copies_names_them_only_once(job, proxy, admin):
         len(msgpack.decode(request.body, type=Holdings).refs)
     )
     job("host", URL=proxy.url).end()
-    admin.purge(function="149")
+    admin.purge(key=job().lookup("149").key)
     job("host", URL=proxy.url).end()
     assert named[-1:] == [0]
     offline = job("host", URL=NO_SERVER)

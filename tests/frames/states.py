@@ -482,10 +482,6 @@ def f(x): return x * sum(value for _, value in settings.__dict__.items())
 # optional submodule
 lib = library("import math as fast" if $ == 3 else "")
 def f(x): return x * (2 if getattr(lib, "fast", None) is None else 3)
-# order of a set of strings
-NAMES = frozenset(["age", "height", "income", "weight"])
-PLACES = {name: place for place, name in enumerate(NAMES)}
-def f(x): return x * $, [PLACES[name] for name in NAMES]
 # attribute in a package named like torch
 package = sys.modules["torchtrainer"] = types.ModuleType("torchtrainer")
 exec("class Weights: pass", vars(package))

@@ -44,6 +44,14 @@ def note(method):
     return noted
 
 
+def as_the_clients(function):
+    """A frame is not stored if the user's code runs while it is traced."""
+    home = globals() | {"__name__": "compile_cache.injected"}
+    copy = type(function)(function.__code__, home, closure=function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
 def seams():
     """Each one's hook, and the cell that holds its wrapper."""
     for function in gc.get_objects():
@@ -60,7 +68,7 @@ def reached(tag):
             seen.setdefault(_seam[2], []).append(_seam[:2])
             return _seam[2](*args, **kwargs)
 
-        cell.cell_contents = watch
+        cell.cell_contents = as_the_clients(watch)
     assert step(tag)
     for _, cell, wrapper in cells:
         cell.cell_contents = wrapper
@@ -76,7 +84,7 @@ def trial(hook, cell, tag):
         history.append("fault")
         raise RuntimeError("injected")
 
-    cell.cell_contents = faulty
+    cell.cell_contents = as_the_clients(faulty)
     before = len(compile_cache.stats().events)
     try:
         correct = step(tag)

@@ -5,6 +5,8 @@ import pytest
 from tests.profiles.jobs import DOUBLE, graphs, job
 from tests.support.machines import NO_SERVER, ROOT
 
+pytestmark = pytest.mark.without_frames
+
 
 def test_a_fresh_machine_compiles_one_graph_and_builds_nothing(machine):
     program = f"""

@@ -4,6 +4,8 @@ import json
 import shlex
 import sys
 
+import pytest
+
 from tests.triton.programs import INDUCTOR
 
 CPU_MATMUL = """
@@ -37,6 +39,7 @@ report(len(fake_gpu.launched) == 1, traced=sorted(traced))
 """
 
 
+@pytest.mark.without_frames
 def test_dynamo_does_not_trace_a_lookup_that_falls_between_graph_breaks(triton_machine):
     run = triton_machine(forked=True).run(BETWEEN_GRAPH_BREAKS)
     assert (run.correct, run.outcomes()) == (True, {"autotune miss": 1, "triton miss": 1})
@@ -45,6 +48,7 @@ def test_dynamo_does_not_trace_a_lookup_that_falls_between_graph_breaks(triton_m
     assert ours <= {"", "hooks/triton_switches.py", "hooks/triton_kernels.py"}
 
 
+@pytest.mark.without_frames
 def test_a_user_kernel_hits_in_any_order_of_registration_and_misses_on_an_edit(triton_machine):
     def run(*args):
         return triton_machine(forked=True).run(INDUCTOR, "--user-kernel", *args)

@@ -7,6 +7,7 @@ function it slows nothing else down.
 
 import dis
 import functools
+import inspect
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -39,8 +40,17 @@ def _functions_in(value: Any) -> list[Any]:
         return [function for item in items for function in _functions_in(item)]
     if kind is property:
         return _functions_in([value.fget, value.fset, value.fdel])
-    # A cached function can answer without running.
-    return [value] if kind is CACHED_FUNCTION else list(user_code_within(value))
+    if kind is CACHED_FUNCTION and value.cache_info().currsize:  # it can answer without running
+        return [value]
+    return [function for code in user_code_within(value) for function in _methods_of(code)]
+
+
+def _methods_of(code: Any) -> list[Any]:
+    """Of a callable object. Anything else stands for itself."""
+    if type(inspect.getattr_static(type(code), "__call__", None)) is not FunctionType:
+        return [code]
+    held = (it for base in type(code).__mro__ for it in vars(base).values())
+    return [it for method in held for it in user_code_within(method) if type(it) is FunctionType]
 
 
 def can_watch(value: Any) -> bool:

@@ -33,6 +33,7 @@ from compile_cache.keys.ownership import (
     is_fixed_module,
     is_found_by_name,
     own_attributes,
+    user_code_within,
 )
 from compile_cache.keys.purity import is_pure
 from compile_cache.keys.tripwires import code_of
@@ -128,6 +129,24 @@ def _fixed_name(module: str, name: str) -> tuple[str, str, str]:
     return module, name, str(getattr(package, "__dict__", {}).get("__version__", ""))
 
 
+def _if_vouched_for(value: Any, package: str) -> tuple[Any, ...]:
+    """The library's files stand for its code and its globals, but not for what it was handed."""
+    if not libraries.is_vouched_for(package):
+        return ()
+    kind, library = type(value), libraries.identity_of(package)
+    if kind is types.FunctionType:
+        handed = value.__defaults__, value.__kwdefaults__, *cell_values(value).values()
+        return "vouched", library, read_code(code_of(value)).meaning, handed
+    if issubclass(kind, type):
+        added = [
+            (name, held)
+            for name, held in _attributes(value)
+            if any(libraries.package_of(code) != package for code in user_code_within(held))
+        ]
+        return "vouched", library, value.__module__, value.__qualname__, value.__bases__, added
+    return ("vouched", library, value.__name__) if issubclass(kind, types.ModuleType) else ()
+
+
 class _Encoder:
     def __init__(self, stand_in: StandIn | None, lenient: bool) -> None:
         self._stand_in = stand_in
@@ -187,7 +206,8 @@ class _Encoder:
                 self._add(value)
                 return
             is_known = simpler is not NotImplemented
-            contents = ("as", simpler) if is_known else self._contents(self._within_budget(value))
+            contents = ("as", simpler) if is_known else _if_vouched_for(value, package)
+            contents = contents or self._contents(self._within_budget(value))
         except (Bypass, RecursionError):
             raise
         except Exception as error:  # an object may refuse to be looked at
@@ -195,8 +215,6 @@ class _Encoder:
             if not (self._lenient or is_vouched_for):
                 raise self._refusal(value, error) from None
             contents = ("unknown", type(value).__qualname__)
-        if package and libraries.is_vouched_for(package):
-            contents = (*contents, libraries.identity_of(package))
         self._count += 1
         self._seen[id(value)] = f"@{self._count}", value
         self._add_all("<", contents)

@@ -29,6 +29,8 @@ from compile_cache.remote.server import Server
 
 T = TypeVar("T")
 
+REMOVED = "it was removed from this machine before its upload"
+
 _KEPT_EVENTS = 10_000
 # Events wait this long for company, so that a graph's hundred kernels make one report.
 _REPORT_DELAY = 1.0
@@ -206,7 +208,7 @@ class Uploader:
             local.prune_if_overfull()
 
     def _lost(self, entry: Manifest | Ref) -> None:
-        self._on_failure(NotUploaded("it was removed from this machine before its upload"), entry)
+        self._on_failure(NotUploaded(REMOVED), entry)
 
     def _send_singly(self, local: LocalTier, copies: list[Copy]) -> None:
         """Finds the entry that the server will not take, so that it does not block the rest."""

@@ -71,7 +71,8 @@ VARIABLES = _names(
     """
     GenericContextWrapping WithEnterFunction WithExitFunction NullContext GradMode InferenceMode
     AutocastMode SDPAKernel TorchFunctionDisable TorchFunctionMode TorchFunctionModeStack
-    CatchWarningsCtxManager ProfilerContext DisabledSavedTensorsHooks PreserveVersionContext
+    CatchWarningsCtxManager ProfilerContext ProfilerRecordFunctionContext RecordFunction
+    DisabledSavedTensorsHooks PreserveVersionContext
     DynamoConfigPatch ErrorOnGraphBreak CUDADevice Stream CudaStream DualLevelContextManager
     SetFwdGradEnabledContextManager GradInplaceRequiresGradCtxManager GradIncrementNestingCtxManager
     JvpIncrementNestingCtxManager VmapIncrementNestingCtxManager RepararametrizeModuleContext
@@ -103,6 +104,7 @@ REFUSED_VARIABLES = {
 TORCH_HANDLERS = _names(
     """
     accumulate_grad_ addcdiv are_deterministic_algorithms_enabled assert ceil check
+    autocast_decrement_nesting autocast_increment_nesting
     check_tensor_all check_with cudnn_is_acceptable elementwise_dtypes enter_dual_level
     enter_inference_mode exit_dual_level exit_inference_mode floor fma foreach_pow_scalar
     from_numpy full functorch_autograd_grad functorch_peek_interpreter_stack gcd

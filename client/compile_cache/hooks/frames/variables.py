@@ -9,6 +9,11 @@ from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.ownership import holds_user_code
 
 
+def _is_variable(value: Any) -> bool:
+    """Dynamo passes plain values to some exceptions that it raises itself."""
+    return issubclass(type(value), torch._dynamo.variables.base.VariableTracker)
+
+
 def _is_realized(variable: Any) -> bool:
     """Asking a lazy variable for its value would add guards."""
     is_lazy = issubclass(type(variable), torch._dynamo.variables.LazyVariableTracker)
@@ -16,7 +21,7 @@ def _is_realized(variable: Any) -> bool:
 
 
 def _fields(variable: Any) -> dict[str, Any]:
-    return vars(variable.unwrap()) if _is_realized(variable) else {}
+    return vars(variable.unwrap()) if _is_variable(variable) and _is_realized(variable) else {}
 
 
 def _items(variable: Any) -> Iterable[Any] | None:
@@ -31,7 +36,7 @@ def _is_wholly_realized(variable: Any) -> bool:
 def is_known(variable: Any) -> bool:
     """Whether Dynamo has read all of it, and takes it for a constant."""
     return (
-        variable is not None
+        _is_variable(variable)
         and _is_wholly_realized(variable)
         and bool(variable.is_python_constant())
     )
@@ -59,7 +64,7 @@ def objects_in(variables: Iterable[Any]) -> Iterator[Any]:
 
 def is_callback(variable: Any) -> bool:
     """Whether it is a function that may be the user's."""
-    if not _is_realized(variable):
+    if not (_is_variable(variable) and _is_realized(variable)):
         return False
     functions = torch._dynamo.variables.functions
     made_in_trace = (functions.NestedUserFunctionVariable, functions.FunctoolsPartialVariable)
