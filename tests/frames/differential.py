@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 from tests.frames.states import STATES, STORED
 from tests.support.machines import ROOT
@@ -36,4 +37,6 @@ def compare(new_machine, trials):
 
 
 def is_stored(trial):
-    return STORED.keys() >= set(trial["states"])
+    # From Python 3.14, annotations are made by code that has no path.
+    traced = {"annotations"} if sys.version_info >= (3, 14) else set()
+    return STORED.keys() - traced >= set(trial["states"])

@@ -500,6 +500,14 @@ def number(_): return {2: 2}[$]
 def f(x):
     try: return x * max(1, 2, key=number) * 2
     except KeyError: return x * 3
+# getter that reads a file
+__import__("pathlib").Path("scale.txt").write_text("$")
+lib = library('''if True:
+    def __getattr__(name):
+        if name == "fast" and open("scale.txt").read() == "3": return 1
+        raise AttributeError(name)
+''')
+def f(x): return x * (3 if hasattr(lib, "fast") else 2)
 # lazy module attribute
 lib = library("")
 lib.__getattr__ = lambda name: 1 if (name, $) == ("fast", 3) else getattr(None, name)
@@ -765,18 +773,6 @@ def f(x): return x * (3 if torch._inductor.config.debug_fusion else 2)
 _TRACED = """
 # set of strings made in the trace
 def f(x): return x * $ + 0 * len([name for name in {"one", "two", torch.relu}])
-# hash that reads a file
-import tempfile
-_file = open(os.path.join(tempfile.gettempdir(), f"scale-{os.getpid()}"), "w+")
-print($, file=_file, flush=True)
-undo.append(_file.close)
-PATH = _file.name
-class Meta(type):
-    def __getattr__(cls, name):
-        if name != "scale": raise AttributeError(name)
-        return int(open(PATH).read())
-class Sizes(metaclass=Meta): pass
-def f(x): return x * Sizes.scale
 # assumed constant
 SCALE = $
 @torch.compiler.assume_constant_result

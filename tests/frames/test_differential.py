@@ -8,18 +8,22 @@ from tests.frames import differential
 from tests.frames.states import STATES, STORED
 
 PARTS = 2
+KEY_FUNCTIONS = ("local key function", "key that reads an attribute")
 
 
 def went_well(trial, row):
     outcomes = {outcome for side in row.values() for outcome in side["outcomes"]}
     same = row["same"]["outcomes"]
-    is_chain = len(trial["states"]) > 1  # which may drop what cannot be stored
+    # A chain may drop what cannot be stored, and later releases trace into a key function.
+    may_be_stored = len(trial["states"]) > 1 or trial["change"] in KEY_FUNCTIONS
     return (
         all(side["right"] for side in row.values())
         # A change that eager does not feel would pass whatever the cache did.
         and (row["changed"]["eager"] != row["same"]["eager"])
         and outcomes <= {"hit", "miss", "bypass"}
-        and (same == ["hit"] if differential.is_stored(trial) else is_chain or "bypass" in same)
+        and (
+            same == ["hit"] if differential.is_stored(trial) else may_be_stored or "bypass" in same
+        )
     )
 
 

@@ -97,7 +97,7 @@ DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     "DICT_VERSION": _contents,
     "RANGE_ITERATOR_MATCH": _remaining,
     "TUPLE_ITERATOR_LEN": lambda names, value: value.__length_hint__(),
-    # Torch 2.11 puts this guard on the attribute itself, which has been found.
+    # Torch 2.11 puts this guard on the attribute itself, whose place tells if it is absent.
     "HASATTR": lambda names, value, attr=None: attr is None or hasattr(value, attr),
     "NOT_PRESENT_IN_GENERIC_DICT": lambda names, value, attr: attr in value.__dict__,
     # Every place says which earlier one holds the same object, and every tensor is described.

@@ -54,6 +54,8 @@ class Place(Struct, array_like=True):
     keeps_key_order: bool = False
     # What automatic dynamic shapes made of it, if they were asked.
     dynamism: str | None = None
+    # Torch 2.11 puts the guard on whether an attribute exists on that attribute itself.
+    may_be_absent: bool = False
 
 
 class Probe(Struct, array_like=True):
@@ -107,6 +109,7 @@ class Program(Struct):
     # Each AOTAutograd entry's key, and the shape guards of its variant.
     graphs: list[tuple[str, str]]
     steps: list[Step] = []
+    clears_modes: bool = False
 
 
 class Rewritten(Struct):

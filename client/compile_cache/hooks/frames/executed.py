@@ -122,7 +122,13 @@ class Listener:
 def _attribute_read(
     code: types.CodeType, arguments: tuple[Any, ...], trace: Trace
 ) -> tuple[Any, str] | None:
-    """If the code is the getter of an object's class or of a module, by whatever name."""
+    """If the code is a property, or the getter of an object's class or of a module."""
+    if len(arguments) == 1:
+        for kind in type(arguments[0]).__mro__:
+            for label, held in vars(kind).items():
+                if type(held) is property and getattr(held.fget, "__code__", None) is code:
+                    is_in_force = inspect.getattr_static(arguments[0], label) is held
+                    return (arguments[0], label) if is_in_force else None
     if not arguments or type(name := arguments[-1]) is not str or len(arguments) > 2:
         return None
     if len(arguments) == 2:

@@ -17,14 +17,15 @@ from compile_cache.hooks.frames.entry import Step, untraced
 from compile_cache.hooks.keying import compiler_changes, operator_rules, operators, process_groups
 from compile_cache.hooks.keying.values import Describer
 from compile_cache.keys.fingerprint import ATOMS
-from compile_cache.keys.ownership import holds_user_code, is_fixed_module
+from compile_cache.keys.ownership import cell_values, holds_user_code, is_fixed_module
 from compile_cache.protocol.parts import Parts
 
 # Ingredients of PyTorch's own key that follow from the graph, the inputs or the frame's key.
 _DERIVED = re.compile(
     "PyTorch's (grad_enabled|autocast_state|disable_amp|deterministic_algorithms"
     "|saved_tensors_hooks_fx_wrap_cache_hashes|sac_context_fn_hashes|cudagraph_annotation"
-    "|region_activation_memory_budget|custom_estimator_solver_uuids|default_cuda_device_index"
+    "|region_activation_memory_budget(_annotations)?|custom_estimator_solver_uuids"
+    "|default_cuda_device_index"
     "|triton_kernel_source_codes|constant_annotations|act_input_paths)"
 )
 _PLAIN_INPUTS = (
@@ -135,6 +136,21 @@ def call_parts(function: types.FunctionType, arguments: tuple[Any, ...]) -> Part
     describer = Describer(before_tracing=True)
     parts = describer.part("it", (function, arguments))
     return parts | {"the rank": str(describer.met_groups and process_groups.place_in_world())}
+
+
+def inside_mode_clearing(returned: Any) -> Any:
+    """Torch 2.16 runs a graph without the function modes that tracing has already applied."""
+    inner = torch._dynamo.eval_frame.innermost_fn(returned)
+    is_clearing = type(inner) is types.FunctionType and inner.__name__ == "_clear_modes_wrapper"
+    return cell_values(inner)["mode_compiled_fn"] if is_clearing else None
+
+
+def clearing_modes(compiled: Any) -> Any:
+    def run_without_modes(*args: Any) -> Any:
+        with torch._dynamo.utils.temporarily_clear_torch_function_mode_stack():
+            return compiled(*args)
+
+    return run_without_modes
 
 
 def outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[Graph], list[Step]]:

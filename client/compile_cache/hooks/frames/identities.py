@@ -267,7 +267,7 @@ class Identities:
         is_fixed = is_fixed_function(function)
         is_named = self.is_mentioned(name) or not name[0].isalpha()
         return (
-            (module, home.get("__package__") or None, name, function.__qualname__),
+            (module, home.get("__package__") or None, name, function.__qualname__, code.co_name),
             is_fixed and str(attribute_at(module.partition(".")[0], "__version__")),
             code_digest(code) if is_fixed else self._code(code),
             shadowed_builtins(code, home),

@@ -137,7 +137,7 @@ def _sketch(value: Any, *, with_shapes: bool, depth: int = 0) -> str:
     if kind is types.MethodType:
         return _sketch(value.__self__, with_shapes=with_shapes)
     if kind is types.FunctionType:
-        return str(value.__qualname__)
+        return f"{value.__module__}.{value.__qualname__}"
     if issubclass(kind, torch.nn.Module) and "_modules" in vars(value):
         return f"a {kind.__qualname__} of structure {_structure(value)}"
     return f"a {kind.__qualname__}"

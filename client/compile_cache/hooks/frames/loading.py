@@ -126,7 +126,8 @@ def _value_of(added: Global, scene: Scene, lookup: Lookup) -> Any:
 def _load_program(program: Program, frame: Frame, lookup: Lookup) -> Any:
     with torch._inductor.config.patch(frame.backend.config):
         loaded = [graph_loading.load(lookup, *graph, frame.backend) for graph in program.graphs]
-    return torch._dynamo.disable(graphs.join(loaded, program.steps))
+    joined = graphs.join(loaded, program.steps)
+    return torch._dynamo.disable(graphs.clearing_modes(joined) if program.clears_modes else joined)
 
 
 def _shape_guards(scene: Scene, rewritten: Rewritten) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from compile_cache.hooks.frames.entry import Check, Place, Probe, untraced
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.identities import STATIC_MARK, has_identity
 from compile_cache.hooks.frames.recording import Trace
-from compile_cache.hooks.frames.scene import evaluate, guard_scope
+from compile_cache.hooks.frames.scene import Absent, evaluate, guard_scope
 from compile_cache.keys.fingerprint import ATOMS
 
 _ROOTS = frozenset(
@@ -44,6 +45,12 @@ class Places:
         self._kept = set(map(id, trace.final_guards))
         made = set(map(id, trace.timeline))
         self._timeline = trace.timeline + [g for g in trace.final_guards if id(g) not in made]
+        self._may_be_absent = {
+            guard.originating_source
+            for guard in self._timeline
+            if isinstance(guard, torch._guards.Guard)
+            and guard.create_fn is torch._dynamo.guards.GuardBuilder.HASATTR
+        }
         with torch._C.DisableTorchFunction():
             self._gather()
         self._numbers: dict[Any, int] = {}
@@ -124,9 +131,19 @@ class Places:
     def _has_moved(self, source: Any, read: Any) -> bool:
         found = self._value(source)
         if type(read) in ATOMS:
-            return not _is_same_atom(found, read)
+            return not (_is_same_atom(found, read) or self._is_from_code(source, read))
         is_comparable = self._trace.loaded_a_module and has_identity(read) and has_identity(found)
         return is_comparable and found is not read
+
+    def _is_from_code(self, source: Any, read: Any) -> bool:
+        """Torch 2.15 takes a function's name and docstring from its code, which is described."""
+        if getattr(source, "member", None) not in ("__name__", "__doc__"):
+            return False
+        function = self._value(source.base)
+        if type(function) is not types.FunctionType:
+            return False
+        code = function.__code__
+        return any(_is_same_atom(held, read) for held in (code.co_name, *code.co_consts[:1]))
 
     def _can_place(self, source: Any) -> bool:
         return type(_root(source)).__name__ in _ROOTS and self._value(source) is not _MISSING
@@ -136,8 +153,9 @@ class Places:
             base = self._value(source.base) if hasattr(source, "base") else None
             try:
                 value = _MISSING if base is _MISSING else evaluate(source, base, self._scope)
-            except Exception:
-                value = _MISSING
+            except Exception as error:
+                is_absent = isinstance(error, AttributeError) and source in self._may_be_absent
+                value = Absent() if is_absent else _MISSING
             self._values[source] = value
         return self._values[source]
 
@@ -152,7 +170,8 @@ class Places:
             )
             encoded = fields if is_ours else list(map(encode, fields))
             self._numbers[source] = len(self._encoded)
-            self._encoded.append(Place(kind.__name__, encoded))
+            may_be_absent = source in self._may_be_absent
+            self._encoded.append(Place(kind.__name__, encoded, may_be_absent=may_be_absent))
         return self._numbers[source]
 
     def _add_probe(self, timeline: list[Any], source: Any, guard: Any, encode: Encoder) -> None:

@@ -24,13 +24,13 @@ def _names(text: str) -> frozenset[str]:
 # Dynamo's variable classes, without the word "Variable", that learn of the process only through
 # sources, the objects that they hold and the calls that `watch_calls` records.
 VARIABLES = _names(
-    # Values.
+    # Values. The bare VariableTracker stands for an `object()`.
     """
     Constant IntConstant BoolConstant FloatConstant ComplexConstant StrConstant BytesConstant
     NoneConstant EllipsisConstant Enum FakeId LazyTracker LazyConstant ComputedLazyConstant
     ConstantLike TorchVersion NumpyDType Typing Object Sentinel Null Deleted Cell NewGlobal
     StringFormat Unknown DelayGraphBreak WeakRef ContextVar PythonModule Super GetAttr CallMethod
-    Tensor SymNode NumpyNdarray UnspecializedPython FakeItem UntypedStorage SDPAParams
+    Tracker Tensor SymNode NumpyNdarray UnspecializedPython FakeItem UntypedStorage SDPAParams
     """
     # Containers and iterators.
     """

@@ -132,9 +132,10 @@ def _add_globals(
         elif not is_rewritten:
             continue
         elif name.startswith("__compiled_fn"):
-            found, steps = graphs.outline(value, trace.graphs)
+            inner = graphs.inside_mode_clearing(value)
+            found, steps = graphs.outline(value if inner is None else inner, trace.graphs)
             entry.globals.append(Global(name, "graph", len(programs)))
-            entry.programs.append(Program([], steps))
+            entry.programs.append(Program([], steps, clears_modes=inner is not None))
             programs.append(found)
         elif type(value) is types.FunctionType and id(value.__code__) in numbers:
             entry.globals.append(Global(name, "resume", numbers[id(value.__code__)]))

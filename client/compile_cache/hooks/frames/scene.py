@@ -46,6 +46,10 @@ Finding = tuple[Any, Any]
 DIGEST_BYTES = 16
 
 
+class Absent:
+    """What a place holds whose attribute does not exist."""
+
+
 def digest(description: Any) -> bytes:
     whole = hashlib.sha256(repr(description).encode(errors="backslashreplace")).digest()
     return whole[:DIGEST_BYTES] + (description.hints() if type(description) is Attributes else b"")
@@ -212,8 +216,10 @@ class Scene:
         base = self.values[place.fields[0][1]] if hasattr(source, "base") else None
         try:
             value = evaluate(source, base, self.scope)
-        except Exception:
-            raise Changed(f"{self._spell(source)} is gone") from None
+        except Exception as error:
+            if not (place.may_be_absent and isinstance(error, AttributeError)):
+                raise Changed(f"{self._spell(source)} is gone") from None
+            value = Absent()
         if place.checks is not None and type(value) not in _IMMUTABLE:
             self._first_holder.setdefault(id(value), len(self.values))
         self.sources.append(source)
