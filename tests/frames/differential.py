@@ -3,6 +3,9 @@
 import json
 import random
 import sys
+from importlib.metadata import version
+
+from packaging.version import Version
 
 from tests.frames.states import STATES, STORED
 from tests.support.machines import ROOT
@@ -39,4 +42,7 @@ def compare(new_machine, trials):
 def is_stored(trial):
     # From Python 3.14, annotations are made by code that has no path.
     traced = {"annotations"} if sys.version_info >= (3, 14) else set()
+    if Version(version("torch")).release < (2, 12):  # it breaks these graphs inside other modules
+        traced |= {"keys of an instance", "attribute in a package named like torch"}
+        traced |= {"callback of a pattern"}
     return STORED.keys() - traced >= set(trial["states"])

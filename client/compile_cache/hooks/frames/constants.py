@@ -110,6 +110,9 @@ class Encoder:
             return ["device", str(value)]
         if value is ...:
             return ["ellipsis"]
+        number = self.scene.names.number_of(kind) if self.scene else None
+        if issubclass(kind, enum.Enum) and number is not None:
+            return ["made", ["object", number], self(vars(value)["_value_"])]
         if is_fixed_module(kind.__module__) and (named := by_name(kind)):
             if isinstance(value, enum.Enum):
                 return ["made", named, self(value.value)]

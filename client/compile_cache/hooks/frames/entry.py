@@ -79,7 +79,7 @@ class Global(Struct, array_like=True):
     """A name that Dynamo added to the frame's globals."""
 
     name: str
-    kind: Literal["import", "module", "builtins", "graph", "resume", "resume maker"]
+    kind: Literal["import", "module", "builtins", "graph", "resume", "resume maker", "resume code"]
     # A module's name, or a position among the entry's programs or resumes.
     target: str | int = ""
 

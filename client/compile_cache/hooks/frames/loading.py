@@ -115,9 +115,11 @@ def _mark_static(scene: Scene) -> None:
 def _value_of(added: Global, scene: Scene, lookup: Lookup) -> Any:
     if added.kind == "graph":
         return _load_program(scene.entry.programs[int(added.target)], scene.frame, lookup)
-    if added.kind not in ("resume", "resume maker"):
+    if not added.kind.startswith("resume"):
         return scene.value_of(added)
     code, home = scene.resumes[int(added.target)], scene.frame.globals
+    if added.kind == "resume code":
+        return code
     # Not a Python function, which Dynamo would want to trace.
     make = functools.partial(types.FunctionType, code, home, added.name, None)
     return make(None) if added.kind == "resume" else make

@@ -89,7 +89,11 @@ class Trace:
     def start_over(self) -> None:
         self.resumes, self.graphs = [], []
         added = self.added_globals.items()
-        self.added_globals = {name: value for name, value in added if not callable(value)}
+        self.added_globals = {
+            name: value
+            for name, value in added
+            if not (callable(value) or isinstance(value, types.CodeType))
+        }
 
     @property
     def output(self) -> Any:

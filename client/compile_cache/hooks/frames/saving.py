@@ -143,6 +143,8 @@ def _add_globals(
             entry.globals.append(
                 Global(name, "resume maker", numbers[id(cell_values(value)["code"])])
             )
+        elif id(value) in numbers:
+            entry.globals.append(Global(name, "resume code", numbers[id(value)]))
         elif name.startswith("__gen_rand_values"):
             raise untraced(policy.REFUSED_VARIABLES["Random"])
         else:
