@@ -807,6 +807,10 @@ def f(x): return x * (sys.getrecursionlimit() // 1000)
 class Two: size, rank = 2, $ == 2
 class Three: size, rank = 3, $ == 3
 def f(x): return x * max(Two, Three, key=operator.attrgetter("rank")).size
+# id in a graph
+class Thing: pass
+def f(x): return x * $ + (id(Thing) % 4096 - OFFSET)
+OFFSET = id(Thing) % 4096
 # kept id
 seen = {}
 thing = types.SimpleNamespace()

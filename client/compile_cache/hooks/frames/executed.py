@@ -15,10 +15,11 @@ from compile_cache.protocol.parts import Parts
 
 _MAX_CALLS = 200
 _GETTERS = ("__getattr__", "__getattribute__")
-# What runs beneath these decides nothing in the trace. A reader runs the imports itself.
+# What runs beneath these decides nothing in the trace. A reader runs the imports itself, and
+# asks abstract classes for their subclasses.
 _BYSTANDERS = frozenset(
     "importlib._bootstrap _frozen_importlib linecache logging warnings _py_warnings"
-    " tqdm.std tqdm.auto tqdm.asyncio".split()
+    " abc tqdm.std tqdm.auto tqdm.asyncio".split()
 )
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _REMEDY = "Make that call outside the compiled function."

@@ -238,6 +238,8 @@ class Identities:
         return name if module is None or is_fixed_module(module) else fingerprint(function)
 
     def _marks(self, function: Any) -> list[bool]:
+        if not isinstance(getattr(function, "__module__", None), str | None):  # as Cython's types
+            return []
         return [applies(function) for applies in self._rules]
 
     def _own_attributes(self, value: Any) -> Any:

@@ -35,6 +35,7 @@ _CODE_FIELDS = (
     "co_argcount co_posonlyargcount co_kwonlyargcount co_nlocals co_stacksize co_flags co_consts"
     " co_names co_varnames co_freevars co_cellvars".split()
 )
+_LEAST_ADDRESS = 1 << 16
 _BYTES_FIELDS = ("co_code", "co_linetable", "co_exceptiontable")
 
 
@@ -43,6 +44,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
     guarded = result.guarded_code
     _check_variables(trace)
     places = Places(frame, trace)
+    _check_addresses(trace, places)
     traced = {id(code): code for codes in trace.code_lists for code in codes}
     written = {text for code in traced.values() for text in secrets.written_in(code)}
     made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
@@ -101,6 +103,16 @@ def _check_variables(trace: Trace) -> None:
                 check = getattr(type(value), name)
                 if type(check) is types.FunctionType and not is_fixed_function(check):
                     raise untraced(f"tracing may run the {name} of {value.__qualname__}")
+
+
+def _check_addresses(trace: Trace, places: Places) -> None:
+    """Anything may have been computed from an id(), or from the default hash, which follows it."""
+    values = (value for variable in trace.users_constants for value in objects_of(variable))
+    if numbers := {value for value in values if type(value) is int and value > _LEAST_ADDRESS}:
+        held = (value for variable in trace.variables for value in objects_of(variable))
+        addresses = places.addresses().union(map(id, held))
+        if not numbers.isdisjoint(addresses | {address >> 4 for address in addresses}):
+            raise untraced("it uses the id() of an object", "Use the object itself.")
 
 
 def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
