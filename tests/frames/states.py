@@ -811,6 +811,10 @@ def f(x): return x * max(Two, Three, key=operator.attrgetter("rank")).size
 class Thing: pass
 def f(x): return x * $ + (id(Thing) % 4096 - OFFSET)
 OFFSET = id(Thing) % 4096
+# id that is added to a tensor
+class Thing: pass
+def f(x): return (x.double() * $ + id(Thing) - ADDRESS).float()
+ADDRESS = torch.tensor(id(Thing), dtype=torch.float64)
 # kept id
 seen = {}
 thing = types.SimpleNamespace()

@@ -21,6 +21,11 @@ from compile_cache.keys.ownership import holds_user_code, is_fixed_module, is_to
 _GETTER = re.compile(r"_?(get|is|are|has|current)_\w+|\w+_(enabled|available|count)")
 # Dynamo may run these for real, on the user's own objects.
 _MAKE_TEXT = set(map(id, (str, repr, ascii, format, dir, operator.mod, operator.imod)))
+# What these make of an id() is the same in every process.
+_TELL_APART = (
+    *(operator.eq, operator.ne, operator.is_, operator.is_not, operator.contains),
+    *(operator.getitem, operator.setitem, operator.delitem, isinstance, type),
+)
 _MAKE_OR_ALTER = ("__new__", "__init__", "__prepare__", "__call__", "__setattr__", "__delattr__")
 # Their functions' results follow from the arguments alone.
 _PURE_MODULES = ("builtins", "_operator", "_struct", "optree", "posix", "re", "torch", "typing")
@@ -103,6 +108,7 @@ def _call_builtin(original: seams.Original, self: Any, tx: Any, args: Any, kwarg
     def ask(result: Any) -> Iterator[Question]:
         function = self.as_python_constant()
         policy.check_builtin(function)
+        _note_operands(function, (*args, *kwargs.values()))
         if id(function) in _MAKE_TEXT and is_known(result):
             calls = (dir,) if function is dir else (repr, str)
             yield from (Question(call, (held,), {}) for held in objects_in(args) for call in calls)
@@ -110,6 +116,14 @@ def _call_builtin(original: seams.Original, self: Any, tx: Any, args: Any, kwarg
             yield from _question(function, args, kwargs)
 
     return _unless_inlined(lambda: original(self, tx, args, kwargs), ask)
+
+
+def _note_operands(builtin: Any, arguments: Iterable[Any]) -> None:
+    if builtin not in _TELL_APART and (active := current.recording):
+        values = list(map(held_by, arguments))
+        active.trace.operands.update(value for value in values if type(value) is int)
+        if any(value is id for value in values):
+            raise untraced(*policy.USES_AN_ADDRESS)
 
 
 def _reaches_the_users(builtin: Any, args: Any, kwargs: Any) -> bool:

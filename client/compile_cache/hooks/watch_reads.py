@@ -12,7 +12,6 @@ from compile_cache.hooks import seams
 from compile_cache.hooks.frames import observer, recording
 from compile_cache.hooks.frames.recording import Import, Question, current
 from compile_cache.hooks.frames.variables import is_known
-from compile_cache.keys.ownership import is_fixed_module
 
 _KEY_READERS = ("getitem_const_raise_exception_if_absent", "maybe_getitem_const", "__contains__")
 _MODULE_READERS = ("call_obj_hasattr", "var_getattr", "tp_getattro_impl")
@@ -42,14 +41,6 @@ def _init_variable(original: seams.Original, self: Any, *args: Any, **kwargs: An
     original(self, *args, **kwargs)
     if active := current.recording:
         active.trace.variables.append(self)
-        if "Constant" in type(self).__name__ and _is_tracing_the_users(active.trace):
-            active.trace.users_constants.append(self)
-
-
-def _is_tracing_the_users(trace: recording.Trace) -> bool:
-    """The standard library takes an id() only to tell objects apart."""
-    tracers = trace.output._current_tx if trace.outputs else ()
-    return bool(tracers) and not is_fixed_module(tracers[-1].f_globals.get("__name__"))
 
 
 def _build_variable(original: seams.Original, self: Any, value: Any) -> Any:

@@ -45,6 +45,8 @@ class TracedGraph:
     graph: Graph
     # The user's functions and classes that it calls.
     code: list[Any]
+    # The integers among its arguments.
+    numbers: set[int]
     compiled: Any = None
 
 
@@ -63,7 +65,10 @@ def inspect(graph: Graph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
         for node in module.graph.nodes:
             _check_node(module, node)
             held += node.target, node.args, node.kwargs
-    return TracedGraph(graph, list({id(code): code for code in _user_code(held)}.values()))
+    leaves: list[Any] = []
+    torch.fx.node.map_aggregate(held, leaves.append)
+    numbers = {leaf for leaf in leaves if type(leaf) is int}
+    return TracedGraph(graph, list({id(code): code for code in _user_code(held)}.values()), numbers)
 
 
 def _check_node(module: Any, node: Any) -> None:

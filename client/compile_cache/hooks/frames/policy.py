@@ -99,6 +99,8 @@ REFUSED_VARIABLES = {
     "TritonKernel": "its graph launches a Triton kernel of the user's",
 }
 
+USES_AN_ADDRESS = "it computes with the id() of an object", "Use the object itself."
+
 # Handlers of PyTorch's functions, without "handle_", whose results follow from their arguments and
 # the frame's key. Those that bake in a size's hint or a counter, or that set state, are left out.
 TORCH_HANDLERS = _names(

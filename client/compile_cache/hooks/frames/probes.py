@@ -8,7 +8,7 @@ from typing import Any
 
 from compile_cache.errors import Bypass
 from compile_cache.hooks.frames import constants, executed
-from compile_cache.hooks.frames.entry import Probe, untraced
+from compile_cache.hooks.frames.entry import Check, Probe, UnknownText, untraced
 from compile_cache.hooks.frames.identities import has_identity, title
 from compile_cache.hooks.frames.recording import FileOpened, Import, Question, Ran, Trace, WalkedSet
 from compile_cache.hooks.frames.scene import Scene
@@ -32,7 +32,7 @@ class Prober:
     def add_all(self, timeline: list[Any]) -> None:
         for event in timeline:
             if isinstance(event, Probe):
-                self._add(event)
+                self._add_checks(event, may_wait=True)
             elif isinstance(event, Import):
                 self._catch_up(event.variables, is_last=False)
                 self._add(Probe("import", event.module, list(event.taken)))
@@ -47,7 +47,28 @@ class Prober:
             self._scene.entry.probes.append(probe)
             list(self._scene.findings_of(probe))
 
+    def _add_checks(self, probe: Probe, *, may_wait: bool) -> None:
+        """A check waits if its argument is text that only a later place holds."""
+        self._scene.visit_through(probe.target)
+        checks = self._scene.entry.places[probe.target].checks or []
+        later = [at for at in probe.detail if may_wait and not self._can_decode(checks[at])]
+        now = [position for position in probe.detail if position not in later]
+        if now or probe.kind == "place":
+            self._add(Probe(probe.kind, probe.target, now))
+        if later:
+            self._waiting.append(Probe("checks", probe.target, later))
+
+    def _can_decode(self, check: Check) -> bool:
+        try:
+            self._scene.arguments(check)
+        except UnknownText:
+            return False
+        return True
+
     def _add_event(self, event: Any, *, may_wait: bool) -> None:
+        if isinstance(event, Probe):
+            self._add_checks(event, may_wait=may_wait)
+            return
         makers: dict[type, Callable[[Any], Probe | None]] = {
             Question: lambda question: Probe("call", self._encode(tuple(question))),
             Ran: self._execution,

@@ -67,8 +67,8 @@ class Trace:
     # What each source gave.
     reads: dict[Any, Any] = field(default_factory=dict)
     variables: list[Any] = field(default_factory=list)
-    # Those of them that are constants, made while the user's own code was traced.
-    users_constants: list[Any] = field(default_factory=list)
+    # The integers that something was computed from, of which one may be an address.
+    operands: set[int] = field(default_factory=set)
     # Whether an import statement ran a module's code.
     loaded_a_module: bool = False
     _noted: set[Any] = field(default_factory=set)

@@ -107,12 +107,12 @@ def _check_variables(trace: Trace) -> None:
 
 def _check_addresses(trace: Trace, places: Places) -> None:
     """Anything may have been computed from an id(), or from the default hash, which follows it."""
-    values = (value for variable in trace.users_constants for value in objects_of(variable))
-    if numbers := {value for value in values if type(value) is int and value > _LEAST_ADDRESS}:
+    used = trace.operands.union(*(graph.numbers for graph in trace.graphs))
+    if numbers := {number for number in used if number > _LEAST_ADDRESS}:
         held = (value for variable in trace.variables for value in objects_of(variable))
         addresses = places.addresses().union(map(id, held))
         if not numbers.isdisjoint(addresses | {address >> 4 for address in addresses}):
-            raise untraced("it uses the id() of an object", "Use the object itself.")
+            raise untraced(*policy.USES_AN_ADDRESS)
 
 
 def _other_mentions(trace: Trace, places: Places) -> Iterator[str]:
