@@ -1,5 +1,6 @@
 """Keys, loads and stores AOTAutograd's entries, in AOTAutogradCache's place."""
 
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -111,11 +112,18 @@ def _autograd_cache_key(original: seams.Original, *args: Any, **kwargs: Any) -> 
         details, graph.ingredients = graph.ingredients, None
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.lookup.set_key(lambda: graph_key.aot_parts(graph, details, inputs=args[1])):
-            graph.make_own_key = lambda: boundary.unrecorded(original)(*args, **kwargs)[0]
+            graph.make_own_key = lambda: _own_key(boundary.unrecorded(original), *args, **kwargs)
             return Ticket(graph), []
     if spare := artifact_users.spare_key():
         return spare, []
     raise boundary.intended(bypass_type(graph.lookup.failure_reason))
+
+
+def _own_key(make_key: seams.Original, module: Any, *args: Any, **kwargs: Any) -> str:
+    # Torch 2.11 leaves it to the caller to hide the graph's debugging notes.
+    hiding_notes = torch._functorch._aot_autograd.autograd_cache.sanitize_gm_for_cache
+    with hiding_notes(module) if isinstance(module, torch.fx.GraphModule) else nullcontext():
+        return str(make_key(module, *args, **kwargs)[0])
 
 
 def _get_hash(original: seams.Original, self: Any, obj: Any) -> Any:
