@@ -547,6 +547,11 @@ class Thing: pass
 if $ == 2: Thing.scale = 1
 thing = Thing()
 def f(x): return x * (2 if isinstance(thing, Scaled) else 3)
+# virtual subclass of a class
+class Small(abc.ABC): pass
+class Thing: pass
+if $ == 2: Small.register(Thing)
+def f(x): return x * (2 if issubclass(Thing, Small) else 3)
 # virtual sequence
 class Thing: pass
 if $ == 2: collections.abc.Sequence.register(Thing)

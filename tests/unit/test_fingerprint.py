@@ -19,6 +19,12 @@ def of(source, **options):
 # Each gives `f` another meaning for each N.
 CHANGES = [
     "f = lambda: N",
+    "def g(): 'N'\nf = lambda: g.__doc__",
+    "def gN(): pass\ng = gN\nf = lambda: g.__name__",
+    "import typing\ndef g(x: N): pass\nf = lambda: typing.get_type_hints(g)",
+    "class A: pass\nclass B(A): k = N\nf = lambda: A.__subclasses__()[0].k",
+    "import abc\nclass A(abc.ABC): pass\nclass B: pass\nif N % 2: A.register(B)\n"
+    "b = B()\nf = lambda: isinstance(b, A)",
     "K = N\nf = lambda: K",
     "K = N\ng = lambda: K\nf = lambda: g()",
     "K = N\nf = lambda: [(lambda: K)() for _ in range(2)]",

@@ -30,7 +30,7 @@ def unkeyable(subject: str, error: Unfingerprintable, remedy: str) -> Bypass:
         return Bypass(f"{subject} depends on {error}", remedy)
     return Bypass(
         f"{subject} depends on {error}, in {library}",
-        f"If that cannot change what is compiled, set COMPILE_CACHE_VOUCH_FOR={library}.",
+        f"Set COMPILE_CACHE_VOUCH_FOR={library}, if that cannot change what is compiled.",
     )
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_cache.errors import Bypass, Unfingerprintable
-from compile_cache.keys import libraries
+from compile_cache.keys import libraries, reflection
 from compile_cache.keys.bytecode import read_code
 from compile_cache.keys.key import opaque
 from compile_cache.keys.outside_world import HeldSet, Unknown, values_read
@@ -160,13 +160,18 @@ class _Encoder:
         self._packages: list[str] = []
         self._is_searching = False
         self._walked: set[str] = set()
+        self._mentioned: set[str] = set()
+        self._own_code: list[Any] = []
+        self._classes: list[type] = []
         # Each attribute that holds a set, and the order of that set.
         self._orders: list[tuple[str, list[str]]] = []
 
     def whole_digest(self, value: Any) -> str:
         digest = self.digest(value)
         orders = [order for attribute, order in self._orders if attribute in self._walked]
-        return opaque(f"{digest} {orders}") if orders else digest
+        facts = list(reflection.facts(self._mentioned, self._own_code, self._classes))
+        more = [*orders, self.digest(facts)] if facts else orders
+        return opaque(f"{digest} {more}") if more else digest
 
     def digest(self, value: Any) -> str:
         outer = self._tokens, self._seen, self._count
@@ -294,6 +299,9 @@ class _Encoder:
         if not is_fixed_function(function):
             reading = read_code(code, has_defaults=bool(function.__defaults__))
             self._walked |= reading.walked
+            if not self._lenient:
+                self._mentioned.update(reading.names)
+                self._own_code.append(function)
             read = values_read(function, reading, asks_getters=not self._lenient)
             return "function", reading.meaning, defaults, _attributes(function), *read
         if is_found_by_name(function):
@@ -303,11 +311,13 @@ class _Encoder:
         return "closure", name, code.co_firstlineno, defaults, *cell_values(function).values()
 
     def _class(self, kind: type) -> tuple[Any, ...]:
+        self._classes.append(kind)
         native = not kind.__flags__ & _HEAP_TYPE or type(kind).__name__ == "pybind11_type"
         if is_found_by_name(kind) or (native and is_fixed_module(kind.__module__)):
             return "fixed", _fixed_name(kind.__module__, kind.__qualname__)
         if native and not any(isinstance(v, types.FunctionType) for v in vars(kind).values()):
             return "native", kind.__qualname__, _native_origin(kind.__module__)
+        self._own_code.append(kind)
         # With its name, by which entries pickle it.
         name = kind.__module__, kind.__qualname__
         return "class", name, type(kind), kind.__bases__, *_attributes(kind)

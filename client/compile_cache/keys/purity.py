@@ -4,7 +4,7 @@ import sys
 
 _PURE_STANDARD_MODULES = frozenset(
     "abc argparse array ast bisect builtins cmath collections contextlib contextvars copy copyreg"
-    " dataclasses decimal enum fractions functools hashlib heapq inspect itertools json logging"
+    " dataclasses enum fractions functools hashlib heapq inspect itertools json logging"
     " math numbers operator re reprlib statistics string struct textwrap threading thread traceback"
     " types typing warnings weakref".split()
 )

@@ -34,6 +34,7 @@ from compile_cache.hooks.frames.state import Attributes, summary
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
+from compile_cache.keys.reflection import is_subclass
 
 # Equal ones may or may not be one object, and nothing turns on it.
 _IMMUTABLE = ATOMS | {bytes, tuple, frozenset, types.MethodType, torch.Size, torch.device}
@@ -245,10 +246,11 @@ class Scene:
 
     def _virtual_subclasses(self) -> Any:
         """An abstract class can adopt others, and leave no mark on them."""
-        classes = (kind for value in self.values for kind in _classes_in(value))
+        classes = [kind for value in self.values for kind in _classes_in(value)]
         asked = dict.fromkeys(kind for kind in classes if type(kind) is not type)
-        kinds = dict.fromkeys([*map(type, self.values), *asked])
-        return [[_is_subclass(kind, base) for kind in kinds] for base in asked]
+        met = (value for value in self.names.met if issubclass(type(value), type))
+        kinds = dict.fromkeys([*map(type, self.values), *classes, *met])
+        return [[is_subclass(kind, base) for kind in kinds] for base in asked]
 
     def _spell(self, source: Any) -> str:
         text: str = source.name
@@ -323,10 +325,3 @@ def _classes_in(value: Any) -> Iterator[type]:
             value if type(value) is tuple else (typing.get_origin(value), *typing.get_args(value))
         )
         yield from (kind for part in parts for kind in _classes_in(part))
-
-
-def _is_subclass(kind: type, base: type) -> bool | None:
-    try:
-        return issubclass(kind, base)
-    except TypeError:  # a protocol with data members, or a typed dictionary
-        return None
