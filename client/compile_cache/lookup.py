@@ -376,8 +376,8 @@ class Lookup:
         """Compiling again did not give what the entry holds."""
         warn_once(
             "mismatch",
-            f"the {self.kind} entry {self.key} for {self.function}: {reason}. The job uses its own "
-            "result, and asks for the entry to be quarantined. The exit line counts all mismatches.",
+            f"the {self.kind} entry {self.key} for {self.function}: {reason}. The job uses its "
+            "own result, and has the entry quarantined. The exit line counts all mismatches.",
         )
         self._emit(outcome="mismatch", reason=reason)
         self.session.local.remove(candidate.manifest)

@@ -44,5 +44,8 @@ def is_stored(trial):
     traced = {"annotations"} if sys.version_info >= (3, 14) else set()
     if Version(version("torch")).release < (2, 12):  # it breaks these graphs inside other modules
         traced |= {"keys of an instance", "attribute in a package named like torch"}
+    if Version(version("torch")).release < (2, 13):
         traced |= {"callback of a pattern"}
+    if sys.version_info < (3, 11):
+        traced |= {"installed package"}
     return STORED.keys() - traced >= set(trial["states"])

@@ -1,5 +1,7 @@
 """What a job sees of the frame layer."""
 
+import sys
+
 import pytest
 import zstandard
 
@@ -395,4 +397,5 @@ def test_a_miss_is_explained_in_the_users_words(machine):
     _, patched = (machine().run(program, state) for state in ("plain", "patched"))
     assert "the function <lambda> (job.py:10) changed" in patched.reasons("frame")
     [resumed] = {event["function"].removesuffix(" (backward)") for event in patched.events("fx")}
-    assert resumed == patched.events("frame")[-1]["function"] == "Net.forward (resumed at line +1)"
+    name = "Net.forward" if sys.version_info >= (3, 11) else "forward"
+    assert resumed == patched.events("frame")[-1]["function"] == f"{name} (resumed at line +1)"

@@ -67,7 +67,7 @@ def plug_into_torch():
         @staticmethod
         def _load_kernel(path, name, shared, device):
             loaded = 1, _digest(Path(path).read_bytes()), 32, 0
-            return loaded[1:] if torch.__version__ < "2.12" else loaded
+            return loaded[1:] if torch.__version__ < "2.13" else loaded
 
         @staticmethod
         def _launch_kernel(function, *rest):

@@ -60,7 +60,7 @@ HOOKS = {
     "aot_cache": (_AUTOGRAD_CACHE,),
     "aot_cacheability": (_AUTOGRAD_CACHE, "torch._ops"),
     "aot_compile": ("torch._dynamo.backends.common",),
-    "ddp_buckets": (_RUNTIME_WRAPPERS,),
+    "ddp_buckets": (_RUNTIME_WRAPPERS, "torch._dynamo.backends.distributed"),
     # No layer needs it: without it, a graph is stored only once its backward has compiled.
     "lazy_backward": (_RUNTIME_WRAPPERS,),
 }

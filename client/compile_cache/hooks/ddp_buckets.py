@@ -5,6 +5,7 @@ A loaded entry cannot take those, so on a hit the traced graph answers that call
 only if Inductor kept the outputs' strides, which is checked before an entry is stored.
 """
 
+import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -14,14 +15,38 @@ import torch
 from compile_cache.errors import Bypass
 from compile_cache.hooks import compiling, remedies, seams
 
+_thread = threading.local()
+
 
 def install(module: ModuleType) -> None:
+    if hasattr(module, "SubmodCompiler"):
+        seams.wrap(module.SubmodCompiler, "compile_submod", _compile_submod)
+        return
+    seams.wrap(module.FakifiedOutWrapper, "pre_compile", _pre_compile)
     seams.wrap(module.FakifiedOutWrapper, "post_compile", _post_compile)
 
 
 def is_in_bucket() -> bool:
     context = torch._guards.TracingContext.try_get()
-    return bool(context and context.fakify_first_call)
+    return bool(context and (context.fakify_first_call or context is vars(_thread).get("bucket")))
+
+
+def _compile_submod(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch clears its own flag in a finaliser, which on torch 2.15 waits for a collection.
+
+    If that falls within the next bucket's compile the job crashes, and the client moves them.
+    """
+    _thread.bucket = torch._guards.TracingContext.try_get() if is_in_bucket() else None
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _thread.bucket = None
+
+
+def _pre_compile(original: seams.Original, *args: Any, **kwargs: Any) -> Any:
+    if is_in_bucket():
+        torch._guards.TracingContext.get().fakify_first_call = True
+    return original(*args, **kwargs)
 
 
 def _post_compile(

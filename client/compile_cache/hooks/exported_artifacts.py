@@ -9,6 +9,7 @@ import pickle
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from compile_cache.errors import without_frames
 from compile_cache.hooks import seams
 from compile_cache.log import logger
 
@@ -39,7 +40,8 @@ def note_own_key(graph: "Graph", *, loaded: bool) -> None:
         try:
             graph.own_key = make()
         except Exception as error:  # PyTorch alone would not cache this graph
-            logger.debug("PyTorch has no key of its own for the graph: %s", str(error))
+            # DDP's optimizer goes wrong if its frames outlive their calls.
+            logger.debug("PyTorch has no key of its own for the graph: %s", without_frames(error))
     if graph.lookup.key and graph.own_key:
         _own_keys[graph.lookup.key] = graph.own_key
 

@@ -112,4 +112,7 @@ def _make_lazy(
         module, placeholders, context, compile_context
     )
     compiler.bw_compiler = bw_compiler
+    if "bw_compiler" not in type(compiler).__dataclass_fields__:  # torch 2.12 looks for it here
+        compiler.aot_config = copy.copy(compiler.aot_config)
+        compiler.aot_config.bw_compiler = bw_compiler
     compiler.compiled_bw = None

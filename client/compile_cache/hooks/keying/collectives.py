@@ -13,8 +13,13 @@ _SYNCHRONISING = (
     "_functorch.config._sync_cache_decision_cross_ranks",
     "_inductor.config.distributed_max_autotune_gemm",
     "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",
-    "_inductor.config.aten_distributed_optimizations.spmd_check",
     "_inductor.config_comms.runtime_estimations_align_across_all_distributed_ranks",
+)
+# It is on by default in torch 2.12, and acts only beside one of these.
+_SPMD_CHECK = "_inductor.config.aten_distributed_optimizations.spmd_check"
+_CHECKED_FOR_SPMD = (
+    "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",
+    "_inductor.config.reorder_for_compute_comm_overlap",
 )
 _RANK_SPECIFIC = (
     "_inductor.config.bucket_all_gathers_fx",
@@ -31,7 +36,7 @@ def _is_on(path: str) -> bool:
 def check_ranks_are_independent() -> None:
     if process_groups.place_in_world()[1] == 1:
         return
-    for path in _SYNCHRONISING:
+    for path in (*_SYNCHRONISING, *[_SPMD_CHECK] * any(map(_is_on, _CHECKED_FOR_SPMD))):
         if _is_on(path):
             raise Bypass(
                 f"torch.{path} makes ranks compile in step, which a mix of hits and misses hangs",

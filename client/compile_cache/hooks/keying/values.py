@@ -231,7 +231,11 @@ def _by_library(value: Any) -> Any:
         return package, libraries.version_of(package), vars(value).get("__name__") or value.__name__
     if not is_class:
         return None
-    own = [item for item in vars(value).items() if item[0][:1] != "_" or callable(item[1])]
+    own = [
+        (name, held)
+        for name, held in vars(value).items()
+        if name[:1] != "_" or (callable(held) and not name.startswith("__annotate"))
+    ]
     return value.__qualname__, value.__bases__, own
 
 
