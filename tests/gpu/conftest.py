@@ -3,8 +3,10 @@
 import os
 import shutil
 import subprocess
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 from tests.gpu import stand_in
 from tests.support.machines import Zygote
@@ -52,9 +54,12 @@ def gpu_zygote(gpu_environment):
 def gpu_machine(machine, driver, gpu_environment, gpu_zygote):
     """Makes fresh machines, whose cards are of one model. The test has a namespace to itself."""
 
+    # Importing an older compiler starts CUDA, which a child of a fork cannot use.
+    can_fork = driver and Version(version("torch")).release >= (2, 16)
+
     def make(*, forked=True):
         made = machine(forked=False)
-        made.zygote = gpu_zygote if forked else None
+        made.zygote = gpu_zygote if forked and can_fork else None
         made.environment |= gpu_environment | {"COMPILE_CACHE_NAMESPACE": machine.job}
         if driver:
             (traces := made.folder / "traces").mkdir()
