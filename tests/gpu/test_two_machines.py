@@ -98,4 +98,6 @@ def test_an_exported_mega_cache_holds_kernels_and_winners(gpu_machine, tmp_path)
         0,
         None,
     )
-    assert loader.report["launches"] == cold.report["launches"]
+    # PyTorch alone may build a winner that a search found again, with its own paths in it.
+    grids = [[it.partition("grid")[2] for it in run.report["launches"]] for run in (cold, loader)]
+    assert grids[0] == grids[1]
