@@ -39,6 +39,8 @@ HOOKS = {
     "triton_bundle": ("torch._inductor.triton_bundler",),
     # No layer needs it: without it, each compile worker is a client in its own right.
     "triton_workers": ("torch._inductor.async_compile",),
+    # No layer needs it: without it, a short job waits at its exit for workers to start.
+    "idle_workers": ("torch._inductor.async_compile",),
     "autotune_triton": ("triton.runtime.autotuner",),
     "autotune_kernels": ("torch._inductor.runtime.triton_heuristics",),
     "autotune_algorithms": (_CODECACHE,),
