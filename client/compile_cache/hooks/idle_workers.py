@@ -1,6 +1,6 @@
 """Ends Inductor's compile workers at once if the job is over before they have started.
 
-After a hit that is common. The job would wait for them to import PyTorch, and on Python 3.12 they
+After a hit that is common. The job would wait for them to import PyTorch, and on Python 3.12.1 they
 can then hang for five minutes, as they start a thread while they exit.
 """
 
