@@ -4,6 +4,7 @@ import dataclasses
 import encodings.idna  # noqa: F401  (else the thread imports it, and a fork could catch its lock)
 import os
 import threading
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
@@ -33,6 +34,7 @@ class Prefetch:
         self._answered = threading.Event()
         self._is_awaited = False
         self._earned = 0.0
+        self._started_at = time.monotonic()
 
     def start(self) -> "Prefetch":
         with suppress(RuntimeError):  # Python refuses new threads during exit
@@ -42,6 +44,8 @@ class Prefetch:
 
     def wait_for_answers(self, patience: Patience) -> None:
         if self._is_awaited:
+            if not self._recalled.is_set():
+                patience.count_silence(time.monotonic() - self._started_at)
             self._is_awaited = patience.wait_briefly(self._recalled, _SHARE_FOR_RECALL)
         if self._is_awaited:
             self.wait(self._answered, patience)

@@ -25,6 +25,7 @@ QUICK_SECONDS = 0.15
 USEFUL_BYTES_PER_SECOND = MIB
 # The rest of the timeout is left for the client's own work.
 _SHARE_FOR_WAITING = 0.5
+_SHARE_AFTER_SILENCE = 0.3
 # The share of the time that passes which a sluggish server may cost.
 _REGROWTH = 0.03
 # So a server that is back is used again within a minute.
@@ -80,6 +81,12 @@ class Patience:
                     name, probe = "compile-cache-probe", (self._probe,)
                     threading.Thread(None, self._await_recovery, name, probe, daemon=True).start()
                     self._is_probing = True
+
+    def count_silence(self, seconds: float) -> None:
+        """Of a request in the background. Enough is left for a lookup that is answered promptly."""
+        with self._lock:
+            least = min(self.left, self._allowance * _SHARE_AFTER_SILENCE)
+            self._left = max(least, self._left - seconds)
 
     def restore(self) -> None:
         with self._lock:
