@@ -49,8 +49,8 @@ LIBRARIES = {
     "x-transformers": "x_transformers",
 }
 
-# Or the resolver settles for an older one, which patches nothing.
-_AT_LEAST = {"torchtitan": ">=0.3"}
+# Older releases patch nothing, and newer ones need a newer torch.
+_PINS = {"torchtitan": "==0.3.*"}
 
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
 
@@ -62,7 +62,7 @@ def install(libraries: list[str]) -> Path:
         subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder], check=True)
     torch = f"torch=={version('torch').partition('+')[0]}"
     command: list[Any] = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder]
-    wanted = [name + _AT_LEAST.get(name, "") for name in libraries]
+    wanted = [name + _PINS.get(name, "") for name in libraries]
     subprocess.run([*command, torch, "--editable", _ROOT, *wanted], check=True)
     return folder / "bin/python"
 
