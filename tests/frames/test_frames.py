@@ -274,13 +274,21 @@ def test_frames_are_off_on_a_release_that_is_not_audited(machine):
         ("VARIABLES", "Tensor", "it uses what Dynamo traces as a TensorVariable, which has not"),
         ("TORCH_HANDLERS", "numel", "it calls numel, which Dynamo answers in a way"),
         ("BUILTINS", "len", "it calls len, which Dynamo answers in a way"),
+        # Dynamo traces into the user's own methods for these.
+        ("BUILTINS", "abs", "it calls abs, which Dynamo answers in a way"),
+        ("TORCH_HANDLERS", "radians", "it calls radians, which Dynamo answers in a way"),
     ],
 )
 def test_what_is_on_no_list_is_traced(machine, allow_list, name, reason):
     program = f"""
         from compile_cache.hooks.frames import policy
         policy.{allow_list} -= {{"{name}"}}
-        torch.compile(lambda x: (x @ x, torch.numel(x), len(x)))(torch.ones(2, 2))
+        import math
+        class Distance:
+            def __abs__(self): return 1
+        def f(x, distance):
+            return x @ x, torch.numel(x), len(x), abs(distance), math.radians(x.shape[0])
+        torch.compile(f, dynamic=True)(torch.ones(2, 2), Distance())
         report()
     """
     [event] = machine().run(program).events("frame")

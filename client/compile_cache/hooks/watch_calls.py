@@ -76,7 +76,7 @@ def _is_torchs_getter(variable: Any) -> bool:
 
 
 def _unless_inlined(call: Callable[[], Any], ask: Callable[[Any], Iterable[Question]]) -> Any:
-    """What Dynamo traces into, it reads through sources."""
+    """What Dynamo traces into, it reads through sources. `ask` may still refuse the call."""
     if (active := current.recording) is None:
         return call()
     inlined = active.trace.code_lists[-1]
@@ -84,7 +84,7 @@ def _unless_inlined(call: Callable[[], Any], ask: Callable[[Any], Iterable[Quest
 
     def note(result: Any) -> None:
         with recording.absorbing(active):
-            if len(inlined) == before and (questions := list(ask(result))):
+            if (questions := list(ask(result))) and len(inlined) == before:
                 timeline = active.trace.timeline
                 timeline[start:] = [*filter(_outlasts_question, timeline[start:]), *questions]
 

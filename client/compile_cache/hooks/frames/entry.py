@@ -10,7 +10,7 @@ from compile_cache.errors import Bypass
 KIND = "frame"
 FILE = "frame.msgpack"
 # In the key, so that a client reads only entries whose checks it computes alike.
-FORMAT = "3"
+FORMAT = "4"
 
 Constant = Any
 
