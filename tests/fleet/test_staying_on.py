@@ -54,6 +54,20 @@ def test_a_dropped_connection_costs_one_retry(job, proxy, warnings):
     assert (reader.end(), warnings()) == ({"misses": 1, "hits": 1}, [])
 
 
+def test_a_report_whose_answer_is_lost_is_not_sent_again(job, proxy):
+    received = []
+
+    def take_and_hang_up(request):
+        received.append(request.forward()[0])
+        raise ConnectionResetError
+
+    proxy.rules["events"] = take_and_hang_up
+    reader = job(URL=proxy.url)
+    assert reader.get("a") is None
+    reader.end()
+    assert received == [204]
+
+
 def test_misses_on_a_distant_server_stop_asking(job, proxy):
     stored(job, "early")
     proxy.rules["lookup"] = lambda request: time.sleep(0.06)

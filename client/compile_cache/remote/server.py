@@ -1,5 +1,6 @@
 """The server's routes as blocking calls. Every failure leaves here as a ServerError."""
 
+import functools
 import re
 import ssl
 import time
@@ -70,12 +71,14 @@ class Server:
         self._base = f"{settings.url}/v1/namespaces/{settings.namespace}/"
         self._token = settings.token
         self._ledger = ledger
-        self._pool = urllib3.PoolManager(
+        self._new_pool = functools.partial(
+            urllib3.PoolManager,
             maxsize=32,
             retries=False,
             timeout=max(_SOCKET_TIMEOUT, settings.timeout),
             ssl_context=_tls_context(settings),
         )
+        self._pool = self._new_pool()
         # The token proved to be a reader's.
         self.refuses_writes = False
         # It may not even read.
@@ -222,6 +225,9 @@ class Server:
             ("preload_content", "decode_content", "redirect"), False
         )
         options |= {"body": body or None, "headers": headers}
+        if url == f"{self._base}events":
+            # A report that is sent twice counts twice, so it gets a new connection and one try.
+            return self._new_pool().urlopen(method, url, **options)
         if self._answered_at and time.monotonic() - self._answered_at > _IDLE_SECONDS:
             self._drop_connections()
         may_be_stale = self._answered_at is not None
