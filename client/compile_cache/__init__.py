@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from compile_cache.ledger import Stats
+    from compile_cache.core.stats import Stats
 
 __all__ = ["enable", "stats"]
 
@@ -39,7 +39,8 @@ def enable(
     bad value gives a warning and leaves the cache off. Call it before the first compile, and before
     registering custom operators if you can: their kernels are then known to the keys.
     """
-    from compile_cache import hooks, session
+    from compile_cache import hooks
+    from compile_cache.core import session
 
     values = {
         "URL": url,
@@ -70,8 +71,9 @@ def enable(
 
 
 def stats() -> Stats:
-    """This process's lookups so far. All zeros if the cache is off."""
-    from compile_cache import ledger, session
+    """Returns this process's lookups so far. All counts are zero if the cache is off."""
+    from compile_cache.core import session
+    from compile_cache.core.stats import Stats
 
     active = session.started()
-    return active.stats() if active else ledger.Stats()
+    return active.stats() if active else Stats()

@@ -2,8 +2,8 @@
 
 import json
 
-from compile_cache.bundle import pack
 from compile_cache.cli.commands.profile import _ref
+from compile_cache.core.bundle import pack
 from compile_cache.profiles.profile import VARIES, Shape, to_files
 from tests.cli.secured import secured  # noqa: F401
 from tests.deploy.processes import ADMIN_TOKEN

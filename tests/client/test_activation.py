@@ -115,9 +115,9 @@ def test_mode_off_does_nothing(machine):
 def test_a_token_file_given_in_code_wins_over_an_inherited_token(machine, tmp_path):
     (file := tmp_path / "token").write_text("from-the-file\n")
     script = (
-        "import sys, compile_cache.session\n"
+        "import sys, compile_cache.core.session\n"
         "compile_cache.enable(sys.argv[1], token_file=sys.argv[2])\n"
-        "print(compile_cache.session.current().settings.token)"
+        "print(compile_cache.core.session.current().settings.token)"
     )
     run = machine(forked=False).python("-c", script, NO_SERVER, file, COMPILE_CACHE_TOKEN="older")
     assert run.stdout == "from-the-file\n"

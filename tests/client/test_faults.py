@@ -143,7 +143,7 @@ def test_damaged_local_copies_are_fetched_again(machine):
 
 def test_a_binary_that_does_not_load_is_built_again(machine, own_server):
     machine().run(f"""
-    from compile_cache.lookup import Lookup
+    from compile_cache.core.lookup import Lookup
 
     store = Lookup.store
 

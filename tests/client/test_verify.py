@@ -9,7 +9,7 @@ VERIFY = {"COMPILE_CACHE_MODE": "verify"}
 
 # Stores other code than was compiled.
 TAMPERED = """
-    from compile_cache.hooks.keying import constants
+    from compile_cache.hooks.graph_key import constants
 
     check = constants.check_storable
 

@@ -3,7 +3,7 @@
     python -m tests.contract.audit    records this release's, once they have been read
 
 An audit reads each new or changed one, and asks: can it learn of the process in any way that the
-`watch_` hooks do not see? If so, it must stay off the lists in hooks/frames/policy.py.
+`watch_` hooks do not see? If so, it must stay off the lists in hooks/frames/audited.py.
 """
 
 import ast
@@ -13,7 +13,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from compile_cache.hooks.frames import policy
+from compile_cache.hooks.frames import audited
 
 RELEASE = ".".join(version("torch").split(".")[:2])
 RECORD = Path(__file__).with_name("audited") / f"{RELEASE}.txt"
@@ -33,10 +33,10 @@ def allowed():
     found = {}
     for module, node, text in _definitions():
         if isinstance(node, ast.ClassDef):
-            is_allowed = node.name.replace("Variable", "") in policy.VARIABLES
+            is_allowed = audited.variable_name(node.name) in audited.VARIABLES
         else:
-            name = node.name.removeprefix("handle_")
-            is_allowed = module == "torch" and name in policy.TORCH_HANDLERS
+            name = audited.handler_name(node.name)
+            is_allowed = module == "torch" and name in audited.TORCH_HANDLERS
         if is_allowed:
             found[node.name] = found.get(node.name, "") + re.sub(r"\s+", " ", text)
     return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in found.items()}

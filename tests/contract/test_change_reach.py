@@ -2,7 +2,7 @@
 
 KINDS = """
     import inspect
-    from compile_cache.hooks import change_reach
+    from compile_cache.hooks.graph_key import change_reach
     from compile_cache.keys.fingerprint import fingerprint
 
     def plain(x, *rest, k=2):

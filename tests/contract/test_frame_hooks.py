@@ -23,7 +23,7 @@ STAND_INS = """
     import importlib
     import torch._inductor.kernel.bmm, torch._inductor.kernel.conv, torch._inductor.kernel.mm
     from torch._inductor import debug, graph, select_algorithm
-    from compile_cache.hooks import stand_ins
+    from compile_cache.hooks.startup import stand_ins
 
     for name in stand_ins.EXTERN_KERNELS:
         assert getattr(select_algorithm.extern_kernels, name) is getattr(torch, name), name
@@ -36,7 +36,8 @@ STAND_INS = """
 WATCHED = """
     import math, re
     from torch._guards import Guard
-    from compile_cache.hooks.frames import recording, saving
+    from compile_cache.hooks.frames.record import recording
+    from compile_cache.hooks.frames.record import saving
     traces, make_entry = [], saving.make_entry
     saving.make_entry = lambda *args: traces.append(args[1]) or make_entry(*args)
     TABLE, layer = {"present": 2}, torch.nn.ReLU()
@@ -63,7 +64,7 @@ WATCHED = """
     watched(torch.ones(2))
     trace = traces[0]
     asked = [getattr(it.create_fn, "keywords", {}).get("key") for it in trace.events(Guard)]
-    questions, ran = trace.events(recording.Question), trace.events(recording.Ran)
+    questions, ran = trace.events(recording.FoldedCall), trace.events(recording.ExecutedCall)
     report(
         True,
         reads={

@@ -2,22 +2,22 @@
 
 import pytest
 
-from compile_cache.hooks import HOOKS
+from compile_cache.hooks.registry import HOOKS
 from tests.client.programs import needs_lazy_backward
 
 INSTALLED = """
     import importlib
-    from compile_cache import hooks
+    from compile_cache.hooks import registry
 
-    for name in hooks.HOOKS[sys.argv[1]]:
+    for name in registry.HOOKS[sys.argv[1]].modules:
         importlib.import_module(name)
-    report(sys.argv[1] not in hooks.broken, error=repr(hooks.broken.get(sys.argv[1])))
+    report(sys.argv[1] not in registry.broken, error=repr(registry.broken.get(sys.argv[1])))
 """
 # The other hooks have files of their own.
-OURS = [hook for hook in HOOKS if not hook.startswith(("triton_", "autotune_", "shape_"))]
+OURS = [hook for hook in HOOKS if not hook.startswith(("autotune.", "profiles.", "triton."))]
 
 AFTER_A_COMPILE = """
-    import compile_cache.lookup
+    from compile_cache.core import lookup
     from compile_cache.protocol.parts import differing
 
     @torch.library.custom_op("contract::copy", mutates_args=())
@@ -27,7 +27,7 @@ AFTER_A_COMPILE = """
     copy.register_fake(torch.empty_like)
     copy.register_autograd(lambda ctx, grad: grad)
     missed = []
-    compile_cache.lookup.listeners.append(lambda event: missed.append((event.kind, event.parts)))
+    lookup.listeners.append(lambda event: missed.append((event.kind, event.parts)))
     call = torch._ops.OpOverload.__call__
     for size in (2, 3):
         torch.compiler.reset()
@@ -40,18 +40,18 @@ AFTER_A_COMPILE = """
 
 SWITCHES = """
     import torch._inductor.config_comms
-    from compile_cache.hooks import compiler_tables
-    from compile_cache.hooks.keying import switches
+    from compile_cache.hooks.graph_key import compiler_tables
+    from compile_cache.hooks.graph_key import switches
 
     import torch.distributed.tensor, torch.utils.flop_counter
 
     unread = [path for path in switches._SWITCHES if switches._read(path) is None]
-    report(unread=unread, tables=[noun for noun, _ in compiler_tables.tables()])
+    report(unread=unread, tables=[table.noun for table, _ in compiler_tables.tables()])
 """
 
 KERNELS = """
-    from compile_cache.hooks import operator_registry
-    from compile_cache.hooks.keying import operators
+    from compile_cache.hooks.graph_key import operator_registry
+    from compile_cache.hooks.graph_key import operators
 
     library = torch.library.Library("aten", "IMPL")
     kernel = lambda x: x
@@ -67,18 +67,19 @@ KERNELS = """
 
 PLAN = """
     from torch._inductor.codecache import CppPythonBindingsCodeCache as Cache
-    from compile_cache.hooks import cpp_command, cpp_header
+    from compile_cache.hooks.cpp import command
+    from compile_cache.hooks.cpp import precompiled_header
 
-    with cpp_header.postponed() as headers:
-        plan = cpp_command.plan_of(Cache.load_async.__wrapped__(Cache, "int unbuilt;"))
-    [words] = cpp_command.portable_commands(plan)
+    with precompiled_header.postponed() as headers:
+        plan = command.plan_of(Cache.load_async.__wrapped__(Cache, "int unbuilt;"))
+    [words] = command.portable_commands(plan)
     report(not plan.binary.exists(), headers=list(headers), words=words, binary=plan.binary.name)
 """
 
 
 @pytest.mark.parametrize(
     "hook",
-    [pytest.param(hook, marks=[needs_lazy_backward] * (hook == "lazy_backward")) for hook in OURS],
+    [pytest.param(hook, marks=[needs_lazy_backward] * ("lazy_backward" in hook)) for hook in OURS],
 )
 def test_the_seam_has_the_shape_that_its_hook_expects(machine, hook):
     run = machine().run(INSTALLED, hook)
@@ -137,8 +138,8 @@ def test_dynamo_reads_function_names_only_to_log_them(machine):
 
 def test_dynamo_does_not_trace_the_client(machine):
     run = machine().run("""
-        import compile_cache.lookup
+        import compile_cache.core.lookup
 
-        report(torch._dynamo.trace_rules.check_file(compile_cache.lookup.__file__).skipped)
+        report(torch._dynamo.trace_rules.check_file(compile_cache.core.lookup.__file__).skipped)
     """)
     assert run.correct

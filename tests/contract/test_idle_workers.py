@@ -4,7 +4,7 @@ import pytest
 
 JOB = """
     from torch._inductor import async_compile
-    from compile_cache import session
+    from compile_cache.core import session
 
     session.current()
     pool = async_compile.AsyncCompile.process_pool()

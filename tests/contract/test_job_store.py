@@ -3,7 +3,7 @@ import pytest
 RANKS = """
     import multiprocessing
     import torch.distributed as dist
-    from compile_cache.hooks.job_store import agree
+    from compile_cache.hooks.profiles.job_store import agree
 
     def rank_main(rank):
         dist.init_process_group("gloo", store=dist.FileStore("store", 2), rank=rank, world_size=2)

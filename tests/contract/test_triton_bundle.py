@@ -3,7 +3,8 @@
 GUARDS = """
 from types import SimpleNamespace
 from torch._inductor import triton_bundler as bundler
-from compile_cache.hooks import compiling, triton_bundle
+from compile_cache.hooks import compiling
+from compile_cache.hooks.triton import bundle as triton_bundle
 
 def refusal(function, *args):
     try:
@@ -17,7 +18,7 @@ def bundle(folder, file):
 
 lookup = SimpleNamespace(kind="fx")
 names = [("A", "kernel.cubin"), ("../B", "kernel.cubin"), ("C", "../../kernel.cubin")]
-with compiling.working_on(compiling.Graph(lookup, offered=(None, None))):
+with compiling.working_on(compiling.Compile(lookup, offered=(None, None))):
     bundles = [refusal(bundler.TritonBundler.read_and_emit, bundle(*pair)) for pair in names]
 wrappers = ["# kernel path: /tmp/cache/ab/cab.py", 'loadKernel("/tmp/cache/ab/cab.cubin", name)']
 graphs = [SimpleNamespace(source_code=code) for code in wrappers]
@@ -40,7 +41,7 @@ def test_a_kernel_that_ran_while_compiling_pushes_no_other_out_of_the_bundle(mac
         from torch._inductor.triton_bundler import TritonBundler
         from compile_cache.hooks import compiling
 
-        with compiling.working_on(compiling.Graph(None)):
+        with compiling.working_on(compiling.Compile(None)):
             TritonBundler.begin_compile()
             for name in ("ran", "waits"):
                 folder = pathlib.Path(os.environ["TRITON_CACHE_DIR"], name)

@@ -8,19 +8,23 @@ from contextlib import contextmanager
 
 import urllib3
 
-from compile_cache.lookup import Lookup
-from compile_cache.remote.leases import Terms
-from compile_cache.session import Session
+from compile_cache.core.leases import LeaseOptions
+from compile_cache.core.lookup import Lookup
+from compile_cache.core.session import Session
 from compile_cache.settings import read_settings
+from tests.support.machines import as_the_same_server
 
-PATIENT = Terms(math.inf)
+PATIENT = LeaseOptions(math.inf)
 
 
 class Job:
     """An entry's content is its name, unless it is given another."""
 
-    def __init__(self, environment):
-        self.session = Session(read_settings(environment))
+    def __init__(self, environment, session=None):
+        settings = read_settings(environment)
+        if session is None:
+            as_the_same_server(settings.local_dir, settings.url)
+        self.session = (session or Session)(settings)
 
     def lookup(self, name, kind="fx"):
         lookup = Lookup(self.session, kind, name)

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from compile_cache.core import lease_renewer
+from compile_cache.core.leases import LeaseOptions
 from compile_cache.errors import Bypass
-from compile_cache.remote import keeper
-from compile_cache.remote.leases import Terms
 from tests.fleet.support import proxy_to
 from tests.support.servers import clean_environment
 from tests.support.waiting import wait_until
@@ -97,7 +97,7 @@ def test_when_the_holder_is_killed_one_waiter_takes_over(job, waiting, admin):
 def test_a_holder_that_will_not_publish_frees_all_at_once(job, waiting, proxy, how, monkeypatch):
     is_compiling = [True]
     holder = job(URL=proxy.url)
-    lookup, _ = holder.claim("graph", Terms(1000, lambda: is_compiling[0]))
+    lookup, _ = holder.claim("graph", LeaseOptions(1000, lambda: is_compiling[0]))
     waiters = waiting(2)
     if how == "fails":
         lookup.release()
@@ -108,7 +108,7 @@ def test_a_holder_that_will_not_publish_frees_all_at_once(job, waiting, proxy, h
     elif how == "vanishes":
         is_compiling[0] = False
     else:
-        monkeypatch.setattr(keeper, "_STALLED_SECONDS", 0.0 if how == "stalls" else 1000.0)
+        monkeypatch.setattr(lease_renewer, "_STALLED_SECONDS", 0.0 if how == "stalls" else 1000.0)
         proxy.rules["publish"] = lambda request: (503 if how == "stalls" else 507, {}, b"")
         holder.store(lookup)
     # Had one of them been given the lease, the other would still be waiting.
@@ -122,7 +122,7 @@ def test_one_allowance_bounds_all_waits(job, max_wait, spared):
     for name in "ab":
         holder.claim(name)
     impatient = job(MAX_WAIT=max_wait)
-    lookups = [impatient.claim(name, Terms(spared))[0] for name in "ab"]
+    lookups = [impatient.claim(name, LeaseOptions(spared))[0] for name in "ab"]
     assert [bool(lookup.waited_seconds) for lookup in lookups] == [True, False]
     assert impatient.end() == {"misses": 2}
 

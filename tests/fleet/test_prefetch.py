@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from compile_cache import catalog, prefetch, usage
+from compile_cache.core import catalog, prefetch, usage
 from compile_cache.errors import Bypass
 from compile_cache.protocol.usage import Recall, Recalled, Usage
 from compile_cache_service.cache.usage import MAX_REFS, MAX_USAGES, merged
@@ -87,7 +87,7 @@ def test_models_that_share_a_name_neither_thrash_nor_fetch_each_other(job, admin
         fresh = run_model(job(JOB="shared", URL=proxy.url), model)
         assert fresh.end() == {"hits": 5}
         assert (proxy.seen["lookup"], proxy.seen["usage/remember"]) == (lookups, 0)
-        assert len(fresh.session.prefetch.fetcher.words) == 5 * lookups
+        assert len(fresh.session.prefetch.fetcher.responses) == 5 * lookups
 
 
 def test_each_rank_guesses_its_own_usage_whatever_the_schedulers_id(job, admin, proxy):
@@ -122,7 +122,7 @@ def outdated(job, admin, proxy):
         first.get(f"a {index}")
     recorded(admin, first)
     late = job(URL=proxy.url)
-    wait_until(lambda: len(late.session.prefetch.fetcher.words) == 3)
+    wait_until(lambda: len(late.session.prefetch.fetcher.responses) == 3)
     run_model(job(), "a", 3).end()
     return late
 
@@ -133,8 +133,8 @@ def test_an_outdated_absence_does_not_defeat_a_lease(outdated):
 
 def test_old_absences_are_asked_about_again_together(outdated, proxy, monkeypatch):
     monkeypatch.setattr(catalog, "_RECENT_SECONDS", 200.0)
-    for word in outdated.session.prefetch.fetcher.words.values():
-        word.asked_at -= 201
+    for response in outdated.session.prefetch.fetcher.responses.values():
+        response.asked_at -= 201
     assert run_model(outdated, "a", 3).end() == {"hits": 3}
     assert proxy.seen["lookup"] == 2
 
@@ -205,10 +205,10 @@ def test_it_starts_with_the_import_of_torch_and_in_no_other_process(job, proxy):
 
 FORKING = """
 import os
-from compile_cache import prefetch
+from compile_cache.core import connection
 from tests.fleet.support import Job
 
-prefetch.start_early()
+connection.open_early()
 if child := os.fork():
     os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 assert Job(os.environ).get("a 0") == "a 0"

@@ -55,14 +55,14 @@ def test_a_triton_kernel_is_compiled_once(triton_machine, proxy):
 
 
 AFTER_A_FAILURE = """
-from compile_cache import session
+from compile_cache.core import session
 from tests.support.waiting import wait_until
 
 try:
     fail()
 except Exception as error:
     kept = error  # with its frames, as Inductor keeps the errors of candidates
-    wait_until(lambda: not session.current().keeper._holds)
+    wait_until(lambda: not session.current().renewer._holds)
     report()
 """
 FAILING_GRAPH = """
@@ -151,7 +151,7 @@ def test_ranks_share_a_compile_unless_they_compile_in_step(machine):
 # Only the client's writes fail: PyTorch alone cannot compile on a full disk.
 FULL_DISK = """
     import os, types
-    from compile_cache import local
+    from compile_cache.core import local
 
     def on_a_full_disk(*how):
         descriptor = os.open(*how)

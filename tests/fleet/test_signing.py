@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack, structs
 
-from compile_cache import bundle, signing
+from compile_cache import signing
+from compile_cache.core import bundle
 from compile_cache.protocol.entries import Blob, Manifest, Source
 from compile_cache.protocol.names import digest_of
 from compile_cache.settings import read_settings

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec import msgpack
 
-from compile_cache import local
+from compile_cache.core import local
 from compile_cache.protocol.revocations import Holdings
 from tests.support.machines import NO_SERVER
 from tests.support.waiting import wait_until

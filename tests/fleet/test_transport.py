@@ -10,7 +10,7 @@ import trustme
 import zstandard
 from msgspec import msgpack
 
-from compile_cache import bundle, local
+from compile_cache.core import bundle, local
 from compile_cache.errors import DamagedEntry
 from compile_cache.protocol.entries import CONTENT_TYPE, Problem
 from compile_cache.protocol.frames import FRAME_LENGTH

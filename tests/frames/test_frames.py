@@ -209,9 +209,10 @@ def test_secrets_are_not_stored(machine, own_server, tmp_path):
 
 def test_verify_mode_traces_and_compares(machine):
     program = """
-        from compile_cache.hooks.frames import loading, saving, scene
+        from compile_cache.hooks.frames.record import saving
+        from compile_cache.hooks.frames.check import bound_entry, matching
         if sys.argv[2:]:  # as if the checks had a blind spot
-            scene.digest = loading.digest = saving.digest = lambda description: b""
+            bound_entry.digest = matching.digest = saving.digest = lambda description: b""
         SCALE = int(sys.argv[1])
         def scaled(x): return x * SCALE
         x = torch.arange(8.0)
@@ -281,8 +282,8 @@ def test_frames_are_off_on_a_release_that_is_not_audited(machine):
 )
 def test_what_is_on_no_list_is_traced(machine, allow_list, name, reason):
     program = f"""
-        from compile_cache.hooks.frames import policy
-        policy.{allow_list} -= {{"{name}"}}
+        from compile_cache.hooks.frames import audited
+        audited.{allow_list} -= {{"{name}"}}
         import math
         class Distance:
             def __abs__(self): return 1
@@ -357,7 +358,7 @@ def test_a_frame_whose_graph_is_gone_is_traced_and_mended(machine, own_server):
 
 def test_a_failure_while_installing_leaves_the_job_to_trace(machine):
     program = """
-        from compile_cache.hooks.frames import loading
+        from compile_cache.hooks.frames.load import loading
         loading._build_guards = lambda *args: 1 / 0
         x = torch.arange(8.0)
         right = torch.equal(torch.compile(lambda x: x * 2 + 1)(x), x * 2 + 1)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compile_cache.hooks.frames.secrets import PublicText
+from compile_cache.hooks.frames.check.secrets import PublicText
 
 NAMES = {"layer", "output_", "hidden", "a", "b", "c"}
 pieces = st.sampled_from(["layer", "output_", "hidden", ".", "_12_", " "])

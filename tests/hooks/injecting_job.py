@@ -7,9 +7,8 @@ import uuid
 import torch
 
 import compile_cache
-from compile_cache import hooks
-from compile_cache.hooks import boundary
-from compile_cache.lookup import Lookup
+from compile_cache.core.lookup import Lookup
+from compile_cache.hooks import boundary, registry
 from tests.support.report import report
 
 HOOKED = boundary.contained("", print, print).__code__
@@ -76,7 +75,7 @@ def reached(tag):
 
 
 def trial(hook, cell, tag):
-    wrapper, broken = cell.cell_contents, dict(hooks.broken)
+    wrapper, broken = cell.cell_contents, dict(registry.broken)
 
     def faulty(*args, **kwargs):
         if sys.argv[1] == "after":
@@ -91,7 +90,7 @@ def trial(hook, cell, tag):
     except Exception as error:
         correct = repr(error)
     cell.cell_contents = wrapper
-    hooks.broken = broken
+    registry.broken = broken
     events = compile_cache.stats().events[before:]
     return {
         "hook": hook,

@@ -9,17 +9,17 @@ import weakref
 
 import pytest
 
-from compile_cache import faults, hooks, session
+from compile_cache.core import faults, session
 from compile_cache.errors import Bypass, DamagedEntry
-from compile_cache.hooks import boundary, seams
+from compile_cache.hooks import boundary, patching, registry
 
 
 @pytest.fixture(autouse=True)
 def _own_state(monkeypatch):
-    monkeypatch.setattr(hooks, "broken", {})
-    monkeypatch.setattr(hooks, "withdrawn", set())
+    monkeypatch.setattr(registry, "broken", {})
+    monkeypatch.setattr(registry, "withdrawn", set())
     monkeypatch.setattr(faults, "unreported", [])
-    monkeypatch.setattr(seams, "patches", {})
+    monkeypatch.setattr(patching, "patches", {})
     monkeypatch.setattr(session, "_current", [])
 
 
@@ -76,7 +76,7 @@ def test_pytorchs_own_exception_reaches_the_job_unchanged(wrapper):
         boundary.contained("made_up", original, wrapper)()
     assert raised == [caught.value]
     assert caught.value.__context__ is None
-    assert ("made_up" in hooks.broken) == (wrapper in (fail_before, fail_finally))
+    assert ("made_up" in registry.broken) == (wrapper in (fail_before, fail_finally))
 
 
 @pytest.mark.parametrize("error", [boundary.intended(KeyError()), DamagedEntry(), SystemExit()])
@@ -86,14 +86,14 @@ def test_what_a_wrapper_means_to_raise_is_no_fault(error):
 
     with pytest.raises(type(error)):
         boundary.contained("made_up", list, wrapper)()
-    assert not hooks.broken
+    assert not registry.broken
 
 
 def test_the_exception_of_a_callback_that_was_passed_in_is_no_fault():
     hooked = boundary.contained("made_up", repr, lambda original, benchmark: benchmark())
     with pytest.raises(ZeroDivisionError):
         hooked(lambda: 1 / 0)
-    assert not hooks.broken
+    assert not registry.broken
 
 
 def test_the_jobs_signal_handler_can_raise_inside_a_hook():
@@ -107,7 +107,7 @@ def test_the_jobs_signal_handler_can_raise_inside_a_hook():
             hooked()
     finally:
         signal.signal(signal.SIGUSR1, before)
-    assert not hooks.broken
+    assert not registry.broken
     assert faults.latest is not mark
 
 
@@ -171,20 +171,20 @@ def test_a_hook_that_fails_halfway_leaves_no_patch(monkeypatch):
 
     def install(module):
         if module is second:
-            seams.wrap(second, "missing", pass_on)
+            patching.wrap(second, "missing", pass_on)
         for name in ("inherited", "load", "covered"):
-            seams.wrap(Cache, name, lambda original, *args: "ours")
-        seams.replace(first, "limit", 2)
-        seams.wrap_builtin(first, "compile", pass_on)
+            patching.wrap(Cache, name, lambda original, *args: "ours")
+        patching.replace(first, "limit", 2)
+        patching.wrap_builtin(first, "compile", pass_on)
 
     monkeypatch.setitem(sys.modules, "compile_cache.hooks.made_up", types.SimpleNamespace())
     sys.modules["compile_cache.hooks.made_up"].install = install
     before = dict(vars(Cache)), dict(vars(first))
-    seams.install("made_up", first)
+    patching.install("made_up", first)
     assert (Cache().inherited(), Cache.load(), first.limit) == ("ours", "ours", 2)
-    seams.wrap(Cache, "covered", lambda original: f"{original()}, and another hook's")
-    seams.install("made_up", second)
-    assert str(hooks.broken["made_up"]) == "second.missing is missing"
+    patching.wrap(Cache, "covered", lambda original: f"{original()}, and another hook's")
+    patching.install("made_up", second)
+    assert str(registry.broken["made_up"]) == "second.missing is missing"
     assert Cache.covered() == "stock, and another hook's"
     Cache.covered = before[0]["covered"]
     assert (dict(vars(Cache)), dict(vars(first))) == before

@@ -2,7 +2,7 @@
 
 import pytest
 
-from compile_cache import hooks
+from compile_cache.hooks import registry
 from tests.support.machines import ROOT
 
 
@@ -11,14 +11,14 @@ def test_each_wrapper_of_a_training_step_can_fail(machine, when):
     run = machine().run(ROOT / "tests/hooks/injecting_job.py", when)
     assert (run.correct, run.report["at_last"]) == (True, ["fx", "fx", "aot", "frame"])
     trials = run.report["trials"]
-    assert {trial["hook"] for trial in trials} >= {
+    assert {trial["hook"].rpartition(".")[2] for trial in trials} >= {
         *("frame_cache", "watch_reads", "watch_calls", "watch_output", "candidates"),
         *("aot_cache", "aot_compile", "fx_cache", "fx_compile", "ddp_buckets", "light_loading"),
     }
 
     def is_sound(trial):
-        off = hooks.layers_needing(trial["hook"])
-        spoiled = () if trial["hook"] in hooks.SHORTCUTS else ("frame", *off)
+        off = registry.layers_needing(trial["hook"])
+        spoiled = () if registry.is_shortcut(trial["hook"]) else ("frame", *off)
         return set(trial["served or stored afterwards"]).isdisjoint(spoiled)
 
     assert [trial for trial in trials if trial["correct"] is not True] == []

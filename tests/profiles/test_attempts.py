@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compile_cache.profiles.attempt import Place, first_offered
+from compile_cache.profiles.attempt import RankInfo, first_offered
 from tests.profiles.jobs import DOUBLE, job
 from tests.support.servers import free_ports
 
@@ -25,15 +25,17 @@ def test_ranks_agree_however_their_nodes_count_restarts(history):
     restarts = [0, 0]
     for number, (order, counted) in enumerate(history):
         restarts = [count + step for count, step in zip(restarts, counted, strict=True)]
-        places = [Place(rank, 4, str(rank // 2), str(restarts[rank // 2])) for rank in order]
+        places = [RankInfo(rank, 4, str(rank // 2), str(restarts[rank // 2])) for rank in order]
         read = {first_offered(store, p, "key", f"{number} {p.rank}".encode()) for p in places}
         assert read == {f"{number} {order[0]}".encode()}
 
 
 def test_a_rank_that_never_asked_before_the_restart_starts_the_new_attempt():
     store = Store()
-    first_offered(store, Place(0, 2, "0", "0"), "key", b"old")
-    read = [first_offered(store, Place(rank, 2, "0", "1"), "key", b"%d" % rank) for rank in (1, 0)]
+    first_offered(store, RankInfo(0, 2, "0", "0"), "key", b"old")
+    read = [
+        first_offered(store, RankInfo(rank, 2, "0", "1"), "key", b"%d" % rank) for rank in (1, 0)
+    ]
     assert read == [b"1", b"1"]
 
 
@@ -46,7 +48,7 @@ while rank == "1" and not pathlib.Path(f"graphs-{restart}-0").exists():
     time.sleep(0.05)
 """
     after = """
-compile_cache.session.end()  # waits for the upload
+compile_cache.core.session.end()  # waits for the upload
 pathlib.Path(f"graphs-{restart}-{rank}").write_text(str(dynamic).lower())
 sys.exit((restart, rank) == ("0", "1"))
 """

@@ -7,12 +7,12 @@ import uuid
 
 import pytest
 
+from compile_cache.core.session import Session
 from compile_cache.profiles.job import JobProfile
 from compile_cache.profiles.profile import Shape
 from compile_cache.protocol.limits import MAX_VARIANTS
-from compile_cache.session import Session
 from compile_cache.settings import read_settings
-from tests.support.machines import NO_SERVER
+from tests.support.machines import NO_SERVER, as_the_same_server
 from tests.support.servers import cachectl, clean_environment
 
 
@@ -28,6 +28,7 @@ def fleet(shared_server, tmp_path):
         def start(self, machine, url=shared_server.url, namespace="default", tag=""):
             variables = {"URL": url, "NAMESPACE": namespace, "TIMEOUT": "60"}
             variables["LOCAL_DIR"] = str(tmp_path / str(machine))
+            as_the_same_server(variables["LOCAL_DIR"], url)
             session = Session(
                 read_settings({f"COMPILE_CACHE_{k}": v for k, v in variables.items()})
             )

@@ -10,6 +10,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from compile_cache.core.local import home_name
+from compile_cache.settings import parse_url
+
 ROOT = Path(__file__).parents[2]
 JOB_PATH = f"{ROOT}{os.pathsep}{ROOT}/tests/support/startup"
 GRAPH_KINDS = ("aot", "fx")
@@ -19,6 +22,17 @@ WITHOUT_FRAMES = {"COMPILE_CACHE_FRAMES": "0"}
 _closed_port = socket.socket()
 _closed_port.bind(("127.0.0.1", 0))
 NO_SERVER = f"http://127.0.0.1:{_closed_port.getsockname()[1]}"
+
+
+def as_the_same_server(folder, url):
+    """Hands a machine's copies over to `url`.
+
+    Tests take a server away, or put a proxy before it, by giving a job another address for it.
+    """
+    for home in list(Path(folder).glob("v1-*/*@*")):
+        wanted = home.with_name(home_name(parse_url(url), home.name.rpartition("@")[0]))
+        if not wanted.exists():
+            home.rename(wanted)
 
 
 @dataclass
@@ -138,4 +152,6 @@ class Machine:
     def _with(self, variables):
         """A variable given as None is unset."""
         merged = self.environment | variables
+        if (url := merged.get("COMPILE_CACHE_URL") or "").startswith("http://127.0.0.1:"):
+            as_the_same_server(self.folder / "inductor/compile_cache", url)
         return {name: str(value) for name, value in merged.items() if value is not None}

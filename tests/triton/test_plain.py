@@ -19,8 +19,8 @@ class Elsewhere(FileCacheManager):
 """
 PUBLISH_ESCAPING_NAME = """
 import sys
-from compile_cache import session
-from compile_cache.lookup import Lookup
+from compile_cache.core import session
+from compile_cache.core.lookup import Lookup
 
 lookup = Lookup(session.current(), "triton", "scale")
 lookup.key = sys.argv[1]

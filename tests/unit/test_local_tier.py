@@ -5,9 +5,9 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compile_cache import bundle
+from compile_cache.core import bundle
+from compile_cache.core.local import LocalTier
 from compile_cache.errors import DamagedEntry
-from compile_cache.local import LocalTier
 from compile_cache.protocol.entries import Blob
 from compile_cache.protocol.names import digest_of
 
@@ -20,7 +20,7 @@ def put(tier, data):
 
 def test_the_tier_stays_within_its_size_and_keeps_what_is_used(tmp_path):
     limit = 1_000_000
-    tiers = [LocalTier(tmp_path, namespace, limit) for namespace in ("a", "b")]
+    tiers = [LocalTier(tmp_path, "http://cache", namespace, limit) for namespace in ("a", "b")]
     used, unused = put(tiers[0], b"used"), put(tiers[0], b"unused")
     for index in range(100):
         put(tiers[index % 2], os.urandom(40_000))
@@ -30,7 +30,7 @@ def test_the_tier_stays_within_its_size_and_keeps_what_is_used(tmp_path):
 
 
 def test_the_tier_is_private(tmp_path):
-    LocalTier(tmp_path, "default", 1000)
+    LocalTier(tmp_path, "http://cache", "default", 1000)
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o700]
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compile_cache import costs
-from compile_cache.costs import Cost
+from compile_cache.core import costs
+from compile_cache.core.costs import Cost
 from compile_cache.protocol.events import Event
 from compile_cache.protocol.reports import ranges_of
 from compile_cache_service.reports import periods

@@ -10,8 +10,9 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from compile_cache import faults, hooks
+from compile_cache.core import faults
 from compile_cache.errors import DamagedEntry
+from compile_cache.hooks import registry
 
 Function = Callable[..., Any]
 E = TypeVar("E", bound=Exception)
@@ -46,8 +47,8 @@ class WrappedCall:
 def contained(
     hook: str, original: Function, wrapper: Function, fallback: Function | None = None
 ) -> Function:
-    """A function that calls `wrapper(original, ...)`, and that no fault of the wrapper's leaves."""
-    withdrawn = hooks.withdrawn
+    """Returns a function that calls `wrapper(original, ...)`, and stops the wrapper's faults."""
+    withdrawn = registry.withdrawn
 
     def hooked(*args: Any, **kwargs: Any) -> Any:
         if hook in withdrawn:  # someone may have copied or wrapped it in the meantime
@@ -79,7 +80,7 @@ def intended(error: E) -> E:
 
 
 def unrecorded(original: Function) -> Function:
-    """For a call that only gathers facts. Its ending never stands for the job's own call."""
+    """Is for a call that only gathers facts, whose ending must not stand for the job's own."""
     return original.__wrapped__ if isinstance(original, WrappedCall) else original
 
 
@@ -113,23 +114,23 @@ def _code_of(value: Any) -> Any:
 
 def report(hook: str, error: Exception) -> None:
     """Turns off the layers that need `hook`. What is being compiled now is not stored."""
-    is_first = hook not in hooks.broken
+    is_first = hook not in registry.broken
     if is_first:
-        hooks.broken[hook] = faults.HookFault(f"the hook {hook} failed")
-    if hook not in hooks.SHORTCUTS:
+        registry.broken[hook] = faults.HookFault(f"the hook {hook} failed")
+    if not registry.is_shortcut(hook):
         faults.spoil_work_in_progress(f"the hook {hook} failed")
     try:
         _release_leases(error)
         if is_first:
-            hooks.broken[hook] = faults.HookFault(f"the hook {hook} failed with {error!r}")
-            faults.announce(hook, error, hooks.layers_needing(hook))
+            registry.broken[hook] = faults.HookFault(f"the hook {hook} failed with {error!r}")
+            faults.announce(hook, error, registry.layers_needing(hook))
     except Exception:  # the stack or the memory may be exhausted
         return
 
 
 def _release_leases(error: Exception) -> None:
     """Other processes may be waiting for a compile whose lookup the fault cut short."""
-    from compile_cache.lookup import Lookup
+    from compile_cache.core.lookup import Lookup
 
     for frame, _ in traceback.walk_tb(error.__traceback__.tb_next if error.__traceback__ else None):
         for value in list(frame.f_locals.values()):

@@ -2,7 +2,7 @@
 
 import sys
 
-from compile_cache import session
+from compile_cache.core import session
 from compile_cache.errors import Bypass
 
 
@@ -17,6 +17,12 @@ def check_caches_enabled() -> None:
             "PyTorch's caches are switched off",
             "Unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, or the option force_disable_caches.",
         )
+
+
+def check_graph_cache_enabled() -> None:
+    check_caches_enabled()
+    if not sys.modules["torch"]._inductor.config.fx_graph_cache:
+        raise Bypass("PyTorch's graph cache is switched off", "Unset TORCHINDUCTOR_FX_GRAPH_CACHE.")
 
 
 def check_builds_are_cached() -> None:

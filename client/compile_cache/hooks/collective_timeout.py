@@ -3,8 +3,8 @@
 import math
 import sys
 
+from compile_cache.core.leases import LeaseOptions
 from compile_cache.log import logger
-from compile_cache.remote.leases import Terms
 
 # The other half is left for compiling after a wait that came to nothing.
 _SHARE = 0.5
@@ -12,8 +12,8 @@ _SHARE = 0.5
 _USUAL_SECONDS = 600.0
 
 
-def terms() -> Terms:
-    return Terms(max_wait())
+def lease_options() -> LeaseOptions:
+    return LeaseOptions(max_wait())
 
 
 def max_wait() -> float:

@@ -7,13 +7,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compile_cache.hooks import seams
-from compile_cache.local import write_atomically
+from compile_cache.core.local import write_atomically
+from compile_cache.hooks import layers, patching
 
 
 def install(module: ModuleType) -> None:
-    seams.wrap(module, "write", _write)
-    seams.wrap(module.CacheBase, "get_local_cache", _get_local_cache)
+    patching.wrap(module, "write", _write)
+    patching.wrap(module.CacheBase, "get_local_cache", _get_local_cache)
 
 
 def mend(path: str | Path, content: str | bytes) -> None:
@@ -33,14 +33,14 @@ def mend_code_of(compiled_graph: Any) -> None:
     mend(get_path(compiled_graph.cache_key, "py")[2], compiled_graph.source_code)
 
 
-def _write(original: seams.Original, content: str | bytes, *args: Any, **kwargs: Any) -> Any:
+def _write(original: patching.Original, content: str | bytes, *args: Any, **kwargs: Any) -> Any:
     name, path = original(content, *args, **kwargs)
-    if seams.session_for("files"):
+    if layers.session_for("files"):
         mend(path, content)
     return name, path
 
 
-def _get_local_cache(original: seams.Original, self: Any) -> Any:
+def _get_local_cache(original: patching.Original, self: Any) -> Any:
     try:
         return original(self)
     except ValueError:  # it is not JSON

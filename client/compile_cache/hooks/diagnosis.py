@@ -15,6 +15,7 @@ import msgspec
 from compile_cache import hooks
 from compile_cache.errors import Bypass
 from compile_cache.findings import Finding, failed, ok, skipped, warning
+from compile_cache.hooks import registry
 
 _OTHER_RELEASE = "Upgrade torch-compile-cache, or use torch 2.11 to 2.16 with its own Triton."
 _NO_COMPILE_VARIABLES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
@@ -44,7 +45,8 @@ def _examine(active_at_start: bool) -> Iterator[Finding]:
     yield _torch_seams(str(torch.__version__))
     yield _triton_seams(has_triton, torch.cuda.is_available())
     yield from _compilers(has_triton, torch.cuda.is_available())
-    yield from list(_switches(has_triton)) or [ok("switches", "none of PyTorch's defeats caching")]
+    found = list(_switches(has_triton))
+    yield from found or [ok("switches", "no PyTorch setting disables caching")]
 
 
 def _activation(active_at_start: bool) -> Finding:
@@ -62,34 +64,34 @@ def _activation(active_at_start: bool) -> Finding:
 
 
 def _import_hooked_modules() -> None:
-    for hook, modules in hooks.HOOKS.items():
+    for name, hook in registry.HOOKS.items():
         try:
-            for module in modules:
+            for module in hook.modules:
                 importlib.import_module(module)
         except Exception as error:
-            hooks.broken.setdefault(hook, error)
+            registry.broken.setdefault(name, error)
 
 
 def _is_tritons(hook: str) -> bool:
-    return any(module.startswith("triton.") for module in hooks.HOOKS[hook])
+    return any(module.startswith("triton.") for module in registry.HOOKS[hook].modules)
 
 
 def _changed(check: str, subject: str, broken: list[str]) -> Finding:
-    causes = "; ".join(dict.fromkeys(str(hooks.broken[hook]) for hook in broken))
-    if off := [layer for layer, needed in hooks.LAYERS.items() if set(needed) & set(broken)]:
+    causes = "; ".join(dict.fromkeys(str(registry.broken[hook]) for hook in broken))
+    if off := dict.fromkeys(layer for hook in broken for layer in registry.layers_needing(hook)):
         detail = f"{subject} has changed ({causes}), so these layers are off: {', '.join(off)}"
         return failed(check, detail, _OTHER_RELEASE)
-    detail = f"{subject} has every layer, but lacks a seam that saves time ({causes})"
+    detail = f"{subject} has every layer, but one hook that saves time does not fit ({causes})"
     return warning(check, detail, "To gain that time, upgrade torch or torch-compile-cache.")
 
 
 def _torch_seams(version: str) -> Finding:
-    if broken := [hook for hook in hooks.broken if not _is_tritons(hook)]:
+    if broken := [hook for hook in registry.broken if not _is_tritons(hook)]:
         return _changed("torch", f"torch {version}", broken)
-    from compile_cache.hooks.frames import policy
+    from compile_cache.hooks import compat
 
-    detail = f"torch {version} has every seam that the hooks need"
-    if (release := policy.unaudited_release()) is None:
+    detail = f"torch {version} has everything that the client hooks into"
+    if (release := compat.unaudited_release()) is None:
         return ok("torch", detail)
     fix = (
         "Run a job once with COMPILE_CACHE_FRAMES=on and COMPILE_CACHE_MODE=verify, which checks "
@@ -105,9 +107,9 @@ def _triton_seams(has_triton: bool, has_gpu: bool) -> Finding:
             return failed("triton", "there is a GPU, but no Triton to compile for it", fix)
         return skipped("triton", "not installed, and there is no GPU")
     subject = f"Triton {getattr(sys.modules.get('triton'), '__version__', '(not importable)')}"
-    if broken := [hook for hook in hooks.broken if _is_tritons(hook)]:
+    if broken := [hook for hook in registry.broken if _is_tritons(hook)]:
         return _changed("triton", subject, broken)
-    return ok("triton", f"{subject} has every seam that the hooks need")
+    return ok("triton", f"{subject} has everything that the client hooks into")
 
 
 def _compilers(has_triton: bool, has_gpu: bool) -> Iterator[Finding]:
@@ -150,12 +152,13 @@ def _switches(has_triton: bool) -> Iterator[Finding]:
     """Asks the hooks' own checks where there is one, so that the two cannot disagree."""
     import torch
 
-    from compile_cache.hooks import fx_compile, shape_profiles
+    from compile_cache.hooks import cache_switches
+    from compile_cache.hooks.profiles import pgo
 
     for name in _NO_COMPILE_VARIABLES:
         if os.environ.get(name) == "1":
             yield failed("switches", f"{name} turns torch.compile off", f"Unset {name}.")
-    yield from _bypassed(failed, fx_compile.check_graph_cache_enabled)
+    yield from _bypassed(failed, cache_switches.check_graph_cache_enabled)
     if not torch._functorch.config.enable_autograd_cache:
         detail = "the AOTAutograd cache is switched off, so every graph is traced again"
         yield warning("switches", detail, "Unset TORCHINDUCTOR_AUTOGRAD_CACHE.")
@@ -166,15 +169,15 @@ def _switches(has_triton: bool) -> Iterator[Finding]:
         detail = f"graphs are shared only with jobs whose cache key tag is {tag!r}"
         yield warning("switches", detail, "Unset TORCH_COMPILE_CACHE_KEY_TAG unless that is meant.")
     if torch.compiler.config.job_id:
-        yield from _bypassed(warning, shape_profiles._check_switches)
-    if has_triton and "triton_kernels" not in hooks.broken:
+        yield from _bypassed(warning, pgo.check_switches)
+    if has_triton and "triton.kernels" not in registry.broken:
         yield from _triton_switches()
 
 
 def _triton_switches() -> Iterator[Finding]:
     import triton
 
-    from compile_cache.hooks import triton_key
+    from compile_cache.hooks.triton import key as triton_key
 
     yield from _bypassed(failed, lambda: triton_key.check_compiler_is_stock(None))
     if "TRITON_CACHE_AUTOTUNING" in os.environ and not triton.knobs.autotuning.cache:

@@ -3,8 +3,8 @@
 from types import ModuleType
 
 import compile_cache
-from compile_cache.hooks import seams
+from compile_cache.hooks import patching
 
 
 def install(module: ModuleType) -> None:
-    seams.expect(module, "add", "import_name")(compile_cache.__name__)
+    patching.expect(module, "add", "import_name")(compile_cache.__name__)

@@ -12,7 +12,7 @@ from compile_cache.protocol.parts import Parts
 
 @functools.cache
 def build_parts() -> Parts:
-    """PyTorch's binaries. Its Python sources are in its own graph keys."""
+    """Describes PyTorch's binaries. Its Python sources are in its own graph keys."""
     version = torch.version
     # The one header that every kernel includes, and the one that people patch.
     prefix = Path(torch.__file__).parent / "include/torch/csrc/inductor/cpp_prefix.h"
@@ -24,21 +24,25 @@ def build_parts() -> Parts:
     }
 
 
-def compiler_parts() -> Parts:
+def _compiler() -> str | None:
     from torch._inductor.cpp_builder import get_cpp_compiler
     from torch._inductor.exc import InvalidCxxCompiler
 
     try:
-        return build_parts() | native_code_parts(get_cpp_compiler())
+        return str(get_cpp_compiler())
     except InvalidCxxCompiler:  # a graph with no C++ in it compiles all the same
-        return build_parts() | {"the C++ compiler": "missing"}
+        return None
+
+
+def compiler_parts() -> Parts:
+    compiler = _compiler()
+    missing = {"the C++ compiler": "missing"}
+    return build_parts() | (native_code_parts(compiler) if compiler else missing)
 
 
 def host_parts() -> Parts:
-    """What generated C++ depends on, beyond its graph and Inductor's options."""
+    """Describes what generated C++ depends on, beyond its graph and Inductor's options."""
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-    parts = compiler_parts()
-    if parts["the C++ compiler"] != "missing":
-        parts |= {"the vector ISA": str(pick_vec_isa())}
-    return parts | {"the number of CPU threads": str(torch.get_num_threads())}
+    isa = {"the vector ISA": str(pick_vec_isa())} if _compiler() else {}
+    return compiler_parts() | isa | {"the number of CPU threads": str(torch.get_num_threads())}

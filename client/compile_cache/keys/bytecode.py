@@ -12,7 +12,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 # By name: which of them `dis.hasfree` lists differs between releases.
 _CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _CALLS = ("CALL", "PRECALL", "CALL_FUNCTION", "CALL_METHOD")
-_JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
+JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 # These show a function the names of its variables.
 _INTROSPECTION = frozenset({"locals", "vars", "dir"})
 _PADDING = ("EXTENDED_ARG", "PUSH_NULL", "NOP", "NOT_TAKEN")
@@ -98,7 +98,7 @@ class _Reader:
             return self.read(constant) if isinstance(constant, types.CodeType) else constant
         if step.opname in _ATTRIBUTE_LOADS and not _is_searched(steps[index + 1]):
             self.walked.add(step.argval)
-        if step.opcode in _JUMPS:
+        if step.opcode in JUMPS:
             return _position(steps, step.argval)
         if step.opname in _GLOBAL_LOADS:
             self.reads[_read_at(steps, index, is_global=True)] = None

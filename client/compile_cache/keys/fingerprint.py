@@ -24,6 +24,7 @@ from typing import Any
 from compile_cache.errors import Bypass, Unfingerprintable
 from compile_cache.keys import libraries, reflection
 from compile_cache.keys.bytecode import read_code
+from compile_cache.keys.instrumented import code_of
 from compile_cache.keys.key import opaque
 from compile_cache.keys.outside_world import HeldSet, Unknown, values_read
 from compile_cache.keys.ownership import (
@@ -36,7 +37,6 @@ from compile_cache.keys.ownership import (
     user_code_within,
 )
 from compile_cache.keys.purity import is_pure
-from compile_cache.keys.tripwires import code_of
 
 # Gives a simpler value to encode in place of one that this file does not know, or NotImplemented.
 StandIn = Callable[[Any], Any]

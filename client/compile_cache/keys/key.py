@@ -15,6 +15,17 @@ def _hash(value: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(value, order="deterministic")).hexdigest()
 
 
+def merged(*sections: Parts) -> Parts:
+    """Joins the sections of a key. A name with two values is refused, as one would be lost."""
+    parts: Parts = {}
+    for section in sections:
+        for name in parts.keys() & section.keys():
+            if parts[name] != section[name]:
+                raise ValueError(f"two parts of a key are named {name!r}")
+        parts |= section
+    return parts
+
+
 def key_of(kind: str, parts: Parts) -> str:
     return _hash((kind, parts))
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from compile_cache import session
+from compile_cache.core import session
+from compile_cache.core.lookup import Lookup
+from compile_cache.hooks.lazy.program import Program, UnsupportedGraph
 from compile_cache.lazy.graph import LazyGraph, check_inputs
-from compile_cache.lazy.program import Program, UnsupportedGraph
-from compile_cache.lookup import Lookup
 from compile_cache.protocol.parts import Parts
 from compile_cache.settings import as_label
 
@@ -22,7 +22,7 @@ def extract(function: Callable[..., Any], *example_inputs: torch.Tensor) -> Lazy
     Raises UnsupportedGraph if a replay could not do what the function does. A fault of the cache
     is never raised: the graph is returned all the same.
     """
-    from compile_cache.hooks import lazy_trace
+    from compile_cache.hooks.lazy import tracing as lazy_trace
 
     check_inputs(example_inputs)
     start = time.perf_counter()
@@ -39,16 +39,12 @@ def extract(function: Callable[..., Any], *example_inputs: torch.Tensor) -> Lazy
 
 
 def load(graph_hash: str | None) -> LazyGraph | None:
-    """The graph that this build of PyTorch stored under that hash; None if it cannot be had."""
+    """Returns the graph that this build of PyTorch stored under that hash, or None."""
     if not graph_hash or (lookup := _lookup(graph_hash.strip().lower())) is None:
         return None
-    for candidate in lookup.candidates() if lookup.key else ():
-        with lookup.absorbing():
-            graph = LazyGraph(Program.from_files(candidate.files))
-            lookup.hit(candidate)
-            return graph
+    graph = lookup.load(lambda candidate: LazyGraph(Program.from_files(candidate.files)))
     lookup.no_hit()
-    return None
+    return graph
 
 
 def _lookup(graph_hash: str) -> Lookup | None:

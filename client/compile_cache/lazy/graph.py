@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from compile_cache.lazy.program import Constant, Program
+from compile_cache.hooks.lazy.program import Constant, Program
 
 
 class LazyGraph:
     """Call it as you would the function that it was extracted from."""
 
     def __init__(self, program: Program) -> None:
-        from compile_cache.hooks import lazy_trace
+        from compile_cache.hooks.lazy import tracing as lazy_trace
 
         self.hash = program.hash
         self._program = program

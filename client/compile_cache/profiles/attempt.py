@@ -13,7 +13,7 @@ class Store(Protocol):
     def compare_set(self, key: str, expected: str, desired: str | bytes, /) -> bytes: ...
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     """A process's place in its job."""
 
     rank: int
@@ -22,13 +22,13 @@ class Place(NamedTuple):
     restarts_of_node: str
 
 
-def first_offered(store: Store, place: Place, key: str, offer: bytes) -> bytes:
+def first_offered(store: Store, place: RankInfo, key: str, offer: bytes) -> bytes:
     """What the first rank of this attempt offered. A process may ask once for each key."""
     prefix = f"compile_cache/v1/{key}/{place.world_size}"
     return store.compare_set(f"{prefix}/{_attempt(store, place, prefix)}/first", "", offer)
 
 
-def _attempt(store: Store, place: Place, prefix: str) -> int:
+def _attempt(store: Store, place: RankInfo, prefix: str) -> int:
     """torchrun keeps its store over restarts, so whoever finds a forerunner's mark moves it on."""
     marks = {
         f"node/{place.node}": f"restart {place.restarts_of_node}",

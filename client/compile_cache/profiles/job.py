@@ -7,9 +7,10 @@ write folds in the variants that it finds, so the oldest can be dropped at the s
 from collections.abc import Callable
 from functools import reduce
 
-from compile_cache.bundle import Files
+from compile_cache.core.bundle import Files
+from compile_cache.core.lookup import Candidate, Lookup
+from compile_cache.core.session import Session
 from compile_cache.keys.key import opaque
-from compile_cache.lookup import Candidate, Lookup
 from compile_cache.profiles.profile import (
     KIND,
     Profile,
@@ -22,7 +23,6 @@ from compile_cache.profiles.profile import (
     to_files,
 )
 from compile_cache.protocol.entries import Manifest
-from compile_cache.session import Session
 
 # Given a key and what this rank read, gives what the first rank of its attempt read.
 Agree = Callable[[str, Files], Files]

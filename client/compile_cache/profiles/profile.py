@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from compile_cache.bundle import Files
+from compile_cache.core.bundle import Files
 from compile_cache.errors import DamagedEntry
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH

@@ -1,4 +1,4 @@
-"""The file that `GET /v1/export` answers with; see docs/export.md.
+"""The file that `GET /v1/export` answers with; see docs/protocol.md.
 
 MAGIC  frame(Header)  { frame(Item) blob | frame(Omitted) }  frame(End)  SHA-256 of all that
 """

@@ -1,4 +1,4 @@
-"""Messages that list, show, pin and collect entries. They travel as JSON; see docs/entries.md.
+"""Messages that list, show, pin and collect entries. They travel as JSON; see docs/protocol.md.
 
 Times are seconds since the epoch. A `writer` is the name of the token that published, which the
 server vouches for; a `source` is what the process said of itself.

@@ -1,4 +1,4 @@
-"""What the service says about lookups, as JSON. docs/statistics.md defines each number.
+"""What the service says about lookups, as JSON. docs/cachectl.md defines each number.
 
 Every route is a GET and takes `namespace`; without it, an answer covers all that the caller may
 read. `since` is an age in seconds. Times are seconds since the epoch.

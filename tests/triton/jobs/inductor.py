@@ -13,7 +13,7 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton.backends.nvidia.driver import include_dirs
 from triton.runtime.build import compile_module_from_src
 
-from compile_cache.remote.server import Server
+from compile_cache.backends.http import HttpBackend
 from tests.support.report import report
 from tests.triton import fake_gpu
 
@@ -45,8 +45,8 @@ if options.workers:
     async_compile.AsyncCompile.wait_pool_ready()
 
 touched, compiled_here, benchmarked, lookup_requests = [], [], [], []
-look_up = Server.lookup
-Server.lookup = lambda *args: lookup_requests.append(1) or look_up(*args)
+look_up = HttpBackend.lookup
+HttpBackend.lookup = lambda *args: lookup_requests.append(1) or look_up(*args)
 triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(not cache_hit)
 if options.unwritten:
     sys.addaudithook(

@@ -136,7 +136,7 @@ def _not_found(job_id: str, namespace: str) -> Failure:
 
 def _fetch(url: str, namespace: str, ref: Ref) -> "Profile":
     """Reads it by the jobs' routes, since the server does not look into entries."""
-    from compile_cache.bundle import unpack
+    from compile_cache.core.bundle import unpack
     from compile_cache.profiles.profile import from_files, join
 
     connection = Connection(url)

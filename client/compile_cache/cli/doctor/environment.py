@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from compile_cache.cli.text import counted, size
+from compile_cache.core.local import LocalTier
 from compile_cache.findings import Finding, failed, ok, skipped, warning
-from compile_cache.local import LocalTier
 from compile_cache.settings import PREFIX, Settings, read_settings
 from compile_cache.signing import Keyring
 
@@ -98,7 +98,7 @@ def check_local_folder(settings: Settings) -> Finding:
         if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
             return failed("local folder", f"{existing} is not a folder that you can write", fix)
         if existing == folder:
-            LocalTier(folder, settings.namespace, settings.local_size)
+            LocalTier(folder, settings.url, settings.namespace, settings.local_size)
         free = shutil.disk_usage(existing).free
     except OSError as error:
         return failed("local folder", str(error), fix)

@@ -12,17 +12,16 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from compile_cache.backends.http import HttpBackend
 from compile_cache.cli.connection import CONNECT_SECONDS, Connection
 from compile_cache.cli.failure import Failure
 from compile_cache.cli.text import duration
 from compile_cache.errors import ServerError
 from compile_cache.findings import Finding, failed, ok, skipped, warning
-from compile_cache.ledger import Ledger
 from compile_cache.protocol.access import ALL_NAMESPACES, Identity, Right
 from compile_cache.protocol.entries import CONTENT_TYPE, Lookup, Ref
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.probe import Probe
-from compile_cache.remote.server import Server
 from compile_cache.settings import PREFIX, Settings
 
 # More than the 1 MB to which proxies commonly limit a body.
@@ -197,7 +196,7 @@ class ServerChecks:
 
     def _look_up(self) -> float:
         """By the job's own transport. Only reports of events are counted, and none is sent."""
-        server = Server(self._settings, Ledger())
+        server = HttpBackend(self._settings)
         timings = []
         for _ in range(3):
             request = Lookup([Ref("doctor", os.urandom(32).hex())])

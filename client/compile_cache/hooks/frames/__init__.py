@@ -1,1 +1,1 @@
-"""Stores what Dynamo made of a frame, and installs it in another process; see docs/frames.md."""
+"""Stores what Dynamo made of a frame, and installs it in another process; see docs/keys.md."""

@@ -1,11 +1,9 @@
-"""The stored form of a frame. Fields typed `Constant` are written by `constants.py`."""
+"""The stored form of a frame. `record/encoder.py` writes the fields that are a `Constant`."""
 
 import math
 from typing import Any, Literal
 
-from msgspec import Struct
-
-from compile_cache.errors import Bypass
+from msgspec import Struct, field
 
 KIND = "frame"
 FILE = "frame.msgpack"
@@ -13,39 +11,37 @@ FILE = "frame.msgpack"
 FORMAT = "4"
 
 Constant = Any
+# The fields of a resume function's code whose values end in its line number.
+NAME_FIELDS = ("co_name", "co_qualname")
 
 
-def untraced(reason: str, remedy: str = "Nothing.") -> Bypass:
-    return Bypass(reason, f"{remedy} The frame is traced, and its graphs can still hit.")
-
-
-class Changed(Exception):
+class EntryMismatch(Exception):
     """Tracing here would not give what the entry holds. The message says why."""
 
-    # How many findings agreed first, which tells the nearest variant.
+    # How many digests agreed first, which tells the nearest variant.
     agreed: float = math.inf
 
 
-class UnknownText(Changed):
+class UnknownText(EntryMismatch):
     """No value here has the digest that the entry holds in place of a string."""
 
 
-class Check(Struct, array_like=True):
+class StoredGuard(Struct, array_like=True):
     """One of Dynamo's guards, without the value that it expects."""
 
     kind: str
     arguments: dict[str, Constant]
     # False for what Dynamo takes for granted once it has traced: that is checked on loading only.
-    is_guard: bool
+    is_installed: bool
 
 
-class Place(Struct, array_like=True):
-    """One of Dynamo's sources: the way from the frame to a value."""
+class StoredSource(Struct, array_like=True):
+    """One of Dynamo's sources, such as `L['x'].weight`, with the guards on its value."""
 
     kind: str
     fields: list[Constant]
-    # None for a place that only leads to others.
-    checks: list[Check] | None = None
+    # None for a source that only leads to others.
+    guards: list[StoredGuard] | None = None
     # For a tensor, with None for each that is dynamic.
     sizes: list[int | None] | None = None
     strides: list[int | None] | None = None
@@ -54,14 +50,14 @@ class Place(Struct, array_like=True):
     keeps_key_order: bool = False
     # What automatic dynamic shapes made of it, if they were asked.
     dynamism: str | None = None
-    # Torch 2.11 puts the guard on whether an attribute exists on that attribute itself.
+    # See compat.is_on_the_attribute_itself.
     may_be_absent: bool = False
 
 
 class Probe(Struct, array_like=True):
     """One thing that tracing did to learn of the process, and that a reader does again.
 
-    place, checks: `target` is a place's number, and `detail` lists positions among its checks.
+    place, checks: `target` is a source's number, and `detail` lists positions among its guards.
     object: a function, class or module that Dynamo read without noting where it found it.
     call: a function that Dynamo called, with its arguments and keywords.
     attribute: an object whose own getter Dynamo ran, with the attribute's name.
@@ -127,8 +123,10 @@ class Skipped(Struct):
 
 
 class Entry(Struct, kw_only=True):
+    """Holds all that a reader needs to check a frame and to install it."""
+
     globals: list[Global]
-    places: list[Place]
+    sources: list[StoredSource] = field(name="places")
     # In the order of the trace.
     probes: list[Probe] = []
     # Checksums of the names and strings that the traced code used.
@@ -137,8 +135,8 @@ class Entry(Struct, kw_only=True):
     symbolic: list[str] = []
     # The user's code that AOTAutograd traced.
     graph_code: list[Constant] = []
-    # A digest for each finding of `Scene.survey`, followed by any hints of what is in it.
-    findings: list[bytes] = []
+    # One for each of `BoundEntry.observations`, followed by any hints of what is in it.
+    digests: list[bytes] = field(default_factory=list, name="findings")
     resumes: list[Resume] = []
     programs: list[Program] = []
     rewritten: Rewritten | None = None

@@ -3,54 +3,77 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import torch
 
-from compile_cache.collector import collection_paused
-from compile_cache.hooks import attention_order
-from compile_cache.hooks import trace as structured_trace
-from compile_cache.hooks.compiling import SHARED_STORAGE, Graph, name_of_code
-from compile_cache.hooks.frames import dynamism, graphs, key, loading, policy, recording
-from compile_cache.hooks.frames.entry import FILE, KIND, Changed, Entry, untraced
+from compile_cache.core.lookup import Candidate, Lookup
+from compile_cache.core.session import Session
+from compile_cache.hooks import compat, function_names, structured_trace
+from compile_cache.hooks.frames import key, policy
+from compile_cache.hooks.frames.check import dynamism, matching
+from compile_cache.hooks.frames.check.bound_entry import BoundEntry
+from compile_cache.hooks.frames.entry import FILE, KIND, Entry, EntryMismatch
 from compile_cache.hooks.frames.frame import Frame
-from compile_cache.hooks.frames.recording import Recording
-from compile_cache.hooks.frames.scene import Scene
-from compile_cache.hooks.keying import dependencies
-from compile_cache.hooks.keying.values import Describer
+from compile_cache.hooks.frames.load import loading
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.frames.record import graphs, recording
+from compile_cache.hooks.frames.record.recording import Recording
+from compile_cache.hooks.graph_key import attention_order, dependencies, gpu_key
+from compile_cache.hooks.graph_key.dependencies import SHARED_STORAGE, Dependencies
+from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graphs.graph import AotGraph
+from compile_cache.hooks.startup.collector import collection_paused
 from compile_cache.keys.key import opaque
-from compile_cache.lookup import Candidate, Lookup
 from compile_cache.protocol.parts import Parts
-from compile_cache.session import Session
 
 _WRAPPERS = ("inner", "wrapper", "wrapped", "wrapped_func", "wrapped_fn", "decorate_context")
 
 
+@dataclass
+class _Miss:
+    """Holds what a frame's lookup leaves for its trace and its store."""
+
+    lookup: Lookup
+    frame: Frame
+    key: GraphKey
+    # In verify mode, the entry that would have been installed.
+    expected: tuple[Candidate, BoundEntry] | None = None
+
+    def __post_init__(self) -> None:
+        # The backend's first passes run outside any graph's own compile, and are watched here.
+        self.dependencies = Dependencies(self.key, self.lookup.session.recorder)
+
+    def resolve(self, name: str) -> Parts:
+        with torch._inductor.config.patch(self.frame.backend.config):
+            return dependencies.resolve(self.key, name)
+
+
 def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], box: Any) -> Any:
     structured_trace.listen()
-    lookup = Lookup(session, KIND, _function_name(frame))
+    lookup, miss = Lookup(session, KIND, _function_name(frame)), None
     with lookup.cost.span():
-        expected = None
-        # Holds what the backend depends on outside any graph's own compile, as its first passes do.
-        outside = Graph(Lookup(session, "aot", ""))
         with lookup.absorbing():
-            if session.settings.frames is None:
-                policy.check_release()
-            key.check_can_skip_tracing(frame)
+            policy.check_before_tracing(frame, on_any_release=bool(session.settings.frames))
             with collection_paused(), recording.into(None), _as_while_compiling(frame):
-                describer = Describer(before_tracing=True)
-                if lookup.set_key(lambda: key.parts(frame, describer)):
-                    outside.watched = describer.watched
-                    result, expected = _look_up(lookup, frame)
-                    if result:
-                        return result
-        if lookup.key is None:
+                if (miss := _keyed(lookup, frame)) and (result := _look_up(miss)):
+                    return result
+        if miss is None:
             lookup.no_hit()
             with recording.into(None):
                 return trace_it()
         lookup.stop_clock()
-        return _trace(lookup, frame, trace_it, box, expected, outside)
+        return _trace(miss, trace_it, box)
+
+
+def _keyed(lookup: Lookup, frame: Frame) -> _Miss | None:
+    recorder = lookup.session.recorder
+    with recorder.timing("key_seconds"), torch._inductor.config.patch(frame.backend.config):
+        gpu_key.choose_libdevice()
+        found = key.of(frame)
+    return _Miss(lookup, frame, found) if lookup.set_key(lambda: found.parts) else None
 
 
 def _function_name(frame: Frame) -> str:
@@ -60,7 +83,7 @@ def _function_name(frame: Frame) -> str:
             if callable(inner := frame.locals.get(name)):
                 is_module = isinstance(inner, torch.nn.Module)
                 return f"{type(inner).__name__}.forward" if is_module else _name_of(inner)
-    return name_of_code(code)
+    return function_names.of_code(code)
 
 
 def _name_of(function: Any) -> str:
@@ -69,7 +92,7 @@ def _name_of(function: Any) -> str:
 
 @contextmanager
 def _as_while_compiling(frame: Frame) -> Iterator[None]:
-    """What PyTorch's loaders and guard builders expect around them."""
+    """Sets up what PyTorch's loaders and guard builders expect around them."""
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     context = torch._guards.TracingContext(torch._subclasses.FakeTensorMode(shape_env=ShapeEnv()))
@@ -78,35 +101,27 @@ def _as_while_compiling(frame: Frame) -> Iterator[None]:
         yield
 
 
-def _resolver(lookup: Lookup, frame: Frame) -> Callable[[str], Parts]:
-    def resolve(name: str) -> Parts:
-        with torch._inductor.config.patch(frame.backend.config):
-            return dependencies.resolve(Graph(Lookup(lookup.session, "aot", "")), name)
-
-    return resolve
-
-
-def _look_up(lookup: Lookup, frame: Frame) -> tuple[Any, tuple[Candidate, Scene] | None]:
-    """Dynamo's result on a hit. In verify mode, the entry that would have been installed."""
-    ledger = lookup.session.ledger
-    most_agreed = -1.0
-    for candidate in lookup.candidates(_resolver(lookup, frame)):
+def _look_up(miss: _Miss) -> Any:
+    """Returns Dynamo's result on a hit, and otherwise None."""
+    lookup, frame, most_agreed = miss.lookup, miss.frame, -1.0
+    for candidate in lookup.candidates(miss.resolve):
         with lookup.absorbing():
             entry = msgspec.msgpack.decode(candidate.files[FILE], type=Entry)
             try:
-                scene = loading.check(frame, entry)
+                bound = matching.bind(frame, entry)
                 if lookup.session.settings.mode == "verify":
-                    with dynamism.observing(scene, for_good=False):
-                        return None, (candidate, scene)
-                with ledger.untimed(), _as_pytorch_compiles(frame):
-                    result = loading.install(scene, lookup)
-            except Changed as change:
+                    with dynamism.observing(bound, for_good=False):
+                        miss.expected = candidate, bound
+                        return None
+                with lookup.session.recorder.untimed(), _as_pytorch_compiles(frame):
+                    result = loading.install(bound, lookup)
+            except EntryMismatch as change:
                 if change.agreed > most_agreed:
                     lookup.miss_reason, most_agreed = str(change), change.agreed
                 continue
             lookup.hit(candidate)
-            return result, None
-    return None, None
+            return result
+    return None
 
 
 @contextmanager
@@ -118,15 +133,9 @@ def _as_pytorch_compiles(frame: Frame) -> Iterator[None]:
         yield
 
 
-def _trace(
-    lookup: Lookup,
-    frame: Frame,
-    trace_it: Callable[[], Any],
-    box: Any,
-    expected: tuple[Candidate, Scene] | None,
-    outside: Graph,
-) -> Any:
-    recorded = Recording(lookup.function, watch_backend=lambda: dependencies.watching(outside))
+def _trace(miss: _Miss, trace_it: Callable[[], Any], box: Any) -> Any:
+    lookup, frame = miss.lookup, miss.frame
+    recorded = Recording(lookup.function, watch_backend=miss.dependencies.watching)
     start = time.perf_counter()
     result = None
     try:
@@ -141,49 +150,43 @@ def _trace(
         seconds = time.perf_counter() - start - recorded.backend_seconds
         if result is not None:
             with lookup.absorbing(), recording.into(None), _as_while_compiling(frame):
-                if outside.unstorable:
-                    raise outside.unstorable
-                _save(lookup, frame, recorded, result, seconds, expected, outside.dependencies)
-        if expected:
-            lookup.hit(expected[0], used=False)
+                _save(miss, recorded, result, seconds)
+        if miss.expected:
+            lookup.hit(miss.expected[0], used=False)
         lookup.no_hit()
 
 
 def _as_skip(refusal: Any) -> Any:
-    """What Dynamo is about to make of it."""
+    """Returns what Dynamo is about to make of it."""
     result = torch._dynamo.types.ConvertFrameReturn()
     result.frame_exec_strategy = refusal.frame_exec_strategy or result.frame_exec_strategy
-    result.apply_to_code = getattr(refusal, "apply_to_code", True)
+    result.apply_to_code = compat.skip_applies_to_code(refusal)
     return result
 
 
-def _save(
-    lookup: Lookup,
-    frame: Frame,
-    recorded: Recording,
-    result: Any,
-    seconds: float,
-    expected: tuple[Candidate, Scene] | None,
-    relied_on: dict[str, Parts],
-) -> None:
-    from compile_cache.hooks.frames import comparison, saving
+def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None:
+    from compile_cache.hooks.frames.check import comparison
+    from compile_cache.hooks.frames.record import saving
 
-    if recorded.obstacle:
-        raise recorded.obstacle
+    lookup = miss.lookup
+    if obstacle := miss.dependencies.failure or recorded.obstacle:
+        raise obstacle
     if recorded.backend_failed:
-        raise untraced("its backend failed", "See PyTorch's warning.")
+        raise frame_bypass(Refusal.BACKEND_FAILED)
     needed = [traced.graph for traced in recorded.trace.graphs] if result.guarded_code else []
     for graph in needed:
-        graphs.check_is_cached(graph, lookup.parts)
-    entry, programs = saving.make_entry(frame, recorded.trace, result)
-    if expected:
-        if difference := comparison.difference(expected[1], entry, programs):
-            lookup.mismatch(expected[0], f"tracing it again gave {difference} than is stored")
+        graphs.check_is_cached(graph, miss.key)
+    entry, programs = saving.make_entry(miss.frame, recorded.trace, result)
+    if miss.expected:
+        candidate, bound = miss.expected
+        keys = [graph.lookup.ref.key for program in programs for graph in program]
+        if difference := comparison.difference(bound, entry, keys):
+            lookup.mismatch(candidate, f"tracing it again gave {difference} than is stored")
         return
-    resolve = _resolver(lookup, frame)
-    relied_on |= {name: resolve(name) for g in needed for name in graphs.keyed_dependencies(g)}
-    if attention_order.has_changed_since(lookup.parts):
-        relied_on[attention_order.SETTLED] = resolve(attention_order.SETTLED)
+    # What the graphs' keys cover and a frame's does not. Their entries check the rest themselves.
+    names = [name for graph in needed for name in sorted(graph.key.covered)]
+    names += [attention_order.SETTLED] * attention_order.has_changed_since(miss.key)
+    relied_on = miss.dependencies.found | {name: miss.resolve(name) for name in names}
 
     def store_once_all_are_held() -> None:
         if all(graph.shape_guards is not None for graph in needed):
@@ -199,19 +202,19 @@ def _save(
 def _store(
     lookup: Lookup,
     entry: Entry,
-    programs: list[list[Graph]],
+    programs: list[list[AotGraph]],
     seconds: float,
     relied_on: dict[str, Parts],
 ) -> None:
     needed = [graph for program in programs for graph in program]
-    if any(graph.dependencies.get(SHARED_STORAGE) for graph in needed):
-        raise untraced("it writes to inputs that share storage")
+    if any(graph.dependencies.found.get(SHARED_STORAGE) for graph in needed):
+        raise frame_bypass(Refusal.WRITES_TO_ALIASES)
     for program, its_graphs in zip(entry.programs, programs, strict=True):
         program.graphs = [(graph.lookup.ref.key, graph.shape_guards or "") for graph in its_graphs]
     condition = (
-        entry.findings,
+        entry.digests,
         entry.rewritten and entry.rewritten.shape_guards,
-        [place.dynamism for place in entry.places],
+        [stored.dynamism for stored in entry.sources],
     )
     lookup.store(
         {FILE: msgspec.msgpack.encode(entry)},

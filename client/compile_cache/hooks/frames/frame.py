@@ -9,6 +9,8 @@ import torch
 
 @dataclass(frozen=True)
 class Frame:
+    """Holds the arguments of Dynamo's `_compile` that the cache needs."""
+
     code: types.CodeType
     globals: dict[str, Any]
     locals: dict[str, Any]

@@ -1,72 +1,51 @@
 """A frame's key: its code, a sketch of its arguments, and the state of PyTorch around it.
 
 The sketch only keeps unlike calls apart, so that a key has few variants. What makes a variant
-right is its findings.
+right is its digests.
 """
 
 import json
 import sys
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from compile_cache import hooks
-from compile_cache.hooks import artifact_users, fx_compile
-from compile_cache.hooks.frames import checks
-from compile_cache.hooks.frames.entry import FORMAT, untraced
+from compile_cache.hooks.frames.check import guard_digests
+from compile_cache.hooks.frames.check.identities import code_digest, shadowed_builtins
+from compile_cache.hooks.frames.entry import FORMAT
 from compile_cache.hooks.frames.frame import Frame
-from compile_cache.hooks.frames.identities import code_digest, shadowed_builtins
-from compile_cache.hooks.keying import graph_key
-from compile_cache.hooks.keying.switches import option_parts
-from compile_cache.hooks.keying.values import Describer
-from compile_cache.keys.key import opaque
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.graph_key import sections
+from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graph_key.switches import option_parts
+from compile_cache.hooks.graph_key.values import Describer
+from compile_cache.keys.key import merged, opaque
 from compile_cache.protocol.parts import Parts
 
 _SKETCHED_ITEMS = 16
 _PATH_OPTIONS = ("base_dir", "debug_dir_root")
-# Each asks for something that only tracing does.
-_DEBUG_OPTIONS = (
-    "repro_after replay_record_enabled verify_correctness debug_backend_override"
-    " debug_inductor_config_override debug_dynamo_config_override".split()
-)
 _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
-def check_can_skip_tracing(frame: Frame) -> None:
-    fx_compile.check_graph_cache_enabled()
-    artifact_users.check_not_precompiling()
-    if type(frame.backend) is not torch._TorchCompileInductorWrapper:
-        raise untraced("the backend is not Inductor")
-    for name in _DEBUG_OPTIONS:
-        if getattr(torch._dynamo.config, name, None):
-            raise untraced(f"the Dynamo option {name} is set", "Unset it.")
-    if obstacle := next((name for name, applies in _obstacles(frame) if applies), None):
-        raise untraced(obstacle)
+def of(frame: Frame) -> GraphKey:
+    """Expects the options of the frame's backend to be in force."""
+    describer, shapes = Describer(before_tracing=True), torch.fx.experimental._config
+    own = merged(
+        _function_parts(frame),
+        _argument_parts(frame),
+        _process_parts(),
+        option_parts("the Dynamo option", _options(torch._dynamo.config), describer),
+        option_parts("the compiler option", _options(torch.compiler.config), describer),
+        option_parts("the symbolic shapes option", _options(shapes), describer),
+        _ddp_parts(frame.ddp_optimizer) if frame.ddp_optimizer else {},
+    )
+    return sections.ambient_key(describer, own)
 
 
-def _obstacles(frame: Frame) -> Iterator[tuple[str, Any]]:
-    dynamo = torch._dynamo
-    yield "a table of this PyTorch's compiler is unknown", "compiler_tables" in hooks.broken
-    yield "PyTorch's AOTAutograd cache is off", not torch._functorch.config.enable_autograd_cache
-    yield "the job filters its guards", frame.hooks.guard_filter_fn or frame.hooks.guard_export_fn
-    yield "the job has a bytecode hook", dynamo.convert_frame._bytecode_hooks
-    yield "ranks trace in step", dynamo.distributed.get_compile_pg()
-    yield "it is compiled autograd's", dynamo.compiled_autograd.in_compiled_autograd_region
-    modes = {type(mode) for mode in torch.overrides._get_current_function_mode_stack()}
-    yield "it runs under a torch function mode", modes - {torch.utils._device.DeviceContext}
-    yield "it runs under a function transform", torch._C._functorch.peek_interpreter_stack()
-    yield "it runs under an FX annotation", torch.fx.traceback.current_meta.get("custom")
-    yield "a stance is set", dynamo.eval_frame._stance.stance != "default"
-    saved = torch._functorch._aot_autograd.utils
-    is_traced = saved.saved_tensors_hooks_are_inlineable(saved.top_saved_tensors_hooks())
-    yield "it runs under hooks for saved tensors", is_traced
-
-
-def parts(frame: Frame, describer: Describer) -> Parts:
+def _function_parts(frame: Frame) -> Parts:
     code = frame.code
-    found = {
+    return {
         "the frame format": FORMAT,
         "the function's code": code_digest(code),
         # The rewritten code keeps them, for tracebacks.
@@ -76,15 +55,10 @@ def parts(frame: Frame, describer: Describer) -> Parts:
         "fullgraph": str(frame.one_graph),
         "error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
     }
-    found |= _argument_parts(frame) | _process_parts()
-    found |= option_parts("the Dynamo option", _options(torch._dynamo.config), describer)
-    found |= option_parts("the compiler option", _options(torch.compiler.config), describer)
-    shape_options = _options(torch.fx.experimental._config)
-    found |= option_parts("the symbolic shapes option", shape_options, describer)
-    if optimizer := frame.ddp_optimizer:
-        found["DDP's bucket sizes"] = f"{optimizer.first_bucket_cap}, {optimizer.bucket_bytes_cap}"
-    with torch._inductor.config.patch(frame.backend.config):
-        return found | graph_key.ambient_parts(describer)
+
+
+def _ddp_parts(optimizer: Any) -> Parts:
+    return {"DDP's bucket sizes": f"{optimizer.first_bucket_cap}, {optimizer.bucket_bytes_cap}"}
 
 
 def _options(config: Any) -> dict[str, Any]:
@@ -127,7 +101,7 @@ def _argument_parts(frame: Frame) -> Parts:
 
 def _sketch(value: Any, *, with_shapes: bool, depth: int = 0) -> str:
     kind = type(value)
-    if kind in checks.PLAIN_TENSORS and not value.is_nested:
+    if kind in guard_digests.PLAIN_TENSORS and not value.is_nested:
         is_marked = any(name.startswith("_dynamo_") for name in vars(value))
         shape = list(value.shape) if with_shapes and not is_marked else f"in {value.dim()}D"
         return f"{str(value.dtype).removeprefix('torch.')} {shape} on {value.device}"
@@ -149,7 +123,7 @@ def _structure(model: Any) -> str:
     for module in torch.nn.Module.modules(model):
         weights = [weight for weight in module._parameters.values() if weight is not None]
         if any(isinstance(weight, lazy) for weight in weights):
-            raise untraced("tracing initialises a lazy module", "Call the model once before.")
+            raise frame_bypass(Refusal.LAZY_MODULE)
         outline.append(
             (type(module).__name__, module.training, [(w.shape, w.dtype) for w in weights])
         )

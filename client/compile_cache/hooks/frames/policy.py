@@ -1,174 +1,170 @@
-"""What a frame may have used and still be stored. All else is traced every time.
+"""Lists every reason for which a frame is traced and not stored.
 
-tests/contract/test_frame_policy.py names each listed class and handler that a release adds or
-changes. docs/frames.md says what makes a release audited.
+What is known before tracing is checked here. The rest is raised where the trace shows it, always
+through `frame_bypass`. `audited.py` lists what a trace may use.
 """
 
-import operator
-import re
-import sys
+import enum
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames.entry import untraced
+from compile_cache.errors import Bypass
+from compile_cache.hooks import cache_switches, compat, registry
+from compile_cache.hooks.frames import audited
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.graphs import artifact_users
 
-AUDITED_TORCH = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
-AUDITED_PYTHON = ("3.10", "3.11", "3.12", "3.13", "3.14")
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-# Dynamo's variable classes, without the word "Variable", that learn of the process only through
-# sources, the objects that they hold and the calls that `watch_calls` records.
-VARIABLES = _names(
-    # Values. The bare VariableTracker stands for an `object()`.
-    """
-    Constant IntConstant BoolConstant FloatConstant ComplexConstant StrConstant BytesConstant
-    NoneConstant EllipsisConstant Enum FakeId LazyTracker LazyConstant ComputedLazyConstant
-    ConstantLike TorchVersion NumpyDType Typing Object Sentinel Null Deleted Cell NewGlobal
-    StringFormat Unknown DelayGraphBreak WeakRef ContextVar PythonModule Super GetAttr CallMethod
-    Tracker Tensor SymNode NumpyNdarray UnspecializedPython FakeItem UntypedStorage SDPAParams
-    """
-    # Containers and iterators.
-    """
-    List Tuple Size NamedTuple StructSequence Deque Range Slice ByteArray ConstDict OrderedDict
-    DefaultDict DunderDict MappingProxy NNModuleHooksDict DictKeys DictValues DictItems DictKeySet
-    Set Frozenset OrderedSet OrderedSetClass Itertools ObjectIterator RepeatIterator CountIterator
-    Zip ZipLongest Map Filter Chain DictIterator DictKeysIterator DictValuesIterator
-    DictItemsIterator OrderedDictItemsIterator SetIterator ListIterator ListReverseIterator
-    TupleIterator RangeIterator DequeIterator DequeReverseIterator ByteArrayIterator
-    """
-    # Functions and descriptors.
-    """
-    Builtin Type DictBuiltin IterBuiltin ListBuiltin GetAttrBuiltin HasAttrBuiltin SetAttrBuiltin
-    ByteArrayBuiltin IntBuiltin FloatBuiltin ComplexBuiltin BoolBuiltin StrBuiltin BytesBuiltin
-    TupleBuiltin SetBuiltin FrozenSetBuiltin UserFunction UserMethod NestedUserFunction
-    WrappedUserFunction WrappedUserMethod WrappedNestedUserFunction WrapperUserFunction
-    WrapperUserMethod FunctionWrapper LruCacheWrapper SkipFunction WrappedSkipFunction
-    PolyfilledFunction SysFunction FunctoolsPartial FunctoolsWraps InspectSignature Inspect Lambda
-    LocalGeneratorObject LocalGeneratorFunction ContextlibContextManagerLocalGeneratorObject
-    FunctionDecoratedByContextlibContextManager TreeMapOnlyFunction PyTreeGetNodeTypeFunction
-    PyTreeTreeIsLeafFunction SparseTensorCreationSkip BuiltinMethod BoundBuiltinMethod
-    MethodWrapper WrapperDescriptor MethodDescriptor WrappedMethodDescriptor ClassMethodDescriptor
-    StaticMethod ClassMethod ClassAttrClassMethod MemberDescriptor GetSetDescriptor Property
-    TupleGetter TorchInGraphFunction TorchCtxManagerClass Numpy Debugging IgnoredFunction
-    LoggingLogger
-    """
-    # Objects and exceptions.
-    """
-    UserDefinedClass UserDefinedEnumClass UserDefinedExceptionClass UserDefinedObject
-    UserDefinedExceptionObject UserDefinedConstant UserDefinedInt UserDefinedFloat UserDefinedStr
-    UserDefinedComplex UserDefinedList UserDefinedTuple UserDefinedDeque UserDefinedSet
-    UserDefinedFrozenset UserDefinedDict UserDefinedOrderedDict UserDefinedDefaultDict
-    MutableMapping FrozenDataClass SimpleNamespace RemovableHandle UnspecializedNNModule
-    UnspecializedBuiltinNNModule FSDPManagedNNModule WorldMetaClass RandomClass Exception
-    StopIteration AttributeError NameError Traceback FrameSummary Frame
-    """
-    # Context managers, whose state at the frame's start is in its key.
-    """
-    GenericContextWrapping WithEnterFunction WithExitFunction NullContext GradMode InferenceMode
-    AutocastMode SDPAKernel TorchFunctionDisable TorchFunctionMode TorchFunctionModeStack
-    CatchWarningsCtxManager ProfilerContext ProfilerRecordFunctionContext RecordFunction
-    DisabledSavedTensorsHooks PreserveVersionContext
-    DynamoConfigPatch ErrorOnGraphBreak CUDADevice Stream CudaStream DualLevelContextManager
-    SetFwdGradEnabledContextManager GradInplaceRequiresGradCtxManager GradIncrementNestingCtxManager
-    JvpIncrementNestingCtxManager VmapIncrementNestingCtxManager RepararametrizeModuleContext
-    """
-    # Operators whose subgraphs Dynamo traces as it does the frame.
-    """
-    AutogradFunction AutogradFunctionContext AutogradFunctionApply CheckpointHigherOrder
-    CondHigherOrder WhileLoopHigherOrder MapHigherOrder ScanHigherOrder AssociativeScanHigherOrder
-    WrapHigherOrder WrapWithSetGradEnabledHigherOrder WrapWithAutocastHigherOrder
-    InvokeSubgraphHigherOrder FunctorchHigherOrder FunctionalCall ReparametrizeModuleCall
-    """
+_CALL_OUTSIDE = "Make that call outside the compiled function."
+# Each asks for something that only tracing does.
+_DEBUG_OPTIONS = (
+    "repro_after replay_record_enabled verify_correctness debug_backend_override"
+    " debug_inductor_config_override debug_dynamo_config_override".split()
 )
-# Better words for the commonest of the others.
-REFUSED_VARIABLES = {
-    "Comptime": "it runs code at compile time",
-    "Optimizer": "it steps an optimizer",
-    "Random": "it draws Python's random numbers",
-    "NNModule": "it is specialised to one module object",
-    "TorchScriptObject": "it uses an opaque object",
-    "CustomClassObject": "it uses an opaque object",
-    "TensorWithTFOverride": "it uses a tensor subclass",
-    "CollectiveFunctionRewrite": "its graph has collectives",
-    "CollectionsNamedTupleFunction": "it makes a class",
-    "TritonKernel": "its graph launches a Triton kernel of the user's",
+
+
+class Refusal(enum.Enum):
+    """Each member is a reason, with blanks for its details, and any remedy."""
+
+    # The job's settings.
+    UNAUDITED_RELEASE = (
+        "the client's checks have not been audited on {}",
+        "Upgrade the client, or set COMPILE_CACHE_FRAMES=on to accept the risk.",
+    )
+    DEBUG_OPTION = "the Dynamo option {} is set", "Unset it."
+    CIRCUMSTANCE = "{}"  # see _circumstances
+    LAZY_MODULE = "tracing initialises a lazy module", "Call the model once before."
+    NO_TRACE_FUNCTION = "a debugger and a profiler leave no way to watch its trace", "Turn one off."
+    PARTLY_WATCHED = "a part of its trace was not watched"
+
+    # What the trace used.
+    UNAUDITED_VARIABLE = "it uses what Dynamo traces as a {}, which has not been audited"
+    UNAUDITED_CALL = "it calls {}, which Dynamo answers in a way that a reader cannot check"
+    COMPTIME = "it runs code at compile time"
+    OPTIMIZER = "it steps an optimizer"
+    RANDOM = "it draws Python's random numbers"
+    SPECIALISED_MODULE = "it is specialised to one module object"
+    OPAQUE_OBJECT = "it uses an opaque object"
+    MAKES_A_CLASS = "it makes a class"
+    TORCH_FUNCTION_SUBCLASS = "it uses a tensor subclass"
+    TENSOR_SUBCLASS = "it uses the tensor subclass {}"
+    SPARSE_TENSOR = "it uses a tensor that is not dense"
+    RECURSION_LIMIT = "it reads the recursion limit, which compiling raises"
+    COMPUTES_WITH_ID = "it computes with the id() of an object", "Use the object itself."
+    SET_ORDER = (
+        "it walks a set, whose order differs between processes",
+        "Sort the set, use a tuple, or for strings set PYTHONHASHSEED.",
+    )
+
+    # What really ran while Dynamo traced.
+    OPENS_A_FILE = "tracing opens a file", "Read it outside the compiled function."
+    ASSUMED_CONSTANT = "tracing runs {} and assumes its result is constant"
+    INSTANCE_CHECK = "tracing may run the {} of {}"
+    UNKEYABLE_CALL = "tracing runs {}, and {}", _CALL_OUTSIDE
+    TOO_MANY_CALLS = "tracing runs {}, among more than {} calls of the user's code", _CALL_OUTSIDE
+    GENERATOR = "tracing runs {}, a generator whose state cannot be read", _CALL_OUTSIDE
+    UNREACHABLE_CALLEE = "tracing runs {}, which no other process could find", _CALL_OUTSIDE
+    UNREACHABLE_ARGUMENT = (
+        "tracing runs {}, on an object that no other process could find",
+        _CALL_OUTSIDE,
+    )
+
+    # What a reader could not check or rebuild.
+    UNKNOWN_GUARD = "it has a {} guard"
+    GUARD_ON_UNKNOWN_SOURCE = "it has a guard on a {}"
+    UNKNOWN_SOURCE = "it reads a value through a {}"
+    MOVED_VALUE = "it read a value that is not found there now"
+    NOT_FOUND_AGAIN = "what it read cannot be found again: {}"
+    UNFINGERPRINTABLE = "it depends on {}"
+    USES_UNREACHABLE = "it uses {}, which no other process could find"
+    HOLDS_UNREACHABLE = "it holds {}, which no other process could find"
+    HOLDS_AN_ID = "it keeps the id() of an object", "Use the object itself."
+    HOLDS_A_SECRET = (
+        "it holds text made from a variable's value, which may be a secret",
+        "Make that text outside the compiled function.",
+    )
+    UNKNOWN_GLOBAL = "its code refers to a {} of this process"
+    ALIAS_GUARDS = "its guards depend on how inputs alias"
+    WRITES_TO_ALIASES = "it writes to inputs that share storage"
+    NESTED_GRAPH_BREAK = "it breaks its graph inside an inlined call"
+
+    # Its graphs.
+    BACKEND_FAILED = "its backend failed", "See PyTorch's warning."
+    GRAPH_BYPASSED = "its graph bypasses the AOTAutograd layer", "See that graph's own reason."
+    GRAPH_INPUT = "its graph takes a {}"
+    GRAPH_RESULT = "its graph makes a {}"
+    GRAPH_CONSTANT = "its graph holds a {} of this process"
+    GRAPH_DETAIL = "its graph depends on PyTorch's {}, which a frame's key lacks"
+    COLLECTIVES = "its graph has collectives"
+    TRITON_KERNEL = "its graph launches a Triton kernel of the user's"
+    CUDAGRAPH_OVERRIDE = "it overrides the use of CUDA graphs"
+    UNTRACED_MODULE = "its graph calls a module that Dynamo did not trace"
+    WRAPPED_GRAPH = "its graph is not run just as AOTAutograd compiled it"
+    DDP_JOIN = "DDP joins its buckets in a way that cannot be stored"
+
+    def __init__(self, reason: str, remedy: str = "Nothing.") -> None:
+        self.reason = reason
+        self.remedy = f"{remedy} The frame is traced, and its graphs can still hit."
+
+
+# Better words for the commonest of Dynamo's variable classes that are not allowed.
+_BY_VARIABLE = {
+    "Comptime": Refusal.COMPTIME,
+    "Optimizer": Refusal.OPTIMIZER,
+    "Random": Refusal.RANDOM,
+    "NNModule": Refusal.SPECIALISED_MODULE,
+    "TorchScriptObject": Refusal.OPAQUE_OBJECT,
+    "CustomClassObject": Refusal.OPAQUE_OBJECT,
+    "TensorWithTFOverride": Refusal.TORCH_FUNCTION_SUBCLASS,
+    "CollectiveFunctionRewrite": Refusal.COLLECTIVES,
+    "CollectionsNamedTupleFunction": Refusal.MAKES_A_CLASS,
+    "TritonKernel": Refusal.TRITON_KERNEL,
 }
 
-USES_AN_ADDRESS = "it computes with the id() of an object", "Use the object itself."
 
-# Handlers of PyTorch's functions, without "handle_", whose results follow from their arguments and
-# the frame's key. Those that bake in a size's hint or a counter, or that set state, are left out.
-TORCH_HANDLERS = _names(
-    """
-    accumulate_grad_ addcdiv are_deterministic_algorithms_enabled assert ceil check
-    autocast_decrement_nesting autocast_increment_nesting
-    check_tensor_all check_with cudnn_is_acceptable elementwise_dtypes enter_dual_level
-    enter_inference_mode exit_dual_level exit_inference_mode floor fma foreach_pow_scalar
-    from_numpy full functorch_autograd_grad functorch_peek_interpreter_stack gcd
-    get_current_dispatch_mode_stack get_default_nowrap_functions get_stack_at
-    grad_decrement_nesting grad_increment_nesting group_tensors_by_device_and_dtype guard_or_false
-    guard_or_true guard_scalar guard_size_oblivious has_free_unbacked_symbols has_static_value
-    has_torch_function infer_size inplace_foreach_lerp_scalar is_floating_point is_grad_enabled
-    is_inference_mode_enabled is_tensor is_torch_function_all_disabled is_torch_function_enabled
-    is_torch_function_mode_enabled jit_annotate jvp_decrement_nesting jvp_increment_nesting lcm
-    len_torch_function math_2 ntuple numel one_hot pop_torch_function push_torch_function radians
-    sdpa_params set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled
-    set_inplace_requires_grad_allowed set_tensor_requires_grad statically_known_false
-    statically_known_true sumprod sym_and sym_or sym_size sym_stride synchronize
-    tensor_size_rewrites tensor_split torch_compile torch_tensor trunc unsafe_set_version_counter
-    """
-)
-# These ask the process, so a reader makes the call again.
-REPLAYED_TORCH_HANDLERS = _names(
-    "constant_processgroup_functions get_device_module tracing_state_functions"
-)
-
-# Builtins that see only their arguments, the frame's variables, and what `checks` describes.
-BUILTINS = frozenset(operator.__all__) | _names(
-    """
-    abs all any ascii bin bool bytearray bytes callable cast chr classmethod complex delattr dict
-    dir divmod enumerate filter float format frozenset getattr hasattr hash hex id int isinstance
-    issubclass iter len list locals map max memoryview min next object oct ord pow property range
-    repr reversed round set setattr slice sorted staticmethod str sum super tuple type vars zip
-    """
-)
+def frame_bypass(refusal: Refusal, *details: object) -> Bypass:
+    return Bypass(refusal.reason.format(*details), refusal.remedy)
 
 
-def unaudited_release() -> str | None:
-    """A nightly or a release candidate may trace otherwise than the release of its number."""
-    final = re.fullmatch(r"(\d+\.\d+)\.\d+(\.post\d+)?(\+.*)?", str(torch.__version__))
-    if not (final and final[1] in AUDITED_TORCH):
-        return f"torch {torch.__version__}"
-    python = "{}.{}".format(*sys.version_info)
-    return None if python in AUDITED_PYTHON else f"Python {python}"
+def check_before_tracing(frame: Frame, *, on_any_release: bool) -> None:
+    if not on_any_release and (release := compat.unaudited_release()):
+        raise frame_bypass(Refusal.UNAUDITED_RELEASE, release)
+    cache_switches.check_graph_cache_enabled()
+    artifact_users.check_not_precompiling()
+    for name in _DEBUG_OPTIONS:
+        if getattr(torch._dynamo.config, name, None):
+            raise frame_bypass(Refusal.DEBUG_OPTION, name)
+    for reason, applies in _circumstances(frame):
+        if applies:
+            raise frame_bypass(Refusal.CIRCUMSTANCE, reason)
 
 
-def check_release() -> None:
-    if release := unaudited_release():
-        raise untraced(
-            f"the client's checks have not been audited on {release}",
-            "Upgrade the client, or set COMPILE_CACHE_FRAMES=on to accept the risk.",
-        )
-
-
-def variable_name(kind: type) -> str:
-    return kind.__name__.replace("Variable", "")
+def _circumstances(frame: Frame) -> Iterator[tuple[str, Any]]:
+    dynamo = torch._dynamo
+    is_inductor = type(frame.backend) is torch._TorchCompileInductorWrapper
+    yield "the backend is not Inductor", not is_inductor
+    lacks_tables = "graph_key.compiler_tables" in registry.broken
+    yield "a table of this PyTorch's compiler is unknown", lacks_tables
+    yield "PyTorch's AOTAutograd cache is off", not torch._functorch.config.enable_autograd_cache
+    yield "the job filters its guards", frame.hooks.guard_filter_fn or frame.hooks.guard_export_fn
+    yield "the job has a bytecode hook", dynamo.convert_frame._bytecode_hooks
+    yield "ranks trace in step", dynamo.distributed.get_compile_pg()
+    yield "it is compiled autograd's", dynamo.compiled_autograd.in_compiled_autograd_region
+    modes = {type(mode) for mode in torch.overrides._get_current_function_mode_stack()}
+    yield "it runs under a torch function mode", modes - {torch.utils._device.DeviceContext}
+    yield "it runs under a function transform", torch._C._functorch.peek_interpreter_stack()
+    yield "it runs under an FX annotation", torch.fx.traceback.current_meta.get("custom")
+    yield "a stance is set", dynamo.eval_frame._stance.stance != "default"
+    saved = torch._functorch._aot_autograd.utils
+    is_traced = saved.saved_tensors_hooks_are_inlineable(saved.top_saved_tensors_hooks())
+    yield "it runs under hooks for saved tensors", is_traced
 
 
 def check_variable(kind: type) -> None:
-    name = variable_name(kind)
-    if name not in VARIABLES or not kind.__module__.startswith("torch._dynamo.variables."):
-        unknown = f"it uses what Dynamo traces as a {kind.__name__}, which has not been audited"
-        raise untraced(REFUSED_VARIABLES.get(name, unknown))
-
-
-def handler_name(handler: Any) -> str:
-    return str(handler.__name__).removeprefix("handle_")
+    name = audited.variable_name(kind.__name__)
+    if name not in audited.VARIABLES or not kind.__module__.startswith("torch._dynamo.variables."):
+        raise frame_bypass(_BY_VARIABLE.get(name, Refusal.UNAUDITED_VARIABLE), kind.__name__)
 
 
 def check_builtin(function: Any) -> None:
@@ -176,10 +172,10 @@ def check_builtin(function: Any) -> None:
     is_exception = isinstance(function, type) and issubclass(function, BaseException)
     is_method = isinstance(getattr(function, "__self__", None), type)
     is_method |= hasattr(function, "__objclass__")
-    if not (is_exception or is_method or function.__name__ in BUILTINS):
+    if not (is_exception or is_method or function.__name__ in audited.BUILTINS):
         raise unaudited_call(function)
 
 
-def unaudited_call(function: Any) -> Exception:
+def unaudited_call(function: Any) -> Bypass:
     name = getattr(function, "__name__", type(function).__name__)
-    return untraced(f"it calls {name}, which Dynamo answers in a way that a reader cannot check")
+    return frame_bypass(Refusal.UNAUDITED_CALL, name)

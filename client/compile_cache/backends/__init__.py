@@ -1,0 +1,10 @@
+"""The places where entries are kept. `base.Backend` is all that the client knows of one."""
+
+from compile_cache.backends.base import Backend, Count
+from compile_cache.backends.http import HttpBackend
+from compile_cache.settings import Settings
+
+
+def open_backend(settings: Settings, count: Count) -> Backend:
+    """Returns the back end that the URL names. It sends no request yet."""
+    return HttpBackend(settings, count)

@@ -1,0 +1,83 @@
+"""The interface between a session and the place where its entries are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from compile_cache.protocol.directory import Directory, DirectoryRequest
+from compile_cache.protocol.entries import Blob, Found, Lookup, Offer, Quarantine, Verdict
+from compile_cache.protocol.events import Report
+from compile_cache.protocol.leases import Claim, Renewal, Ruling
+from compile_cache.protocol.revocations import Holdings, Revocations
+from compile_cache.protocol.usage import Recall, Remember, Usage
+
+# Is told the size of each piece of a blob as it arrives.
+Progress = Callable[[int], None]
+# Adds an amount to the field of `Stats` that it names, such as "round_trips".
+Count = Callable[[str, int], None]
+
+
+class Backend(ABC):
+    """Finds and keeps entries. Only the first four methods are required.
+
+    Calls may block, come from any thread, and raise nothing but ServerError. The session bounds
+    how long the job waits for them, and checks every digest and signature itself.
+    """
+
+    # The job may only read, or may not even do that. In the last case its local copies are unused.
+    refuses_writes = refuses_token = False
+    # When it last took a blob or an entry, by time.monotonic(). The uploader sets it.
+    written_at = 0.0
+
+    @abstractmethod
+    def lookup(
+        self,
+        request: Lookup,
+        progress: Progress,
+        on_found: Callable[[Found], None],
+        on_blob: Callable[[Blob, bytes], None],
+    ) -> None:
+        """Answers for every key with one `on_found`, and may then send blobs to `on_blob`."""
+
+    @abstractmethod
+    def download(self, blob: Blob, progress: Progress) -> bytes | None:
+        """Returns the blob's bytes, or None if it is gone."""
+
+    @abstractmethod
+    def upload(self, blob: Blob, data: bytes) -> None:
+        """Keeps a blob, which a manifest is about to name."""
+
+    @abstractmethod
+    def publish(self, offers: list[Offer]) -> list[Verdict]:
+        """Keeps each manifest whose blob it holds, and answers "needs_blob" for the others."""
+
+    # Leases. Without them, each process that misses compiles.
+
+    def claim(self, claim: Claim) -> Ruling:
+        return Ruling("open")
+
+    def renew(self, renewal: Renewal) -> None:
+        return None
+
+    # Reports. Without them, only the job's own statistics tell what happened.
+
+    def report(self, report: Report) -> None:
+        return None
+
+    def quarantine(self, request: Quarantine) -> None:
+        return None
+
+    # Prefetching. Without it, each key is asked for when it is wanted.
+
+    def recall(self, request: Recall) -> list[Usage]:
+        return []
+
+    def remember(self, request: Remember) -> None:
+        return None
+
+    def directory(self, request: DirectoryRequest) -> Directory:
+        return Directory(None)
+
+    # Revocations. Without them, a purged copy is removed when its key is next looked up.
+
+    def revocations(self, holdings: Holdings) -> Revocations:
+        return Revocations([])

@@ -1,0 +1,1 @@
+"""A process's session, and the way of a lookup: local copies, prefetching, leases and uploads."""

@@ -1,0 +1,212 @@
+"""Finds the variants of a key: the server's, merged with this machine's own copies."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from compile_cache.core.directory import KeyDirectory
+from compile_cache.core.fetcher import CachedResponse
+from compile_cache.core.local import LocalCopy
+from compile_cache.core.prefetch import Prefetch
+from compile_cache.core.revocations import is_revoked
+from compile_cache.core.usage import UsageLog
+from compile_cache.core.wait_budget import WaitBudget
+from compile_cache.errors import DamagedEntry, ServerError
+from compile_cache.protocol.entries import Blob, Entry, Manifest, Ref
+from compile_cache.protocol.limits import MAX_BATCH
+from compile_cache.signing import Keyring
+
+# After this long, what the server offered may have been purged.
+_KEEP_SECONDS = 300.0
+# After this long, what it lacked may have been published.
+_RECENT_SECONDS = 5.0
+# Entries that are read in order to be written again.
+_REWRITTEN_KINDS = ("profile",)
+
+
+@dataclass
+class Variants:
+    """The variants of one key, from the back end and from this machine."""
+
+    # Those that this job may load.
+    manifests: list[Manifest]
+    # Why the server's variants are not among them.
+    fault: ServerError | None = None
+    # The variants that the server holds.
+    published: list[Manifest] = field(default_factory=list)
+    # Why a variant was left out for its signature.
+    distrust: str = ""
+    is_recent: bool = True
+
+
+class Catalog:
+    def __init__(
+        self,
+        prefetch: Prefetch,
+        budget: WaitBudget,
+        keyring: Keyring,
+        resend: Callable[[LocalCopy], None],
+    ) -> None:
+        self.usage = UsageLog(prefetch.identity)
+        self._prefetch = prefetch
+        self._fetcher = prefetch.fetcher
+        self._backend = prefetch.fetcher.backend
+        self._local = prefetch.fetcher.local
+        self._responses = prefetch.fetcher.responses
+        self._budget = budget
+        self._keyring = keyring
+        self._resend = resend
+        self._directory = KeyDirectory(self._backend)
+        self._received: set[Blob] = set()
+
+    def prefetch(self, refs: Iterable[Ref]) -> None:
+        """Asks for many keys in one round trip.
+
+        The server is asked even when this machine holds a copy, which is how a purge reaches it.
+        """
+        refs = list(dict.fromkeys(refs))
+        with suppress(ServerError):  # with no time left, asking fails at once
+            self._prefetch.wait_for_answers(self._budget)
+        wanted = [ref for ref in refs if self._is_outdated(ref) and not self._note_if_absent(ref)]
+        if not wanted:
+            return
+        also = self._prefetch.companions(wanted, self.usage.used)
+        also = [ref for ref in also if ref not in self._responses]
+        if any(ref in self._responses for ref in wanted):
+            # What was fetched ahead together grows old together.
+            waiting = self._responses.copy().items()
+            also += [r for r, response in waiting if not response.used and not _is_recent(response)]
+        asked = list(dict.fromkeys(wanted + also))[: max(len(wanted), MAX_BATCH)]
+        for start in range(0, len(asked), MAX_BATCH):
+            batch, asked_at = asked[start : start + MAX_BATCH], time.monotonic()
+            try:
+                self._budget.call(lambda progress: self._fetcher.ask(batch, progress))  # noqa: B023
+            except ServerError as fault:
+                for ref in wanted[start : start + MAX_BATCH]:
+                    # An answer that came before the stream broke may tell of a purge.
+                    if (
+                        response := self._responses.get(ref)
+                    ) is None or response.asked_at < asked_at:
+                        self._responses[ref] = CachedResponse(fault, time.monotonic())
+            else:
+                entry = getattr(self._responses.get(batch[0]), "entry", None)
+                if isinstance(entry, Entry) and not entry.variants:
+                    self._directory.note_miss(time.monotonic() - asked_at)
+
+    def _note_if_absent(self, ref: Ref) -> bool:
+        """A key that this machine has a copy of is always asked for, to learn of its purge."""
+        if (
+            ref.kind in _REWRITTEN_KINDS
+            or not self._directory.lacks(ref)
+            or self._local.copies(ref)
+        ):
+            return False
+        self._responses[ref] = CachedResponse(Entry(ref), time.monotonic())
+        return True
+
+    def find(self, ref: Ref) -> Variants:
+        self.usage.looked_up(ref)
+        self.prefetch([ref])
+        # Another thread may have had it forgotten.
+        response = self._responses.get(ref) or CachedResponse(Entry(ref), time.monotonic())
+        response.used = True
+        if isinstance(response.entry, ServerError) or ref.kind in _REWRITTEN_KINDS:
+            self._responses.pop(ref, None)
+        if isinstance(response.entry, ServerError):
+            return self.find_locally(ref, response.entry)
+        published = [manifest for manifest in response.entry.variants if manifest.ref == ref]
+        answer = Variants([], published=published, is_recent=_is_recent(response))
+        self._admit(answer, published)
+        offered = {manifest.blob for manifest in answer.manifests}
+        listed = {manifest.blob for manifest in published}
+        variants = {manifest.variant for manifest in published}
+        for copy in self._local.copies(ref):
+            if copy.manifest.blob in offered:
+                continue
+            if copy.manifest.blob not in listed and _is_withdrawn(copy, response.entry, response):
+                self._local.remove(copy.manifest)
+                continue
+            self._admit(answer, [copy.manifest])
+            if copy.own and copy.manifest.variant not in variants:
+                with suppress(OSError):
+                    self._resend(copy)
+        return answer
+
+    def find_locally(self, ref: Ref, fault: ServerError | None = None) -> Variants:
+        answer = Variants([], fault)
+        # A revoked token hears of no purge, and may be the very reason for one.
+        if not self._backend.refuses_token:
+            self._admit(answer, [copy.manifest for copy in self._local.copies(ref)])
+        return answer
+
+    def expire(self, ref: Ref) -> None:
+        """Has the next `find` ask again, for this key and all others that have grown old."""
+        if response := self._responses.get(ref):
+            response.asked_at -= _KEEP_SECONDS
+
+    def forget(self, ref: Ref) -> None:
+        """Drops the answer for a key that has just been stored, here or elsewhere."""
+        self._directory.note_stored(ref)
+        self._responses.pop(ref, None)
+
+    def read(self, manifest: Manifest) -> tuple[bytes, bool] | None:
+        """Returns the variant's blob and whether it was downloaded, or None if it is gone."""
+        blob, fetcher = manifest.blob, self._fetcher
+        if arrived := fetcher.arriving.get(blob):
+            self._prefetch.wait(arrived, self._budget)
+        data = fetcher.read(blob)
+        if data is None and blob not in fetcher.damaged:
+            data = self._budget.call(lambda progress: self._backend.download(blob, progress))
+            if data is None:
+                return None
+            fetcher.keep(blob, data)
+            data = fetcher.read(blob) if blob in fetcher.damaged else data
+        if data is None:
+            raise DamagedEntry("the server's copy does not match its digest")
+        if blob in fetcher.downloaded:
+            fetcher.downloaded.discard(blob)
+            self._received.add(blob)
+            return data, True
+        # Variants can share a blob, as ISA probes do.
+        return data, blob in self._received and not self._has_copy(manifest)
+
+    def remember(self, manifest: Manifest) -> None:
+        """Keeps a variant that was just used, for when the server is away."""
+        self.usage.holds(manifest)
+        if self._has_copy(manifest):
+            self._local.touch(manifest)
+        else:
+            self._local.add(LocalCopy(manifest, time.time(), downloaded=True))
+
+    def _has_copy(self, manifest: Manifest) -> bool:
+        wanted = manifest.variant, manifest.blob, manifest.signature
+        held = (copy.manifest for copy in self._local.copies(manifest.ref))
+        return any((it.variant, it.blob, it.signature) == wanted for it in held)
+
+    def _is_outdated(self, ref: Ref) -> bool:
+        if (response := self._responses.get(ref)) is None:
+            return True
+        if isinstance(response.entry, Entry) and response.entry.variants:
+            return response.age_seconds > _KEEP_SECONDS
+        return not _is_recent(response)
+
+    def _admit(self, answer: Variants, manifests: list[Manifest]) -> None:
+        """Every variant of every kind passes here, from the server or from this machine."""
+        for manifest in manifests:
+            if objection := self._keyring.objection_to(manifest):
+                answer.distrust = answer.distrust or objection
+            else:
+                answer.manifests.append(manifest)
+
+
+def _is_recent(response: CachedResponse) -> bool:
+    return response.age_seconds <= _RECENT_SECONDS
+
+
+def _is_withdrawn(copy: LocalCopy, entry: Entry, response: CachedResponse) -> bool:
+    """Tells whether a copy that the back end does not list must be removed."""
+    # Had it been evicted and its writer purged later, no withdrawal would say so.
+    if copy.downloaded and copy.age_seconds >= response.age_seconds:
+        return True
+    return is_revoked(copy, entry.withdrawal, response.age_seconds)

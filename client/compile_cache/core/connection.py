@@ -1,0 +1,62 @@
+"""The part of a session that can start while the job is still importing torch."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+
+from compile_cache.backends import open_backend
+from compile_cache.backends.base import Backend, Count
+from compile_cache.core.fetcher import Fetcher
+from compile_cache.core.local import LocalTier
+from compile_cache.core.prefetch import Prefetch
+from compile_cache.core.stats import StatsRecorder
+from compile_cache.log import logger
+from compile_cache.settings import Settings, read_settings
+
+
+class Connection:
+    """Holds a back end, this machine's copies of its entries, and what is fetched ahead from it."""
+
+    def __init__(
+        self, settings: Settings, open_backend: Callable[[Settings, Count], Backend] = open_backend
+    ) -> None:
+        self.settings = settings
+        self.recorder = StatsRecorder()
+        self.backend = open_backend(settings, self.recorder.add)
+        self.local = LocalTier(
+            settings.local_dir, settings.url, settings.namespace, settings.local_size
+        )
+        self.local.adopt_released_copies()
+        self.fetcher = Fetcher(self.backend, self.local)
+        self.prefetch = Prefetch(settings, self.fetcher)
+
+
+# The connection that was opened before the session, or None once a session has started.
+_early: list[Connection | None] = []
+
+
+def open_early() -> None:
+    """Uses the settings as they stand. The script may yet change them, so it warns of nothing."""
+    try:
+        if not _early and (settings := read_settings(os.environ)):
+            _early.append(_prefetching(settings))
+    except Exception as error:
+        logger.debug("the prefetch did not start", exc_info=error)
+
+
+def connect(settings: Settings) -> Connection:
+    early, _early[:] = (_early[0] if _early else None), [None]
+    # A script often learns its rank only after its imports.
+    if early and dataclasses.replace(early.settings, rank=settings.rank) == settings:
+        return early
+    return _prefetching(settings)
+
+
+def _prefetching(settings: Settings) -> Connection:
+    connection = Connection(settings)
+    connection.prefetch.start()
+    return connection
+
+
+# A forked child lacks the prefetch's thread. If it ever compiles, its session connects anew.
+os.register_at_fork(after_in_child=lambda: _early.__setitem__(slice(None), [None]))

@@ -1,0 +1,79 @@
+"""Measures the compile that follows a lookup, so that each second is charged to one lookup.
+
+Graph layers nest: Dynamo calls AOTAutograd, which calls Inductor. Each is charged its own span
+less the spans within it. Kernels are built in parallel inside a graph's span, and stay its cost.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from compile_cache.protocol.events import Event
+
+
+class _Spans(threading.local):
+    def __init__(self) -> None:
+        # For each open span, the seconds taken by those within it.
+        self.inner_seconds: list[float] = []
+
+
+_spans = _Spans()
+
+
+class Cost:
+    """Reports how long the compile took that one lookup's miss or bypass led to."""
+
+    def __init__(
+        self,
+        report: Callable[[Event], None],
+        on_end: Callable[[], None] = lambda: None,
+        *,
+        within_graph: bool = False,
+    ) -> None:
+        """`within_graph` is for a kernel that another process's graph is waiting for.
+
+        `on_end` is called when a compile ends that is part of no other.
+        """
+        self._on_end = on_end
+        self._report = report
+        self.within_graph = within_graph or bool(_spans.inner_seconds)
+        self._has_span = False
+        # The lookup's event, until its cost has been reported.
+        self._unpaid: Event | None = None
+
+    def looked_up(self, event: Event) -> None:
+        self._unpaid = None if event.outcome == "hit" else event
+
+    @contextmanager
+    def span(self) -> Iterator[None]:
+        """Surrounds a graph's lookup together with its compile."""
+        self._has_span = True
+        start = time.perf_counter()
+        _spans.inner_seconds.append(0.0)
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - start
+            own = seconds - _spans.inner_seconds.pop()
+            if _spans.inner_seconds:
+                _spans.inner_seconds[-1] += seconds
+            if self._unpaid:
+                self._pay(self._unpaid, own - self._unpaid.seconds, nested=False)
+            self.end_unless_nested()
+
+    def end_unless_nested(self) -> None:
+        if not _spans.inner_seconds:
+            self._on_end()
+
+    def stored(self, compile_seconds: float) -> None:
+        """A layer with no span learns its cost when it stores."""
+        if self._unpaid and not self._has_span and compile_seconds > 0:
+            self._pay(self._unpaid, compile_seconds, nested=self.within_graph)
+
+    def _pay(self, event: Event, seconds: float, *, nested: bool) -> None:
+        self._unpaid = None
+        seconds = max(0.0, seconds)
+        self._report(structs.replace(event, compile_seconds=seconds, nested=nested, parts={}))

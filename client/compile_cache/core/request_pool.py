@@ -1,0 +1,56 @@
+"""Threads that make requests side by side.
+
+The standard library's pool takes no work once Python has begun to exit, which is when a job's last
+results go up.
+"""
+
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 16
+
+
+class RequestPool:
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[tuple[Future[Any], Callable[[Any], Any], Any]]
+        self._tasks = queue.SimpleQueue()
+        self._size = 0
+
+    def grow(self) -> None:
+        """Called for each result that is queued, so that a job with few has few threads."""
+        if self._size < _THREADS:
+            with suppress(RuntimeError):  # Python refuses new threads during exit
+                threading.Thread(target=self._work, name="compile-cache-crew", daemon=True).start()
+                self._size += 1
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Raises the first failure, once every call has ended."""
+        futures: list[Future[R]] = []
+        for item in items:
+            futures.append(Future())
+            self._tasks.put((futures[-1], function, item))
+        for _ in range(len(futures) - 1 - self._size):
+            self.grow()
+        with suppress(queue.Empty):
+            while True:
+                _run(*self._tasks.get_nowait())
+        wait(futures)
+        return [future.result() for future in futures]
+
+    def _work(self) -> None:
+        while True:
+            _run(*self._tasks.get())
+
+
+def _run(future: Future[R], function: Callable[[T], R], item: T) -> None:
+    try:
+        future.set_result(function(item))
+    except Exception as error:
+        future.set_exception(error)

@@ -1,0 +1,124 @@
+"""What this process's lookups came to, and the time that they took."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from compile_cache.protocol.events import Event, counter_of
+
+_KEPT_EVENTS = 100_000
+
+
+def _counted(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count} {noun}{plural}"
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Every lookup counts in exactly one of the first six fields."""
+
+    hits: int = 0
+    local_hits: int = 0
+    misses: int = 0
+    bypasses: int = 0
+    errors: int = 0
+    timeouts: int = 0
+    stores: int = 0
+    store_failures: int = 0
+    mismatches: int = 0
+    bytes_downloaded: int = 0
+    bytes_uploaded: int = 0
+    round_trips: int = 0
+    saved_seconds: float = 0.0
+    # For other processes to compile what this one wanted.
+    waited_seconds: float = 0.0
+    # What the job's threads spent in the client, and the part of it that went on keys.
+    client_seconds: float = 0.0
+    key_seconds: float = 0.0
+    job: str = ""
+    rank: int = 0
+    events: tuple[Event, ...] = field(default=(), repr=False)
+
+    def summary(self) -> str:
+        lookups = {
+            "hit": self.hits,
+            "local hit": self.local_hits,
+            "miss": self.misses,
+            "bypass": self.bypasses,
+            "error": self.errors,
+            "timeout": self.timeouts,
+        }
+        rare = {"store failure": self.store_failures, "mismatch": self.mismatches}
+        return (
+            ", ".join(_counted(count, noun) for noun, count in lookups.items())
+            + f"; {self.stores} stored"
+            + "".join(f", {_counted(count, noun)}" for noun, count in rare.items() if count)
+            + f"; saved {self.saved_seconds:.1f} s"
+            + (f"; waited {self.waited_seconds:.1f} s" if self.waited_seconds else "")
+        )
+
+
+class StatsRecorder:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._totals: Counter[str] = Counter()
+        self._events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
+        self._timing = threading.local()
+
+    def add(self, name: str, amount: Any = 1) -> None:
+        with self._lock:
+            self._totals[name] += amount
+
+    def record(self, event: Event) -> None:
+        if (counter := counter_of(event)) is None:
+            return
+        self.add(counter)
+        self.add("waited_seconds", event.waited_seconds)
+        if not event.nested:
+            self.add("saved_seconds", event.saved_seconds)
+        with self._lock:
+            self._events.append(msgspec.structs.replace(event, parts={}))
+
+    @contextmanager
+    def timing(self, name: Literal["client_seconds", "key_seconds"]) -> Iterator[None]:
+        running = self._running_timers()
+        if name in running:  # an outer block is timing this already
+            yield
+            return
+        running.add(name)
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            running.remove(name)
+            self.add(name, time.perf_counter() - start)
+
+    @contextmanager
+    def untimed(self, *names: str) -> Iterator[None]:
+        """Pauses the named timers, or all, for work that only happens to fall inside them."""
+        running = self._running_timers()
+        paused = running & set(names or running)
+        running -= paused
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            running |= paused
+            for name in paused:
+                self.add(name, start - time.perf_counter())
+
+    def _running_timers(self) -> set[str]:
+        running: set[str] = vars(self._timing).setdefault("running", set())
+        return running
+
+    def stats(self, job: str, rank: int) -> Stats:
+        with self._lock:
+            totals: dict[str, Any] = dict(self._totals)
+            return Stats(**totals, job=job, rank=rank, events=tuple(self._events))

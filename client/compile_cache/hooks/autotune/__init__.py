@@ -1,0 +1,1 @@
+"""Shares the choices that Inductor and Triton make by benchmarking."""

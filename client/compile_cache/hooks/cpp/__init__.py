@@ -1,0 +1,1 @@
+"""Caches what the C++ compiler builds: kernels, AOTInductor's objects and ISA probes."""

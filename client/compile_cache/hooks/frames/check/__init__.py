@@ -1,0 +1,1 @@
+"""Decides whether a stored frame fits the live one."""

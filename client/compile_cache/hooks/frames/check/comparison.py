@@ -1,0 +1,74 @@
+"""Verify mode: compares what was just traced with the entry that would have been installed."""
+
+import dis
+import re
+from typing import Any
+
+from compile_cache.hooks.frames.check.bound_entry import BoundEntry
+from compile_cache.hooks.frames.entry import Entry
+from compile_cache.keys.bytecode import JUMPS
+
+# Dynamo numbers these in the order in which a process makes them.
+_GENERATED = re.compile(r"(__compiled_fn|__resume_at|__builtins_dict_|___unnamed_scope)\w*")
+_NUMBERED = re.compile(r"(tmp|graph_out)_\d+")
+_PLAIN_TAGS = ("tuple", "list", "dict", "size", "slice", "range", "complex", "int", "text", "made")
+
+
+def difference(stored: BoundEntry, ours: Entry, graph_keys: list[str]) -> str | None:
+    """Returns words such as "other guards", or None if the two mean the same."""
+    theirs = stored.entry
+    keys = [graph[0] for program in theirs.programs for graph in program.graphs]
+    if keys != graph_keys:
+        return "another graph"
+    if theirs.skipped != ours.skipped or _code(stored, theirs) != _code(stored, ours):
+        return "other code"
+    traced = BoundEntry(stored.frame, ours)
+    traced.visit_through(len(ours.sources) - 1)
+    return "other guards" if _guards(stored) != _guards(traced) else None
+
+
+def _code(bound: BoundEntry, entry: Entry) -> list[Any]:
+    parts: list[Any] = [*entry.resumes, entry.rewritten] if entry.rewritten else []
+    return [_listing(bound, part.fields) for part in parts]
+
+
+def _listing(bound: BoundEntry, fields: dict[str, Any]) -> list[Any]:
+    """Goes by names and values, as their positions in the code's tables follow the hash seed."""
+    tables: dict[str, Any] = {
+        name: tuple(map(_plain, value[1:])) if type(value) is list else value
+        for name, value in fields.items()
+    }
+    tables["co_consts"] = tuple(map(repr, tables["co_consts"]))
+    code = bound.frame.code.replace(**tables)
+    temporaries: dict[str, int] = {}
+
+    def operand(step: dis.Instruction) -> str:
+        text = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else str(step.argval)
+        text = _GENERATED.sub(r"\1", text)
+        return _NUMBERED.sub(lambda m: f"#{temporaries.setdefault(m[0], len(temporaries))}", text)
+
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    positions = {step.offset: position for position, step in enumerate(steps)}
+    return [
+        (step.opname, positions.get(step.argval) if step.opcode in JUMPS else operand(step))
+        for step in steps
+    ]
+
+
+def _plain(constant: Any) -> Any:
+    """References count by their kind alone: each trace numbers what it meets in its own way."""
+    if type(constant) is not list:
+        return constant
+    return repr(list(map(_plain, constant))) if constant[0] in _PLAIN_TAGS else "a reference"
+
+
+def _guards(bound: BoundEntry) -> tuple[set[Any], set[str]]:
+    entry = bound.entry
+    on_values = {
+        (bound.subject(number), check.kind, repr(_plain(["tuple", *check.arguments.values()])))
+        for number, stored in enumerate(entry.sources)
+        for check in stored.guards or ()
+        if check.is_installed
+    }
+    on_shapes = entry.rewritten.shape_guards if entry.rewritten else []
+    return on_values, {_GENERATED.sub(r"\1", guard) for guard in on_shapes}

@@ -1,0 +1,112 @@
+"""The whole state of an object that tracing met, whether or not Dynamo is known to have read it.
+
+Objects within it count by their types: those that tracing met have sources of their own.
+"""
+
+import argparse
+import collections
+import enum
+import functools
+import re
+import types
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from compile_cache.keys.fingerprint import ATOMS
+from compile_cache.keys.ownership import is_fixed_module, own_attributes
+
+# Beyond these, a container counts by its length.
+_MAX_ITEMS = 64
+_MAX_DEPTH = 3
+_BY_TEXT = ATOMS | {bytes, torch.dtype, torch.device, torch.layout, torch.Size}
+_TABLES = (dict, collections.OrderedDict, collections.defaultdict)
+# Of PyTorch's and Python's own classes, only these hold the user's state. The others hold caches.
+_HOLDERS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
+# What tells one run, rank or checkpoint from another. It counts only if the traced code names it.
+_LABELS_A_RUN = re.compile(
+    r"""(.*_)?(
+        dir | directory | folder | path | file | filename | url | checkpoint | revision | hash
+        | (run|job|experiment)_name | id | uuid | pid | host | hostname | addr | port | rank | seed
+        | time | timestamp | step | steps | epoch | iteration
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# What Python, PyTorch and Dynamo keep for themselves, some of it only once they have traced.
+_BOOKKEEPING = re.compile(r"__.*|_abc_impl|_backward_cls|_inverted_|_(torch)?dynamo_.*|.*_hooks.*")
+
+
+class Attributes(list[tuple[str, Any]]):
+    """Each attribute's name and summary."""
+
+    def hints(self) -> bytes:
+        """Returns a byte for each, by which a reader can name the one that differs."""
+        return bytes(zlib.crc32(ascii(attribute).encode()) & 0xFF for attribute in self)
+
+    def first_changed(self, hints: bytes) -> str | None:
+        pairs = zip(self, self.hints(), hints, strict=False)
+        changed = (name for (name, _), ours, theirs in pairs if ours != theirs)
+        return next(changed, None) if len(hints) == len(self) else None
+
+
+def summary(value: Any, depth: int = 0) -> Any:
+    """Runs none of the user's code."""
+    kind = type(value)
+    if kind in _BY_TEXT:
+        return repr(value)
+    if kind in (tuple, list, set, frozenset, *_TABLES):
+        if len(value) > _MAX_ITEMS or depth == _MAX_DEPTH:
+            return kind.__name__, len(value)
+        items = [summary(item, depth + 1) for item in (value.items() if kind in _TABLES else value)]
+        return kind.__name__, sorted(map(repr, items)) if kind in (set, frozenset) else items
+    if issubclass(kind, enum.Enum):
+        return kind.__qualname__, vars(value).get("_name_")
+    return kind.__qualname__
+
+
+@functools.cache
+def _kind_of_name(name: str) -> str:
+    if _BOOKKEEPING.fullmatch(name):
+        return "bookkeeping"
+    return "label" if _LABELS_A_RUN.fullmatch(name) else "state"
+
+
+class Summariser:
+    def __init__(self, is_mentioned: Callable[[str], bool], symbolic: frozenset[str]) -> None:
+        """`symbolic` names the numbers that the graph takes as inputs, which may differ."""
+        self._is_mentioned = is_mentioned
+        self._symbolic = symbolic
+
+    def of_object(self, value: Any) -> Attributes:
+        kind = type(value)
+        if is_fixed_module(kind.__module__) and not issubclass(kind, _HOLDERS):
+            return Attributes()
+        return self._attributes({**_slots(value), **own_attributes(value)})
+
+    def of_class(self, kind: type) -> Attributes:
+        return self._attributes({} if is_fixed_module(kind.__module__) else vars(kind))
+
+    def _attributes(self, namespace: Mapping[Any, Any]) -> Attributes:
+        items = list(namespace.items())
+        return Attributes((name, summary(held)) for name, held in items if self._counts(name, held))
+
+    def _counts(self, name: Any, held: Any) -> bool:
+        if type(name) is not str or (name in self._symbolic and type(held) in (int, float)):
+            return False
+        kind = _kind_of_name(name)
+        return kind == "state" or (kind == "label" and self._is_mentioned(name))
+
+
+def _slots(value: Any) -> dict[Any, Any]:
+    found = {}
+    for base in type(value).__mro__:
+        if "__slots__" in vars(base):
+            for name, slot in vars(base).items():
+                if type(slot) is types.MemberDescriptorType:
+                    try:
+                        found[name] = slot.__get__(value)
+                    except AttributeError:  # not assigned yet
+                        continue
+    return found

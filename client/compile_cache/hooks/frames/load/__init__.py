@@ -1,0 +1,1 @@
+"""Installs a stored frame as if Dynamo had just traced it."""

@@ -1,0 +1,150 @@
+"""Installs the code, globals, graphs and guards of a frame that has been checked."""
+
+import functools
+import types
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from compile_cache.core.lookup import Lookup
+from compile_cache.hooks import compat
+from compile_cache.hooks.frames.check import dynamism
+from compile_cache.hooks.frames.check.bound_entry import (
+    BoundEntry,
+)
+from compile_cache.hooks.frames.check.identities import STATIC_MARK
+from compile_cache.hooks.frames.entry import (
+    EntryMismatch,
+    Global,
+    Program,
+    Rewritten,
+    Skipped,
+)
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.load import graph_loading, resumes
+
+_TENSOR_TABLES = ("_parameters", "_buffers")
+
+
+def install(bound: BoundEntry, lookup: Lookup) -> Any:
+    """Returns what Dynamo's `_compile` would. A failure leaves nothing behind."""
+    entry = bound.entry
+    with dynamism.observing(bound):
+        if entry.rewritten:
+            return _install_code(bound, entry.rewritten, lookup)
+        assert entry.skipped
+        return _skip(entry.skipped)
+
+
+def _skip(skipped: Skipped) -> Any:
+    actions = torch._dynamo.types.FrameAction.__members__
+    strategy = torch._dynamo.types.FrameExecStrategy(
+        actions[skipped.action], actions[skipped.recursive_action]
+    )
+    return torch._dynamo.types.ConvertFrameReturn(strategy, skipped.applies_to_code)
+
+
+def _install_code(bound: BoundEntry, rewritten: Rewritten, lookup: Lookup) -> Any:
+    dynamo, frame = torch._dynamo, bound.frame
+    bound.resumes = [resumes.make(bound, resume) for resume in bound.entry.resumes]
+    fields = {name: bound.decode(value) for name, value in rewritten.fields.items()}
+    fields["co_names"] = tuple(bound.renamed.get(name, name) for name in fields["co_names"])
+    code = frame.code.replace(**fields)
+    values = {added.name: _value_of(added, bound, lookup) for added in bound.entry.globals}
+    with ExitStack() as undo:
+        cleanups = []
+        for name, value in values.items():
+            if name in bound.renamed:
+                cleanup = dynamo.utils.CleanupHook.create(frame.globals, bound.renamed[name], value)
+                cleanups.append(undo.callback(cleanup))
+            else:
+                frame.globals[name] = value
+        guards = _build_guards(bound, rewritten)
+        lookup.check_unspoiled()
+        undo.pop_all()
+    _mark_static(bound)
+    dynamo.utils.CleanupManager.instance[code] = cleanups
+    dynamo.utils.orig_code_map[code] = frame.code
+    dynamo.convert_frame.output_codes.add(code)
+    region = f"Torch-Compiled Region: {frame.compile_id}"
+    guarded = dynamo.types.GuardedCode(code, guards, frame.compile_id, region)
+    return dynamo.types.wrap_guarded_code(guarded)
+
+
+def _mark_static(bound: BoundEntry) -> None:
+    seen: set[Any] = set()
+    for stored, value in zip(bound.entry.sources, bound.values, strict=True):
+        if stored.static_mark:
+            tensors = [value]
+            if isinstance(value, torch.nn.Module):
+                modules = torch.nn.Module.named_modules(value, seen)
+                held = [vars(m).get(name, {}) for _, m in modules for name in _TENSOR_TABLES]
+                tensors = [tensor for table in held for tensor in table.values()]
+            for tensor in tensors:
+                if tensor is not None and not hasattr(tensor, STATIC_MARK):
+                    setattr(tensor, STATIC_MARK, stored.static_mark)
+
+
+def _value_of(added: Global, bound: BoundEntry, lookup: Lookup) -> Any:
+    if added.kind == "graph":
+        return _load_program(bound.entry.programs[int(added.target)], bound.frame, lookup)
+    if not added.kind.startswith("resume"):
+        return bound.value_of(added)
+    code, home = bound.resumes[int(added.target)], bound.frame.globals
+    if added.kind == "resume code":
+        return code
+    # Not a Python function, which Dynamo would want to trace.
+    make = functools.partial(types.FunctionType, code, home, added.name, None)
+    return make(None) if added.kind == "resume" else make
+
+
+def _load_program(program: Program, frame: Frame, lookup: Lookup) -> Any:
+    with torch._inductor.config.patch(frame.backend.config):
+        loaded = [graph_loading.load(lookup, *graph, frame.backend) for graph in program.graphs]
+    joined = graph_loading.join(loaded, program.steps)
+    return torch._dynamo.disable(
+        compat.with_mode_clearing(joined) if program.clears_modes else joined
+    )
+
+
+def _build_guards(bound: BoundEntry, rewritten: Rewritten) -> Any:
+    """PyTorch's own builder pins each value that is here now, addresses included."""
+    dynamo, frame = torch._dynamo, bound.frame
+    sources = list(zip(bound.sources, bound.entry.sources, strict=True))
+    guards = torch._guards.GuardsSet()
+    for source, stored in sources:
+        for found in stored.guards or ():
+            if found.is_installed:
+                create = getattr(dynamo.guards.GuardBuilder, found.kind)
+                if found.arguments:
+                    create = functools.partial(create, **bound.arguments(found))
+                guards.inner.add(torch._guards.Guard(source, create))
+    state = dynamo.output_graph.OutputGraphGuardsState(
+        local_scope=frame.locals,
+        global_scope=frame.globals,
+        torch_function_mode_stack=torch.overrides._get_current_function_mode_stack(),
+        guard_on_key_order={source for source, stored in sources if stored.keeps_key_order},
+        input_source_to_sizes_strides={
+            source: {"size": stored.sizes, "stride": stored.strides} for source, stored in sources
+        },
+        dual_level=torch.autograd.forward_ad._current_level,
+        functorch_layers=[],
+        current_device=torch.utils._device.CURRENT_DEVICE,
+        global_state_guard=torch._C._dynamo.guards.GlobalStateGuard(),
+        _guards=guards,
+        _aotautograd_guards=[],
+        skip_guards_check=True,
+    )
+    compat.add_fx_annotation(state)
+    shapes = torch.fx.experimental.symbolic_shapes._ShapeGuardsHelper(bound.shape_guards(rewritten))
+    manager = dynamo.guards.CheckFunctionManager(
+        frame.code,
+        state,
+        frame.cached,
+        frame.hooks.guard_fail_fn,
+        shape_code_parts=dynamo.guards.ShapeCodeParts(shapes, shapes, None, True, []),
+    ).guard_manager
+    if not manager.check(frame.locals):
+        raise EntryMismatch("its guards do not hold")
+    return manager

@@ -1,0 +1,1 @@
+"""Watches Dynamo trace a frame, and turns what it read and made into an entry."""

@@ -1,0 +1,128 @@
+"""The user's code that really runs while Dynamo traces, which Dynamo's guards know nothing of."""
+
+import inspect
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from compile_cache.errors import Bypass
+from compile_cache.hooks import compat
+from compile_cache.hooks.frames.check.user_code import started_call_parts
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.frames.record import observer, recording
+from compile_cache.hooks.frames.record.recording import (
+    ExecutedCall,
+    FileOpened,
+    FoldedCall,
+    Recording,
+    Trace,
+)
+from compile_cache.protocol.parts import Parts
+
+_MAX_CALLS = 200
+_GETTERS = ("__getattr__", "__getattribute__")
+# What runs beneath these decides nothing in the trace. A reader runs the imports itself, and
+# asks abstract classes for their subclasses.
+_BYSTANDERS = frozenset(
+    "importlib._bootstrap _frozen_importlib linecache logging warnings _py_warnings"
+    " abc tqdm.std tqdm.auto tqdm.asyncio".split()
+)
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def _module_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
+    """Yields the frame and those above it, up to the instruction that Dynamo is tracing."""
+    while frame and _module_of(frame) != "torch._dynamo.convert_frame":
+        yield frame
+        if _module_of(frame) == "torch._dynamo.symbolic_convert":
+            return
+        frame = frame.f_back
+
+
+@dataclass
+class Listener:
+    """Records the outermost calls alone, as a function's fingerprint covers what it calls."""
+
+    active: Recording
+    outermost: types.FrameType | None = None
+
+    _fingerprinted: int = 0
+
+    def started(self, frame: types.FrameType) -> None:
+        with recording.absorbing(self.active):
+            if not self.active.obstacle and self._is_outermost(frame):
+                self.outermost = frame
+                self._record(frame)
+
+    def opened(self, frame: types.FrameType) -> None:
+        """Dynamo's variables run what the traced code calls. Its other parts read their own."""
+        with recording.absorbing(self.active):
+            for caller in _callers(frame):
+                module = _module_of(caller)
+                if module in _BYSTANDERS or observer.is_users(caller):
+                    return
+                if module.startswith("torch._dynamo."):
+                    if module.startswith("torch._dynamo.variables."):
+                        self.active.trace.timeline.append(FileOpened())
+                    return
+
+    def _is_outermost(self, frame: types.FrameType) -> bool:
+        for caller in _callers(frame):
+            if caller is self.outermost:
+                return False
+            if _module_of(caller) in _BYSTANDERS or caller.f_code.co_name == "__del__":
+                self.outermost = caller
+                return False
+        return True
+
+    def _record(self, frame: types.FrameType) -> None:
+        code, variables = frame.f_code, frame.f_locals
+        described = inspect.getargs(code)
+        names = filter(None, (*described.args, described.varargs, described.varkw))
+        arguments = tuple(variables.get(name) for name in names)
+        ran = ExecutedCall(code, arguments, _attribute_read(code, arguments, self.active.trace))
+        if not ran.attribute:
+            ran.reads = self._reads(ran, frame)
+        self.active.trace.timeline.append(ran)
+
+    def _reads(self, ran: ExecutedCall, frame: types.FrameType) -> Parts | Bypass:
+        """A refusal waits, since the call that this one is part of may be recorded whole."""
+        self._fingerprinted += 1
+        name = compat.qualified_name(ran.code)
+        if self._fingerprinted > _MAX_CALLS:
+            return frame_bypass(Refusal.TOO_MANY_CALLS, name, _MAX_CALLS)
+        if ran.code.co_flags & _RESUMABLE:
+            return frame_bypass(Refusal.GENERATOR, name)
+        try:
+            return started_call_parts(ran.code, frame.f_globals, frame.f_locals, ran.arguments)
+        except Bypass as refusal:
+            return Bypass(str(refusal), refusal.remedy)  # without the frames that it came through
+
+
+def _attribute_read(
+    code: types.CodeType, arguments: tuple[Any, ...], trace: Trace
+) -> tuple[Any, str] | None:
+    """Returns the owner and the name, if the code is a property or a `__getattr__`."""
+    if len(arguments) == 1:
+        for kind in type(arguments[0]).__mro__:
+            for label, held in vars(kind).items():
+                if type(held) is property and getattr(held.fget, "__code__", None) is code:
+                    is_in_force = inspect.getattr_static(arguments[0], label) is held
+                    return (arguments[0], label) if is_in_force else None
+    if not arguments or type(name := arguments[-1]) is not str or len(arguments) > 2:
+        return None
+    if len(arguments) == 2:
+        candidates = [(arguments[0], kind) for kind in type(arguments[0]).__mro__]
+    else:
+        asked = [call.args[0] for call in trace.events(FoldedCall) if call.args]
+        candidates = [(held, held) for held in asked if issubclass(type(held), types.ModuleType)]
+    for owner, home in candidates:
+        getters = (vars(home).get(getter) for getter in _GETTERS)
+        if any(type(it) is types.FunctionType and it.__code__ is code for it in getters):
+            return owner, name
+    return None

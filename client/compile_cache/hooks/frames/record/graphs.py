@@ -1,0 +1,149 @@
+"""Checks that a frame's graphs can be named by key alone, and outlines how they are joined."""
+
+import functools
+import operator
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.frames.check.guard_digests import PLAIN_TENSORS
+from compile_cache.hooks.frames.entry import Step
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.graph_key import (
+    operators,
+)
+from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graphs.graph import AotGraph
+from compile_cache.keys.fingerprint import ATOMS
+from compile_cache.keys.ownership import holds_user_code, is_fixed_module
+
+# PyTorch's hash details that follow from the graph, the inputs or the frame's key.
+_DERIVED = frozenset(
+    "grad_enabled autocast_state disable_amp deterministic_algorithms sac_context_fn_hashes"
+    " saved_tensors_hooks_fx_wrap_cache_hashes cudagraph_annotation region_activation_memory_budget"
+    " region_activation_memory_budget_annotations custom_estimator_solver_uuids act_input_paths"
+    " default_cuda_device_index triton_kernel_source_codes constant_annotations".split()
+)
+_PLAIN_INPUTS = (
+    *PLAIN_TENSORS,
+    torch._subclasses.FakeTensor,
+    torch.SymInt,
+    torch.SymFloat,
+    int,
+    float,
+)
+
+
+@dataclass
+class TracedGraph:
+    """A graph that Dynamo handed to AOTAutograd."""
+
+    graph: AotGraph
+    # The user's functions and classes that it calls.
+    code: list[Any]
+    # The integers among its arguments.
+    numbers: set[int]
+    compiled: Any = None
+
+
+def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
+    """Runs before the backend changes it. Raises Bypass for what a reader could not check."""
+    for value in inputs:
+        if type(value) not in _PLAIN_INPUTS:
+            raise frame_bypass(Refusal.GRAPH_INPUT, type(value).__qualname__)
+    if gm.meta.get("cudagraph_annotation"):
+        raise frame_bypass(Refusal.CUDAGRAPH_OVERRIDE)
+    held = []
+    for module in gm.modules():
+        if not isinstance(module, torch.fx.GraphModule):
+            raise frame_bypass(Refusal.UNTRACED_MODULE)
+        held.append(module.meta.get("_checkpoint_context_fn"))
+        for node in module.graph.nodes:
+            _check_node(module, node)
+            held += node.target, node.args, node.kwargs
+    leaves: list[Any] = []
+    torch.fx.node.map_aggregate(held, leaves.append)
+    numbers = {leaf for leaf in leaves if type(leaf) is int}
+    return TracedGraph(graph, list({id(code): code for code in _user_code(held)}.values()), numbers)
+
+
+def _check_node(module: Any, node: Any) -> None:
+    if node.op == "get_attr":
+        held = torch.fx.graph_module._get_attr(module, node.target)
+        if not isinstance(held, torch.fx.GraphModule):
+            raise frame_bypass(Refusal.GRAPH_CONSTANT, type(held).__qualname__)
+    is_triton_op = isinstance(
+        node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket
+    ) and (torch._library.triton.triton_ops_to_kernels.get(operators.name_of(node.target)))
+    if "kernel_idx" in node.kwargs or is_triton_op:
+        raise frame_bypass(Refusal.TRITON_KERNEL)
+    result = node.meta.get("example_value")
+    if isinstance(result, torch.Tensor) and type(result) is not torch._subclasses.FakeTensor:
+        raise frame_bypass(Refusal.GRAPH_RESULT, type(result).__qualname__)
+
+
+def _user_code(value: Any) -> Iterator[Any]:
+    kind = type(value)
+    if kind in ATOMS or kind is torch.fx.Node:
+        return
+    inner: Any = ()
+    if isinstance(value, tuple | list):
+        inner = value
+    elif isinstance(value, dict):
+        inner = value.values()
+    elif kind is functools.partial:
+        inner = value.func, value.args, value.keywords
+    elif kind is types.FunctionType or isinstance(value, type):
+        if holds_user_code(value):
+            yield value
+    elif not is_fixed_module(kind.__module__) or holds_user_code(value):
+        raise frame_bypass(Refusal.GRAPH_CONSTANT, kind.__qualname__)
+    for item in inner:
+        yield from _user_code(item)
+
+
+def check_is_cached(graph: AotGraph, frame_key: GraphKey) -> None:
+    if graph.lookup.key is None:
+        raise frame_bypass(Refusal.GRAPH_BYPASSED)
+    if graph.dependencies.has_groups:
+        raise frame_bypass(Refusal.COLLECTIVES)
+    if unknown := graph.key.pytorch_fields - frame_key.pytorch_fields - _DERIVED:
+        raise frame_bypass(Refusal.GRAPH_DETAIL, min(unknown))
+
+
+def outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[AotGraph], list[Step]]:
+    """Returns the graphs in what the backend returned, and any steps that join them."""
+
+    def graph_of(compiled: Any) -> AotGraph:
+        unwrap = torch._dynamo.eval_frame.innermost_fn
+        for candidate in traced:
+            if unwrap(candidate.compiled) is unwrap(compiled):
+                return candidate.graph
+        raise frame_bypass(Refusal.WRAPPED_GRAPH)
+
+    joined = getattr(returned, "_orig_mod", None)
+    if not isinstance(joined, torch.fx.GraphModule):
+        return [graph_of(returned)], []
+    graphs: list[AotGraph] = []
+    steps: list[Step] = []
+    results: dict[Any, int] = {}
+    for node in joined.graph.nodes:
+        if node.op == "placeholder":
+            steps.append(Step("input"))
+        elif node.op == "call_module" and not node.kwargs:
+            bucket = joined.get_submodule(node.target)
+            steps.append(Step("graph", [results[arg] for arg in node.args], len(graphs)))
+            graphs.append(graph_of(bucket.submod))
+            if bucket.unwrap_singleton_tuple:
+                steps.append(Step("item", [len(steps) - 1]))
+        elif node.target is operator.getitem:
+            steps.append(Step("item", [results[node.args[0]]], node.args[1]))
+        elif node.op == "output" and all(arg in results for arg in node.args[0]):
+            steps.append(Step("output", [results[arg] for arg in node.args[0]]))
+        else:
+            raise frame_bypass(Refusal.DDP_JOIN)
+        results[node] = len(steps) - 1
+    return graphs, steps

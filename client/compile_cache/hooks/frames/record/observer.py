@@ -1,0 +1,138 @@
+"""Reports each function of the user's that starts, and each file that is opened, in one thread."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.keys.ownership import is_fixed_module
+
+_TOOL = "torch-compile-cache"
+# Those of sys.monitoring's that are not set aside for debuggers, profilers and the like.
+_FREE_TOOL_IDS = (4, 3)
+
+
+class Listener(Protocol):
+    def started(self, frame: FrameType) -> None: ...
+
+    def opened(self, frame: FrameType) -> None: ...
+
+
+class _Thread(threading.local):
+    listener: Listener | None = None
+
+
+_thread = _Thread()
+# The names of modules that are not the user's, as a set, since it is asked at every call.
+_fixed: set[str] = set()
+
+
+def is_users(frame: FrameType) -> bool:
+    name = frame.f_globals.get("__name__")
+    if type(name) is not str:  # Dynamo evaluates sources in globals that have no name
+        return frame.f_code.co_name != "<module>"
+    if is_fixed_module(name) or name.startswith("namedtuple_"):
+        _fixed.add(name)
+    return name not in _fixed
+
+
+def _tell(event: str, frame: FrameType) -> None:
+    if listener := _thread.listener:
+        _thread.listener = None  # it may itself start the user's code
+        try:
+            getattr(listener, event)(frame)
+        finally:
+            _thread.listener = listener
+
+
+def _on_call(frame: FrameType, event: str, argument: Any) -> None:
+    if frame.f_globals.get("__name__") not in _fixed and event == "call" and is_users(frame):
+        _tell("started", frame)
+
+
+def _on_start(code: CodeType, offset: int) -> Any:
+    if not is_users(frame := sys._getframe(1)):
+        return sys.monitoring.DISABLE  # type: ignore[attr-defined,unused-ignore]
+    return _tell("started", frame)
+
+
+@functools.cache
+def _audit_opening() -> None:
+    """Only once a frame is traced: an audit hook cannot be removed."""
+    thread = _thread
+
+    def audit(event: str, arguments: Any) -> None:
+        if event == "open" and thread.listener:
+            _tell("opened", sys._getframe(1))
+
+    sys.addaudithook(audit)
+
+
+def _monitor() -> Callable[[], None] | None:
+    monitoring: Any = getattr(sys, "monitoring", None)
+    free = [tool for tool in _FREE_TOOL_IDS if monitoring and not monitoring.get_tool(tool)]
+    if not free:
+        return None
+    tool, events = free[0], (monitoring.events.PY_START, monitoring.events.PY_RESUME)
+    monitoring.use_tool_id(tool, _TOOL)
+    for event in events:
+        monitoring.register_callback(tool, event, _on_start)
+    monitoring.set_events(tool, sum(events))
+
+    def stop() -> None:
+        monitoring.set_events(tool, 0)
+        monitoring.free_tool_id(tool)
+
+    return stop
+
+
+def _trace() -> Callable[[], None]:
+    """A trace function that returns None is called less often than a profile function."""
+    for get, put in ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)):
+        if get() is None:
+            put(_on_call)
+            return functools.partial(_stop_tracing, get, put)
+    raise frame_bypass(Refusal.NO_TRACE_FUNCTION)
+
+
+def _stop_tracing(get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+    if get() is not _on_call:  # Python drops it at a RecursionError, and a debugger replaces it
+        raise frame_bypass(Refusal.PARTLY_WATCHED)
+    put(None)
+
+
+def start(listener: Listener) -> Callable[[], None]:
+    """Returns the call that stops it. Either raises Bypass if the listener may miss something."""
+    _audit_opening()
+    outer = _thread.listener
+    is_on = sys.gettrace() is _on_call or sys.getprofile() is _on_call
+    stop_events = None if is_on else _monitor() or _trace()
+    _thread.listener = listener
+
+    def stop() -> None:
+        _thread.listener = outer
+        if stop_events:
+            stop_events()
+
+    return stop
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """A trace function slows all code down, so it is taken away and not merely ignored."""
+    listener, _thread.listener = _thread.listener, None
+    ways = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))
+    ours = [(get, put) for get, put in ways if get() is _on_call]
+    for _, put in ours:
+        put(None)
+    try:
+        yield
+    finally:
+        for get, put in ours:
+            if get() is None:
+                put(_on_call)
+        _thread.listener = listener

@@ -1,0 +1,155 @@
+"""What one trace read, as the `watch_` hooks see it."""
+
+import functools
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from compile_cache.errors import Bypass, without_frames
+from compile_cache.hooks import compiling
+
+if TYPE_CHECKING:
+    from compile_cache.hooks.frames.record.graphs import TracedGraph
+
+
+class FoldedCall(NamedTuple):
+    """A call that Dynamo made, and whose result it took for a constant."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Import(NamedTuple):
+    module: str
+    taken: tuple[str, ...]
+    # How many variables the trace had made by then.
+    variables: int
+
+
+@dataclass
+class ExecutedCall:
+    """A call of the user's code that really ran."""
+
+    code: types.CodeType
+    arguments: tuple[Any, ...]
+    # For a getter: the object, and the attribute's name.
+    attribute: tuple[Any, str] | None = None
+    # For any other: all that it could read as it started, or why that is not known.
+    reads: dict[str, str] | Bypass | None = None
+
+
+class FileOpened:
+    """A call that Dynamo made for the traced code opened a file."""
+
+
+class WalkedSet(NamedTuple):
+    # None for a set that the trace made or changed.
+    source: Any
+    items: list[Any]
+
+
+@dataclass
+class Trace:
+    """Holds what one frame's trace read and made.
+
+    Dynamo starts over at each graph break that it finds. What it read on the way still counts, as
+    it decided where the breaks are; what it made does not.
+    """
+
+    # One of each for every start.
+    outputs: list[Any] = field(default_factory=list)
+    code_lists: list[list[types.CodeType]] = field(default_factory=list)
+    # Each source that was read, every guard, even those that Dynamo then dropped, and the events
+    # above, in order.
+    timeline: list[Any] = field(default_factory=list)
+    # What each source gave.
+    reads: dict[Any, Any] = field(default_factory=dict)
+    variables: list[Any] = field(default_factory=list)
+    # The integers that something was computed from, of which one may be an address.
+    operands: set[int] = field(default_factory=set)
+    # Whether an import statement ran a module's code.
+    loaded_a_module: bool = False
+    _noted: set[Any] = field(default_factory=set)
+    dynamism: dict[str, Any] = field(default_factory=dict)
+    added_globals: dict[str, Any] = field(default_factory=dict)
+    # Each resume function's code, then the code and arguments that it was made from.
+    resumes: list[tuple[Any, ...]] = field(default_factory=list)
+    graphs: "list[TracedGraph]" = field(default_factory=list)
+    # Those that the compiled frame checks on every call.
+    final_guards: list[Any] = field(default_factory=list)
+
+    def note_once(self, identity: Any, event: Any) -> None:
+        if identity not in self._noted:
+            self._noted.add(identity)
+            self.timeline.append(event)
+
+    def events(self, kind: type) -> list[Any]:
+        return [event for event in self.timeline if isinstance(event, kind)]
+
+    def start_over(self) -> None:
+        self.resumes, self.graphs = [], []
+        added = self.added_globals.items()
+        self.added_globals = {
+            name: value
+            for name, value in added
+            if not (callable(value) or isinstance(value, types.CodeType))
+        }
+
+    @property
+    def output(self) -> Any:
+        return self.outputs[-1]
+
+    @functools.cached_property
+    def import_aliases(self) -> dict[str, str]:
+        return {k: v for output in self.outputs for k, v in output.import_sources.items()}
+
+
+@dataclass
+class Recording:
+    function: str
+    trace: Trace = field(default_factory=Trace)
+    # Surrounds each call of the backend.
+    watch_backend: Callable[[], AbstractContextManager[Any]] = nullcontext
+    backend_seconds: float = 0.0
+    backend_failed: bool = False
+    # Why the frame cannot be stored.
+    obstacle: Exception | None = None
+
+    def on_graph(self, graph: Any, gm: Any, inputs: Any) -> Callable[[Any], None] | None:
+        from compile_cache.hooks.frames.record import graphs
+
+        with absorbing(self):
+            self.trace.graphs.append(traced := graphs.inspect(graph, gm, inputs))
+            return functools.partial(setattr, traced, "compiled")
+        return None
+
+
+class _Current(threading.local):
+    recording: Recording | None = None
+
+
+current = _Current()
+
+
+@contextmanager
+def into(recording: Recording | None, *, paused: Recording | None = None) -> Iterator[None]:
+    """A recording is `paused` while the backend runs, whose tracing is no part of the frame's."""
+    outer = current.recording, compiling.current.frame
+    current.recording, compiling.current.frame = recording, paused
+    try:
+        yield
+    finally:
+        current.recording, compiling.current.frame = outer
+
+
+@contextmanager
+def absorbing(recording: Recording) -> Iterator[None]:
+    """A fault in watching a trace must not reach Dynamo."""
+    try:
+        yield
+    except Exception as error:
+        recording.obstacle = recording.obstacle or without_frames(error)

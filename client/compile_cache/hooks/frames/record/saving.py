@@ -1,0 +1,193 @@
+"""Turns the recording of a trace into an entry."""
+
+import string
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from compile_cache.errors import Unfingerprintable
+from compile_cache.hooks import compat
+from compile_cache.hooks.frames import policy
+from compile_cache.hooks.frames.check import secrets
+from compile_cache.hooks.frames.check.bound_entry import BoundEntry, digest
+from compile_cache.hooks.frames.check.identities import IMPLICIT, checksum
+from compile_cache.hooks.frames.entry import (
+    NAME_FIELDS,
+    Entry,
+    EntryMismatch,
+    Global,
+    Program,
+    Resume,
+    Rewritten,
+    Skipped,
+    UnknownText,
+)
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.frames.record import encoder, graphs
+from compile_cache.hooks.frames.record.probes import ProbeBuilder
+from compile_cache.hooks.frames.record.recording import Trace
+from compile_cache.hooks.frames.record.sources import SourceTable
+from compile_cache.hooks.frames.record.variables import objects_of
+from compile_cache.hooks.graphs.graph import AotGraph
+from compile_cache.keys.ownership import cell_values, is_fixed_function
+
+_CODE_FIELDS = (
+    "co_argcount co_posonlyargcount co_kwonlyargcount co_nlocals co_stacksize co_flags co_consts"
+    " co_names co_varnames co_freevars co_cellvars".split()
+)
+_LEAST_ADDRESS = 1 << 16
+_BYTES_FIELDS = ("co_code", "co_linetable", "co_exceptiontable")
+
+
+def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[list[AotGraph]]]:
+    """Also returns each program's graphs, whose variants are known only once they are stored."""
+    guarded = result.guarded_code
+    _check_variables(trace)
+    sources = SourceTable(frame, trace)
+    _check_addresses(trace, sources)
+    traced = {id(code): code for codes in trace.code_lists for code in codes}
+    written = {text for code in traced.values() for text in secrets.written_in(code)}
+    made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
+    generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
+    public = secrets.PublicText(written | IMPLICIT | set(sources.attribute_names(generated)))
+    encode = encoder.Encoder(frame.code, public, sources.addresses())
+    encoded, timeline = sources.encode(encode)
+    entry = Entry(
+        globals=[Global(alias, "import", name) for alias, name in trace.import_aliases.items()],
+        sources=encoded,
+        symbolic=sorted(name for name in sources.symbolic_names() if name in public),
+        mentions=sorted(set(map(checksum, (*written, *_other_mentions(trace, sources))))),
+    )
+    programs = _add_globals(entry, frame, trace, is_rewritten=bool(guarded))
+    try:
+        with torch._C.DisableTorchFunction():
+            encode.bound = bound = BoundEntry(frame, entry)
+            ProbeBuilder(bound, trace, encode).add_all(timeline)
+            entry.graph_code = [encode(code) for graph in trace.graphs for code in graph.code]
+            if guarded:
+                _add_code(entry, frame, trace, guarded.code, encode, public)
+                bound.resumes = list(encode.resumes)
+                # What a reader could not find, this process cannot either.
+                for code in (*entry.resumes, entry.rewritten):
+                    bound.decode(["list", *code.fields.values()] if code else None)
+                bound.decode(["list", *(resume.arguments for resume in entry.resumes)])
+            entry.digests = [digest(found) for _, found in BoundEntry(frame, entry).observations()]
+    except UnknownText:
+        raise frame_bypass(Refusal.HOLDS_A_SECRET) from None
+    except EntryMismatch as change:
+        raise frame_bypass(Refusal.NOT_FOUND_AGAIN, change) from None
+    except Unfingerprintable as error:
+        raise frame_bypass(Refusal.UNFINGERPRINTABLE, error) from None
+    if not guarded:
+        strategy = result.frame_exec_strategy
+        actions = strategy.cur_action.name, strategy.recursive_action.name
+        entry.skipped = Skipped(*actions, result.apply_to_code)
+    return entry, programs
+
+
+def _check_variables(trace: Trace) -> None:
+    for kind in dict.fromkeys(map(type, trace.variables)):
+        policy.check_variable(kind)
+    for value in (held for variable in trace.variables for held in objects_of(variable)):
+        if type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant"):
+            raise frame_bypass(Refusal.ASSUMED_CONSTANT, value.__name__)
+        if issubclass(type(value), type) and type(value) is not type:
+            for name in ("__instancecheck__", "__subclasscheck__"):
+                check = getattr(type(value), name)
+                if type(check) is types.FunctionType and not is_fixed_function(check):
+                    raise frame_bypass(Refusal.INSTANCE_CHECK, name, value.__qualname__)
+
+
+def _check_addresses(trace: Trace, sources: SourceTable) -> None:
+    """Anything may have been computed from an id(), or from the default hash, which follows it."""
+    used = trace.operands.union(*(graph.numbers for graph in trace.graphs))
+    if numbers := {number for number in used if number > _LEAST_ADDRESS}:
+        held = (value for variable in trace.variables for value in objects_of(variable))
+        addresses = sources.addresses().union(map(id, held))
+        if not numbers.isdisjoint(addresses | {address >> 4 for address in addresses}):
+            raise frame_bypass(Refusal.COMPUTES_WITH_ID)
+
+
+def _other_mentions(trace: Trace, sources: SourceTable) -> Iterator[str]:
+    """Yields the names that the traced code put together as it ran."""
+    for variable in trace.variables:
+        for held in objects_of(variable):
+            if type(held) is str and held.isidentifier():
+                yield held
+            elif issubclass(type(held), type) and getattr(held, "_is_protocol", False):
+                for base in held.__mro__:
+                    members = *vars(base), *vars(base).get("__annotations__", ())
+                    yield from (name for name in members if not name.startswith("_"))
+    yield from (source.member for source in sources.sources if hasattr(source, "member"))
+    if any(traced.graph.key.has_storage_offsets for traced in trace.graphs):
+        yield "storage_offset"
+
+
+def _add_globals(
+    entry: Entry, frame: Frame, trace: Trace, *, is_rewritten: bool
+) -> list[list[AotGraph]]:
+    numbers = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
+    programs: list[list[AotGraph]] = []
+    for name, value in trace.added_globals.items():
+        if name.startswith("__builtins_dict__"):
+            entry.globals.append(Global(name, "builtins"))
+        elif isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
+            entry.globals.append(Global(name, "module", value.__name__))
+        elif not is_rewritten:
+            continue
+        elif name.startswith("__compiled_fn"):
+            inner = compat.inside_mode_clearing(value)
+            found, steps = graphs.outline(value if inner is None else inner, trace.graphs)
+            entry.globals.append(Global(name, "graph", len(programs)))
+            entry.programs.append(Program([], steps, clears_modes=inner is not None))
+            programs.append(found)
+        elif type(value) is types.FunctionType and id(value.__code__) in numbers:
+            entry.globals.append(Global(name, "resume", numbers[id(value.__code__)]))
+        elif type(value) is types.FunctionType and id(cell_values(value).get("code")) in numbers:
+            entry.globals.append(
+                Global(name, "resume maker", numbers[id(cell_values(value)["code"])])
+            )
+        elif id(value) in numbers:
+            entry.globals.append(Global(name, "resume code", numbers[id(value)]))
+        elif name.startswith("__gen_rand_values"):
+            raise frame_bypass(Refusal.RANDOM)
+        else:
+            raise frame_bypass(Refusal.UNKNOWN_GLOBAL, type(value).__qualname__)
+    return programs
+
+
+def _add_code(
+    entry: Entry,
+    frame: Frame,
+    trace: Trace,
+    code: types.CodeType,
+    encode: encoder.Encoder,
+    public: secrets.PublicText,
+) -> None:
+    if trace.output.aotautograd_guards:
+        raise frame_bypass(Refusal.ALIAS_GUARDS)
+    for resumed, outer, arguments in trace.resumes:
+        if outer is not frame.code:
+            raise frame_bypass(Refusal.NESTED_GRAPH_BREAK)
+        names = {
+            name: getattr(resumed, name).rstrip(string.digits)
+            for name in NAME_FIELDS
+            if hasattr(resumed, name)
+        }
+        offset = resumed.co_firstlineno - outer.co_firstlineno
+        entry.resumes.append(Resume(offset, encode(arguments), _fields(resumed, encode) | names))
+    encode.resumes = [resume[0] for resume in trace.resumes]
+    [shapes] = [guard for guard in trace.final_guards if guard.create_fn_name() == "SHAPE_ENV"]
+    shape_guards = list(shapes.code_list or ())
+    if any(text not in public for guard in shape_guards for text in guard.split("'")[1::2]):
+        raise frame_bypass(Refusal.HOLDS_A_SECRET)
+    entry.rewritten = Rewritten(_fields(code, encode), shape_guards)
+
+
+def _fields(code: types.CodeType, encode: encoder.Encoder) -> dict[str, Any]:
+    encoded = {name: encode(getattr(code, name)) for name in _CODE_FIELDS}
+    return encoded | {name: getattr(code, name) for name in _BYTES_FIELDS if hasattr(code, name)}

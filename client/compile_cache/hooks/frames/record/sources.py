@@ -1,0 +1,215 @@
+"""Gathers every source that a trace read or guarded, with the checks that each needs."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from compile_cache.hooks import compat
+from compile_cache.hooks.frames.check import dynamism, guard_digests, secrets
+from compile_cache.hooks.frames.check.bound_entry import Absent, evaluate, guard_scope
+from compile_cache.hooks.frames.check.identities import STATIC_MARK, has_identity
+from compile_cache.hooks.frames.entry import Probe, StoredGuard, StoredSource
+from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.frames.record.encoder import Encoder
+from compile_cache.hooks.frames.record.recording import Trace
+from compile_cache.keys.fingerprint import ATOMS
+
+_ROOTS = frozenset(
+    "LocalSource GlobalSource ImportSource CurrentStreamSource GlobalStateSource"
+    " ShapeEnvSource TorchFunctionModeStackSource".split()
+)
+_MODULE_MEMBERS = ("_modules", "_parameters", "_buffers")
+# A guard's arguments that only word its message, or hold the value that its source gives.
+_NOT_ARGUMENTS = ("recompile_hint", "value")
+_MISSING = object()
+
+
+def _root(source: Any) -> Any:
+    return source.get_base() if isinstance(source, torch._guards.ChainedSource) else source
+
+
+def _is_same_atom(found: Any, read: Any) -> bool:
+    return type(found) is type(read) and repr(found) == repr(read)
+
+
+class SourceTable:
+    def __init__(self, frame: Frame, trace: Trace) -> None:
+        self._trace = trace
+        self._scope = guard_scope(frame.locals, frame.globals | trace.added_globals)
+        self._values: dict[Any, Any] = {}
+        self._guards: dict[Any, list[Any]] = {}
+        # Those that the compiled frame checks on every call.
+        self._kept = set(map(id, trace.final_guards))
+        made = set(map(id, trace.timeline))
+        self._timeline = trace.timeline + [g for g in trace.final_guards if id(g) not in made]
+        guards = (event for event in self._timeline if isinstance(event, torch._guards.Guard))
+        on_attributes = filter(compat.is_on_the_attribute_itself, guards)
+        self._may_be_absent = {guard.originating_source for guard in on_attributes}
+        with torch._C.DisableTorchFunction():
+            self._gather()
+        self._numbers: dict[Any, int] = {}
+        self._encoded: list[StoredSource] = []
+
+    @property
+    def sources(self) -> list[Any]:
+        return list(self._values)
+
+    def attribute_names(self, generated: Iterable[str]) -> Iterator[str]:
+        """Yields those that tracing read or generated, unless a variable holds the name."""
+        held = {text for source in self._guards for text in secrets.texts_in(self._values[source])}
+        guards = (guard.create_fn for found in self._guards.values() for guard in found)
+        asked = {getattr(create, "keywords", {}).get("attr", "") for create in guards}
+        yield from {*generated, *asked} - held
+        for source, value in self._values.items():
+            member = getattr(source, "member", None)
+            if member and member not in held:
+                yield member
+            if member in _MODULE_MEMBERS:
+                yield from secrets.texts_in(tuple(secrets.keys_of(value)))
+
+    def addresses(self) -> set[int]:
+        return set(map(id, self._values.values()))
+
+    def symbolic_names(self) -> set[str]:
+        """Names the attributes that hold a number on whose value there is no guard."""
+        return {
+            name
+            for source, guards in self._guards.items()
+            if type(self._values[source]) in (int, float)
+            and type(name := getattr(source, "member", getattr(source, "index", None))) is str
+            and not {guard.create_fn_name() for guard in guards} - {"TYPE_MATCH"}
+        }
+
+    def encode(self, encode: Encoder) -> tuple[list[StoredSource], list[Any]]:
+        """Also returns the trace's timeline, with probes in place of its sources and guards."""
+        encode.source_number = functools.partial(self._number, encode=encode)
+        try:
+            return self._encode(encode)
+        finally:
+            encode.source_number = None  # a cycle would keep the frame's tensors alive
+
+    def _encode(self, encode: Encoder) -> tuple[list[StoredSource], list[Any]]:
+        timeline: list[Any] = []
+        for event in self._timeline:
+            guard = event if isinstance(event, torch._guards.Guard) else None
+            source = guard.originating_source if guard else event
+            if not isinstance(source, torch._guards.Source):
+                timeline.append(event)
+            elif source in self._guards:
+                self._add_probe(timeline, source, guard, encode)
+        by_name = {source.name: source for source in self._guards}
+        for name, seen in self._trace.dynamism.items():
+            if name in by_name:
+                self._encoded[self._numbers[by_name[name]]].dynamism = dynamism.pattern(seen)
+        for source in self._trace.output.guard_on_key_order:
+            if self._value(source) is not _MISSING:
+                self._encoded[self._number(source, encode)].keeps_key_order = True
+        return self._encoded, timeline
+
+    def _gather(self) -> None:
+        trace = self._trace
+        for source, value in trace.reads.items():
+            if self._can_store(source):
+                self._guards[source] = []
+            if type(_root(source)).__name__ in _ROOTS and self._has_moved(source, value):
+                raise frame_bypass(Refusal.MOVED_VALUE)
+        for guard in self._timeline:
+            if not isinstance(guard, torch._guards.Guard):
+                continue
+            source = guard.originating_source
+            if self._can_store(source):
+                self._guards.setdefault(source, []).append(guard)
+            elif id(guard) in self._kept:
+                raise frame_bypass(Refusal.GUARD_ON_UNKNOWN_SOURCE, type(_root(source)).__name__)
+
+    def _has_moved(self, source: Any, read: Any) -> bool:
+        found = self._value(source)
+        if type(read) in ATOMS:
+            owner = self._value(source.base) if hasattr(source, "base") else None
+            others = compat.taken_from_code(owner, getattr(source, "member", None))
+            return not any(_is_same_atom(held, read) for held in (found, *others))
+        is_comparable = self._trace.loaded_a_module and has_identity(read) and has_identity(found)
+        return is_comparable and found is not read
+
+    def _can_store(self, source: Any) -> bool:
+        return type(_root(source)).__name__ in _ROOTS and self._value(source) is not _MISSING
+
+    def _value(self, source: Any) -> Any:
+        if source not in self._values:
+            base = self._value(source.base) if hasattr(source, "base") else None
+            try:
+                value = _MISSING if base is _MISSING else evaluate(source, base, self._scope)
+            except Exception as error:
+                is_absent = isinstance(error, AttributeError) and source in self._may_be_absent
+                value = Absent() if is_absent else _MISSING
+            self._values[source] = value
+        return self._values[source]
+
+    def _number(self, source: Any, encode: Encoder) -> int:
+        if source not in self._numbers:
+            kind = type(source)
+            if getattr(torch._dynamo.source, kind.__name__, None) is not kind:
+                raise frame_bypass(Refusal.UNKNOWN_SOURCE, kind.__name__)
+            fields = [getattr(source, f.name) for f in dataclasses.fields(source) if f.init]
+            is_ours = kind.__name__ == "GlobalSource" and (
+                fields[0] in self._trace.import_aliases or fields[0] in self._trace.added_globals
+            )
+            encoded = fields if is_ours else list(map(encode, fields))
+            self._numbers[source] = len(self._encoded)
+            may_be_absent = source in self._may_be_absent
+            self._encoded.append(StoredSource(kind.__name__, encoded, may_be_absent=may_be_absent))
+        return self._numbers[source]
+
+    def _add_probe(self, timeline: list[Any], source: Any, guard: Any, encode: Encoder) -> None:
+        number = self._number(source, encode)
+        stored = self._encoded[number]
+        if stored.guards is None:
+            stored.guards = self._begin(stored, source)
+            timeline.append(Probe("place", number, list(range(len(stored.guards)))))
+        if guard is None:
+            return
+        check = _as_check(guard, encode)
+        known = [repr((other.kind, other.arguments)) for other in stored.guards]
+        if (wanted := repr((check.kind, check.arguments))) not in known:
+            if not (isinstance(timeline[-1], Probe) and timeline[-1].target == number):
+                timeline.append(Probe("checks", number, []))
+            timeline[-1].detail.append(len(known))
+            stored.guards.append(check)
+            known.append(wanted)
+        stored.guards[known.index(wanted)].is_installed |= id(guard) in self._kept
+
+    def _begin(self, stored: StoredSource, source: Any) -> list[StoredGuard]:
+        """Returns the guards that it needs beyond Dynamo's."""
+        value = self._values[source]
+        if isinstance(value, torch.nn.Module) and source in self._trace.reads:
+            stored.static_mark = "unguarded"
+        if isinstance(value, torch.Tensor):
+            self._add_layout(stored, source, value)
+        is_unguarded = source.name and type(value) in (*ATOMS, bytes) and not self._guards[source]
+        return [StoredGuard("CONSTANT_MATCH", {}, is_installed=False)] if is_unguarded else []
+
+    def _add_layout(self, stored: StoredSource, source: Any, tensor: Any) -> None:
+        if type(tensor) not in guard_digests.PLAIN_TENSORS:
+            raise frame_bypass(Refusal.TENSOR_SUBCLASS, type(tensor).__qualname__)
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise frame_bypass(Refusal.SPARSE_TENSOR)
+        if type(tensor) is torch.nn.Parameter or source.guard_source.is_unspecialized_nn_module():
+            stored.static_mark = getattr(tensor, STATIC_MARK, None)
+        layout = self._trace.output.input_source_to_sizes_strides.get(source)
+        concrete = torch._dynamo.guards.convert_to_concrete_values
+        stored.sizes = concrete(layout["size"]) if layout else []
+        stored.strides = concrete(layout["stride"]) if layout else []
+
+
+def _as_check(guard: Any, encode: Encoder) -> StoredGuard:
+    kind, create = guard.create_fn_name(), guard.create_fn
+    is_pytorchs = guard.inner_create_fn() is getattr(torch._dynamo.guards.GuardBuilder, kind, None)
+    if kind not in guard_digests.DESCRIPTIONS or not is_pytorchs or getattr(create, "args", None):
+        raise frame_bypass(Refusal.UNKNOWN_GUARD, kind)
+    keywords = getattr(create, "keywords", {})
+    arguments = {name: encode(v) for name, v in keywords.items() if name not in _NOT_ARGUMENTS}
+    return StoredGuard(kind, arguments, is_installed=False)

@@ -1,0 +1,106 @@
+"""Records what a compile turns out to depend on beyond its key, for readers to check.
+
+A dependency has a name that manifests store, such as "operator mylib::rope", and parts.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from compile_cache.core.stats import StatsRecorder
+from compile_cache.errors import Bypass, without_frames
+from compile_cache.hooks import toolchain
+from compile_cache.hooks.graph_key import (
+    attention_order,
+    change_reach,
+    compiler_changes,
+    operator_rules,
+    process_groups,
+)
+from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graph_key.values import Describer
+from compile_cache.protocol.parts import Parts
+
+HOST = "host"
+SHARED_STORAGE = "shared storage"
+# An entry has this one if its code cannot be rebound to other names.
+GROUP_NAMES = "process-group names"
+
+
+def resolve(key: GraphKey, name: str) -> Parts:
+    """Returns a dependency's parts as they are in this process."""
+    kind, _, subject = name.partition(" ")
+    if name == HOST:
+        return toolchain.host_parts()
+    if name in attention_order.NAMES:
+        return attention_order.resolve(name)
+    if name == SHARED_STORAGE:
+        return key.shared_storage
+    if name == GROUP_NAMES:
+        return process_groups.name_parts(key.groups)
+    if kind == "group":
+        return process_groups.group_parts(subject)
+    describer = Describer(before_tracing=key.before_tracing, decompositions=key.decompositions)
+    if kind == "operator":
+        describer.operators.add(subject)
+        return operator_rules.reached_parts(describer)
+    if kind == "change":
+        return compiler_changes.whole_parts(subject, describer)
+    raise LookupError(f"this client cannot check the dependency {name!r}")
+
+
+class Dependencies:
+    """Collects the dependencies of one compile."""
+
+    def __init__(self, key: GraphKey, recorder: StatsRecorder) -> None:
+        self.found: dict[str, Parts] = {}
+        # Why one of them could not be described, so that the result cannot be stored.
+        self.failure: Exception | None = None
+        # The ids of the operators that the compile has called so far.
+        self.operators: set[int] = set()
+        self._key = key
+        self._recorder = recorder
+        self._watch = change_reach.Watch()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._key.covered or name in self.found
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._key.groups) or any(name.startswith("group ") for name in self.found)
+
+    def add(self, name: str) -> None:
+        if name not in self:
+            self.found[name] = resolve(self._key, name)
+
+    def record(self, name: str, *, unless_unkeyable: bool = False) -> None:
+        """Is like `add` but never raises, as it runs in the middle of the job's compile."""
+        if name in self:
+            return
+        self.found[name] = {}  # resolving it may reach it again
+        with self._recorder.timing("client_seconds"):
+            try:
+                self.found[name] = resolve(self._key, name)
+            except Exception as error:
+                if unless_unkeyable and isinstance(error, Bypass):
+                    del self.found[name]
+                else:
+                    self.failure = without_frames(error)
+
+    def start_watching(self) -> None:
+        """Records each change to the compiler that the key only outlines, if it runs."""
+
+        def on_run(subject: str, is_certain: bool) -> None:
+            self.record(f"change {subject}", unless_unkeyable=not is_certain)
+
+        self._watch.start(self._key.watched, on_run)
+
+    def stop_watching(self) -> None:
+        self._watch.stop()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            self.start_watching()
+            yield
+        finally:
+            self.stop_watching()

@@ -1,0 +1,101 @@
+"""Keys process groups by what they are, and not by their names.
+
+A group's generated name counts the groups made before it, so it differs between jobs that mean
+the same, and is the same in jobs that do not.
+"""
+
+import functools
+import sys
+from typing import Any
+
+import torch
+
+from compile_cache.hooks.graph_key import operators
+from compile_cache.protocol.parts import Parts
+
+ARGUMENT = "group_name"
+
+
+def resolve(name: str) -> Any:
+    return torch.distributed.distributed_c10d._resolve_process_group(name)
+
+
+def place_in_world() -> tuple[int, int]:
+    distributed = torch.distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+def _summary(name: str) -> str:
+    try:
+        group = resolve(name)
+    except (RuntimeError, ValueError):
+        return "missing"
+    return f"{group.size()} ranks on {group._get_backend_name()}"
+
+
+def parts(groups: list[str]) -> Parts:
+    return {f"process group {index}": _summary(name) for index, name in enumerate(groups)}
+
+
+def name_parts(groups: list[str]) -> Parts:
+    return {f"the name of process group {index}": repr(name) for index, name in enumerate(groups)}
+
+
+def group_parts(name: str) -> Parts:
+    return {f"the process group named {name!r}": _summary(name)}
+
+
+def describe(value: Any) -> Any:
+    """Describes a mesh or a group, with this rank's place in it. Returns None for all else."""
+    meshes = sys.modules.get("torch.distributed.device_mesh")
+    if meshes and isinstance(value, meshes.DeviceMesh):
+        names = list(getattr(value, "_dim_group_names", ()))
+        with torch.utils._python_dispatch._disable_current_modes():
+            layout = value.device_type, value.mesh.tolist(), value.mesh_dim_names
+        return "mesh", layout, value.get_coordinate(), names, list(map(_summary, names))
+    if torch.distributed.is_available() and isinstance(value, torch.distributed.ProcessGroup):
+        return "group", value.group_name, value.size(), value.rank()
+    return None
+
+
+def dtensor_settings() -> Any:
+    """Returns what DTensor reads of the `with` blocks around it, or None outside any."""
+    if "torch.distributed.tensor" not in sys.modules:
+        return None
+    dispatcher = torch.distributed.tensor.DTensor._op_dispatcher
+    meshes = list(torch.distributed.device_mesh._mesh_resources.mesh_stack)
+    parallel_loss = torch.ops.aten.nll_loss_forward.default in dispatcher._custom_op_handlers
+    settings = meshes, parallel_loss, dispatcher._allow_implicit_replication
+    return settings if any(settings) else None
+
+
+@functools.cache
+def name_position(operator: Any) -> int | None:
+    """Returns where the operator takes a group's name."""
+    overloads = (
+        [operator]
+        if hasattr(operator, "_schema")
+        else operators.overloads_of(operators.name_of(operator))
+    )
+    for overload in overloads:
+        for position, argument in enumerate(overload._schema.arguments):
+            if argument.name == ARGUMENT:
+                return position
+    return None
+
+
+def without_names(target: Any, args: Any, kwargs: Any, groups: list[str]) -> tuple[Any, Any]:
+    """Replaces a collective's group name by its place in `groups`, adding it if it is new."""
+    if not operators.is_operator(target) or (position := name_position(target)) is None:
+        return args, kwargs
+    name = args[position] if position < len(args) else kwargs.get(ARGUMENT)
+    if not isinstance(name, str):
+        return args, kwargs
+    if name not in groups:
+        groups.append(name)
+    place = ARGUMENT, groups.index(name)
+    if position < len(args):
+        return (*args[:position], place, *args[position + 1 :]), kwargs
+    return args, {**kwargs, ARGUMENT: place}

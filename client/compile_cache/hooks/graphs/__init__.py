@@ -1,0 +1,1 @@
+"""Looks up and stores AOTAutograd's and Inductor's graphs. Start with graph.py."""

@@ -1,0 +1,78 @@
+"""Has `torch.compiler.save_cache_artifacts` file graphs under PyTorch's own keys.
+
+A machine without the client looks for no others. Each entry notes the key that PyTorch would have
+made for it, since a job that hits may have no graph to make one from.
+"""
+
+import dataclasses
+import pickle
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from compile_cache.errors import without_frames
+from compile_cache.hooks import patching
+from compile_cache.log import logger
+
+if TYPE_CHECKING:
+    from compile_cache.hooks.graphs.graph import Graph
+
+_DETAIL = "PyTorch's key"
+_AOT = "aot_autograd"
+
+# By our key.
+_pytorch_keys: dict[str, str] = {}
+
+
+def install(module: ModuleType) -> None:
+    patching.expect(module.CacheArtifactManager, "_new_cache_artifacts")
+    patching.expect(module.CacheArtifactManager, "record_artifact", "cls", "artifact_type", "key")
+    patching.wrap(module.CacheArtifactManager, "serialize", _serialize)
+
+
+def note_pytorch_key(graph: "Graph", *, loaded: bool) -> None:
+    """Must be called before a compile changes the graph."""
+    make, graph.make_pytorch_key = graph.make_pytorch_key, None
+    if loaded and graph.offered:
+        details = graph.offered.candidate.manifest.details
+        if details.get("groups", []) == graph.key.groups:  # else its code has been rebound
+            graph.pytorch_key = next(iter(details.get(_DETAIL, ())), None)
+    elif make:
+        try:
+            graph.pytorch_key = make()
+        except Exception as error:  # PyTorch alone would not cache this graph
+            # DDP's optimizer goes wrong if its frames outlive their calls.
+            logger.debug("PyTorch has no key of its own for the graph: %s", without_frames(error))
+    if graph.lookup.key and graph.pytorch_key:
+        _pytorch_keys[graph.lookup.key] = graph.pytorch_key
+
+
+def details_for(graph: "Graph") -> dict[str, list[str]]:
+    return {_DETAIL: [graph.pytorch_key]} if graph.pytorch_key else {}
+
+
+def record_trace(key: str, content: bytes) -> None:
+    """Records an AOTAutograd entry that was loaded without PyTorch's lookup."""
+    from torch.compiler._cache import CacheArtifactManager
+
+    CacheArtifactManager.record_artifact(_AOT, key, content)
+
+
+def _serialize(original: patching.Original, cls: Any) -> Any:
+    for artifacts in cls._new_cache_artifacts.values():
+        artifacts[:] = map(_refiled, artifacts)
+    return original(cls)
+
+
+def _refiled(artifact: Any) -> Any:
+    key, content = str(artifact.key), artifact.content
+    if artifact.type() == _AOT:
+        try:
+            entry = pickle.loads(content)
+        except pickle.UnpicklingError:  # it borrows this process's objects; see entry_pickle
+            return artifact
+        for part in filter(None, (entry.compiled_fw, entry.compiled_bw)):
+            if hasattr(part, "fx_graph_cache_info"):
+                ours, *rest = part.fx_graph_cache_info
+                part.fx_graph_cache_info = (_pytorch_keys.get(ours, ours), *rest)
+        content = pickle.dumps(entry)
+    return dataclasses.replace(artifact, key=_pytorch_keys.get(key, key), content=content)

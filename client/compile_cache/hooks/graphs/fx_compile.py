@@ -1,0 +1,53 @@
+"""Marks the span in which Inductor looks one graph up and, on a miss, compiles it."""
+
+from types import ModuleType
+from typing import Any
+
+from compile_cache.core.lookup import Lookup
+from compile_cache.hooks import (
+    cache_switches,
+    collective_timeout,
+    compiling,
+    function_names,
+    layers,
+    patching,
+    structured_trace,
+)
+from compile_cache.hooks.graph_key import compiler_tables
+from compile_cache.hooks.graphs import operator_reach
+from compile_cache.hooks.graphs.graph import InductorGraph
+
+
+def install(module: ModuleType) -> None:
+    patching.wrap(module, "_compile_fx_inner", _compile_fx_inner)
+
+
+def _compile_fx_inner(
+    original: patching.Original, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if (session := layers.session_for("fx")) is None:
+        return original(gm, example_inputs, *args, **kwargs)
+    structured_trace.listen()
+    backward = bool(kwargs.get("is_backward"))
+    lookup = Lookup(session, "fx", function_names.being_compiled(backward=backward))
+    with lookup.absorbing():
+        cache_switches.check_graph_cache_enabled()
+        # A process that holds one graph's lease never waits for another's, so there is no cycle.
+        if all(outer.lookup.kind != "fx" for outer in compiling.current.graphs):
+            lookup.compile_once(collective_timeout.lease_options())
+    if lookup.has_failed:
+        lookup.no_hit()
+    graph = InductorGraph(lookup, is_backward=backward)
+    with (
+        lookup.cost.span(),
+        compiling.working_on(graph),
+        operator_reach.recording(),
+        compiler_tables.ignoring_inductors_additions(),
+    ):
+        try:
+            return original(gm, example_inputs, *args, **kwargs)
+        finally:
+            lookup.release()
+            # Waiting is not compiling, though PyTorch's clock runs through it.
+            if len(graphs := compiling.current.graphs) > 1 and not backward:
+                graphs[-2].reused_seconds -= lookup.waited_seconds

@@ -1,0 +1,103 @@
+"""Holds one graph's state from its lookup to its store, which may come long after its compile."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from compile_cache.core.bundle import Files
+from compile_cache.hooks.compiling import Compile, Unpickled
+from compile_cache.hooks.graph_key.dependencies import Dependencies
+from compile_cache.hooks.graph_key.key import GraphKey
+
+
+@dataclass(eq=False)
+class Graph(Compile):
+    """Has what the two graph layers share. `candidates.py` drives its lookup."""
+
+    key: GraphKey = field(default_factory=lambda: GraphKey(before_tracing=False))
+    # In verify mode, the hit that the compile is to be compared with.
+    expected: Unpickled | None = None
+    # The pickled entry that is being loaded or saved.
+    content: bytes | None = None
+    # Objects of this process that the entry refers to by position; see entry_pickle.py.
+    borrowed: list[Any] = field(default_factory=list)
+    # The key that PyTorch would use without the client; see exported_artifacts.py.
+    pytorch_key: str | None = None
+    make_pytorch_key: Callable[[], str] | None = None
+
+    def __post_init__(self) -> None:
+        self.dependencies = Dependencies(self.key, self.lookup.session.recorder)
+
+    def set_key(self, make_key: Callable[[], GraphKey]) -> bool:
+        """Returns False if no key could be made."""
+
+        def make_parts() -> dict[str, str]:
+            self.key = make_key()
+            self.dependencies = Dependencies(self.key, self.lookup.session.recorder)
+            return self.key.parts
+
+        return self.lookup.set_key(make_parts)
+
+    def check_storable(self) -> None:
+        if error := self.unstorable or self.dependencies.failure:
+            raise error
+
+    def close(self) -> None:
+        self.dependencies.stop_watching()
+        self.make_pytorch_key = None
+
+
+@dataclass(eq=False)
+class InductorGraph(Graph):
+    """A forward, backward or inference graph that Inductor lowers. Its entries are of kind "fx"."""
+
+    is_backward: bool = False
+    module: Any = None
+    # The code of the large Python modules that it generated; see wrapper_bytecode.py.
+    bytecode: dict[str, CodeType] = field(default_factory=dict)
+
+    def close(self) -> None:
+        super().close()
+        self.module, self.bytecode = None, {}
+
+
+@dataclass(eq=False)
+class AotGraph(Graph):
+    """A graph of Dynamo's that AOTAutograd traces. Its entry names Inductor graphs by key."""
+
+    key: GraphKey = field(default_factory=lambda: GraphKey(before_tracing=True))
+    # The backend's arguments, and the originals if traced_graphs.py has wrapped its compilers.
+    backend: dict[str, Any] = field(default_factory=dict)
+    unwrapped_backend: dict[str, Any] | None = None
+    # What is stored beside the entry.
+    files: Files = field(default_factory=dict)
+    # An Inductor graph that the offered entry names could not be loaded.
+    lacks_needed: bool = False
+    # How many guards on aliasing there were before AOTAutograd began.
+    guards_before: int = 0
+    # Once the cache holds it, what tells its variant from the others.
+    shape_guards: str | None = None
+    # Is called at that moment, for the frame that waits to be stored with it.
+    when_held: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        super().close()
+        self.backend, self.unwrapped_backend = {}, None
+
+
+class GraphCacheKey(str):
+    """The key that PyTorch's caches get from the hooks, which knows its graph.
+
+    PyTorch hands a key from lookup to store. Any other string gets PyTorch's own behaviour.
+    """
+
+    graph: Graph
+
+    def __new__(cls, graph: Graph) -> "GraphCacheKey":
+        key = super().__new__(cls, graph.lookup.key)
+        key.graph = graph
+        return key
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (self.graph.lookup.key,)

@@ -1,0 +1,1 @@
+"""Traces functions on `torch._lazy` tensors."""

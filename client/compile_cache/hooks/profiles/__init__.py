@@ -1,0 +1,1 @@
+"""Connects shape profiles to Dynamo's profile-guided optimisation."""

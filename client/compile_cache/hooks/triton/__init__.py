@@ -1,0 +1,1 @@
+"""Caches what Triton builds. These hooks also run in jobs that have no torch."""

@@ -1,1 +1,0 @@
-"""Talking to the server, without ever holding the job up."""
