@@ -1,4 +1,4 @@
-# The service on Redis and SeaweedFS. It needs three secrets in .env; see docs/deploy.md.
+# The service on Redis and SeaweedFS. It needs three secrets in .env; see docs/service.md.
 name: compile-cache
 
 x-image: &image

@@ -1,1 +1,1 @@
-"""What one server can carry, each figure beside its baseline. See docs/scale.md."""
+"""What one server can carry, each figure beside its baseline. See docs/benchmarks.md."""
