@@ -39,33 +39,17 @@ def enable(
     bad value gives a warning and leaves the cache off. Call it before the first compile, and before
     registering custom operators if you can: their kernels are then known to the keys.
     """
+    arguments = dict(locals())
     from compile_cache import hooks
     from compile_cache.core import session
 
-    values = {
-        "URL": url,
-        "TOKEN": token,
-        "TOKEN_FILE": token_file,
-        "NAMESPACE": namespace,
-        "MODE": mode,
-        "JOB": job,
-        "TIMEOUT": timeout,
-        "LOCAL_DIR": local_dir,
-        "LOCAL_SIZE": local_size,
-        "FRAMES": frames,
-        "SHORTCUTS": shortcuts,
-        "CA_FILE": ca_file,
-        "MAX_WAIT": max_wait,
-        "SIGNING_KEY_FILE": signing_key_file,
-        "TRUSTED_KEYS": trusted_keys,
-        "TRUSTED_KEYS_FILE": trusted_keys_file,
-        "VOUCH_FOR": vouch_for if isinstance(vouch_for, str | None) else ",".join(vouch_for),
-    }
+    if not isinstance(vouch_for, str | None):
+        arguments["vouch_for"] = ",".join(vouch_for)
     if token_file is not None:
         os.environ.pop("COMPILE_CACHE_TOKEN", None)  # an inherited one would win over the file
-    for name, value in values.items():
+    for name, value in arguments.items():
         if value is not None:
-            os.environ[f"COMPILE_CACHE_{name}"] = str(value)
+            os.environ[f"COMPILE_CACHE_{name.upper()}"] = str(value)
     session.end()
     hooks.install()
 

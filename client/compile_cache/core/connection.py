@@ -59,4 +59,4 @@ def _prefetching(settings: Settings) -> Connection:
 
 
 # A forked child lacks the prefetch's thread. If it ever compiles, its session connects anew.
-os.register_at_fork(after_in_child=lambda: _early.__setitem__(slice(None), [None]))
+os.register_at_fork(after_in_child=lambda: _early.insert(0, None))

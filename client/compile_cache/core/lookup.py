@@ -5,7 +5,7 @@ A lookup's faults stop here: code below raises freely, inside `absorbing` or `st
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -104,14 +104,21 @@ class Lookup:
     def failure_reason(self) -> str:
         return f"compile-cache: {self._failure}"
 
-    @contextmanager
-    def absorbing(self) -> Iterator[None]:
+    def absorbing(self) -> AbstractContextManager[None]:
         """Stops any fault. Unless a hit follows, the fault becomes this lookup's outcome."""
+        return self._stopping_faults(self.fail)
+
+    def storing(self) -> AbstractContextManager[None]:
+        """Stops any fault, and counts it as a failure to store."""
+        return self._stopping_faults(self.store_failed)
+
+    @contextmanager
+    def _stopping_faults(self, on_fault: Callable[[Exception], None]) -> Iterator[None]:
         with self.session.recorder.timing("client_seconds"):
             try:
                 yield
             except Exception as error:
-                self.fail(error)
+                on_fault(error)
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, Bypass):
@@ -285,15 +292,6 @@ class Lookup:
             outcome = "timeout" if isinstance(failure, ServerTimeout) else "error"
             self._finish(outcome=outcome, reason=describe(failure))
 
-    @contextmanager
-    def storing(self) -> Iterator[None]:
-        """Stops any fault, as a counted failure to store."""
-        with self.session.recorder.timing("client_seconds"):
-            try:
-                yield
-            except Exception as error:
-                self.store_failed(error)
-
     def store_failed(self, error: Exception) -> None:
         self.release()
         if isinstance(error, Bypass):
@@ -306,7 +304,11 @@ class Lookup:
             self._emit(outcome="store_failure", reason=describe(error))
         without_frames(error)  # whoever raised it may keep it
 
-    def store(
+    def store(self, files: Files, compile_seconds: float, **description: Any) -> LocalCopy:
+        """Saves the result here and queues its upload. `description` is as for `_pack`."""
+        return self._keep(*self._pack(files, compile_seconds, **description))
+
+    def _pack(
         self,
         files: Files,
         compile_seconds: float,
@@ -315,23 +317,8 @@ class Lookup:
         dependencies: Mapping[str, Parts] = {},
         needs: Iterable[Ref] = (),
         details: Mapping[str, list[str]] = {},
-    ) -> LocalCopy:
-        """Saves the result here and queues its upload.
-
-        Results with the same `condition` (shape guards, say) and dependencies are one variant.
-        """
-        packed = self._pack(files, compile_seconds, condition, dependencies, needs, details)
-        return self._keep(*packed)
-
-    def _pack(
-        self,
-        files: Files,
-        compile_seconds: float,
-        condition: str,
-        dependencies: Mapping[str, Parts],
-        needs: Iterable[Ref],
-        details: Mapping[str, list[str]],
     ) -> tuple[Manifest, bytes]:
+        """Results with one `condition` (shape guards, say) and dependencies are one variant."""
         self.check_unspoiled()
         self.cost.stored(compile_seconds)
         data = pack(files)
@@ -379,7 +366,7 @@ class Lookup:
         Returns the first choice, or `files` if the server cannot say.
         """
         with self.storing():
-            manifest, data = self._pack(files, compile_seconds, "", {}, needs, {})
+            manifest, data = self._pack(files, compile_seconds, needs=needs)
             if (first := self._earlier_choice(manifest, data)) is not None:
                 return first
             self._keep(manifest, data)

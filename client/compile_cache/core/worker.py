@@ -5,8 +5,7 @@ travels back with its result, so the job uploads, counts and warns as for its ow
 """
 
 from collections import deque
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from compile_cache.core import session
 from compile_cache.core.connection import Connection
@@ -18,8 +17,7 @@ from compile_cache.settings import Settings
 _TRAFFIC = ("round_trips", "bytes_downloaded", "bytes_uploaded")
 
 
-@dataclass(frozen=True)
-class WorkerContext:
+class WorkerContext(NamedTuple):
     """What the job sends to a compile worker with each task."""
 
     settings: Settings
@@ -29,35 +27,28 @@ class WorkerContext:
     max_wait: float
 
 
-@dataclass(frozen=True)
-class WorkerReport:
-    """What a worker sends back. Unpickling delivers it, as not every result is ever read."""
+class WorkerReport(NamedTuple):
+    """What a worker sends back to the job with each result."""
 
     events: list[Event]
     errors: list[Exception]
     traffic: dict[str, int]
     is_out_of_time: bool
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _deliver, (self.events, self.errors, self.traffic, self.is_out_of_time)
-
-
-def _deliver(
-    events: list[Event], errors: list[Exception], traffic: dict[str, int], is_out_of_time: bool
-) -> None:
-    if (job := session.started()) is None:
-        return
-    for event in events:
-        job.record(event)
-        if event.outcome != "hit" and event.compile_seconds is None:
-            job.leases.lost_seconds += event.waited_seconds
-    for error in errors:
-        job.warn(error)
-    for name, amount in traffic.items():
-        job.recorder.add(name, amount)
-    if is_out_of_time:
-        job.budget.exhaust()
-    job.uploader.notice_outbox()
+    def deliver(self) -> None:
+        if (job := session.started()) is None:
+            return
+        for event in self.events:
+            job.record(event)
+            if event.outcome != "hit" and event.compile_seconds is None:
+                job.leases.lost_seconds += event.waited_seconds
+        for error in self.errors:
+            job.warn(error)
+        for name, amount in self.traffic.items():
+            job.recorder.add(name, amount)
+        if self.is_out_of_time:
+            job.budget.exhaust()
+        job.uploader.notice_outbox()
 
 
 class WorkerSession(Session):

@@ -125,8 +125,7 @@ def _native_origin(module: Any) -> Any:
 def _fixed_name(module: str, name: str) -> tuple[str, str, str]:
     if not is_pure(module, name):
         raise Unfingerprintable(f"{module}.{name}".rstrip(".") + ", whose result can change")
-    package = sys.modules.get(module.partition(".")[0])
-    return module, name, str(getattr(package, "__dict__", {}).get("__version__", ""))
+    return module, name, libraries.version_of(module.partition(".")[0])
 
 
 def _if_vouched_for(value: Any, package: str) -> tuple[Any, ...]:

@@ -11,13 +11,7 @@ from typing import Any
 
 from compile_cache.core.local import write_atomically
 from compile_cache.core.lookup import Candidate, Lookup
-from compile_cache.hooks import (
-    cache_switches,
-    function_names,
-    layers,
-    patching,
-    toolchain,
-)
+from compile_cache.hooks import cache_switches, function_names, layers, patching, toolchain
 from compile_cache.hooks.cpp import precompiled_header
 from compile_cache.hooks.cpp.command import BuildPlan, kernel_parts
 from compile_cache.protocol.parts import Parts

@@ -9,7 +9,6 @@ import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -74,13 +73,13 @@ def _load_async(
     if (session := layers.session_for("cpp")) is None:
         return as_usual()
     kernel = _Kernel(session, cls, load_async, main_code, submit_fn)
-    if not kernel.lookup.set_key(functools.partial(kernel.plan, optimized_code or "")):
+    if not kernel.lookup.set_key(functools.partial(kernel.make_parts, optimized_code or "")):
         kernel.lookup.no_hit()
         return as_usual()
     if graph := compiling.being_lowered():
         graph.needs.append(kernel.lookup.ref)
     # PyTorch's own table, so that clearing it makes us forget too.
-    known = cls.cache.setdefault((kernel.binary, session), kernel)
+    known = cls.cache.setdefault((kernel.plan.binary, session), kernel)
     if known is kernel:
         _thread.unresolved.append(kernel)
         if submit_fn is None:
@@ -98,7 +97,7 @@ def _resolve_waiting() -> None:
 
 
 def _check_binaries_are_not_captured() -> None:
-    """torch.compiler.precompile names a binary by its source, to which `plan` adds a line."""
+    """torch.compiler.precompile names a binary by its source, to which `make_parts` adds a line."""
     asks = map(compat.optional, ("capturing", "has_frozen_cpp_kernels"))
     if any(ask() for ask in asks if ask):
         raise Bypass(
@@ -108,7 +107,7 @@ def _check_binaries_are_not_captured() -> None:
 
 
 class _Kernel:
-    _plan: BuildPlan
+    plan: BuildPlan
 
     def __init__(
         self, session: Session, cache: Any, load_async: Callable[..., Any], code: str, submit: Any
@@ -125,11 +124,7 @@ class _Kernel:
         self._library: Any = None
         self._build: Callable[[], Any] | None = None
 
-    @property
-    def binary(self) -> Path:
-        return self._plan.binary
-
-    def plan(self, optimized_code: str) -> Parts:
+    def make_parts(self, optimized_code: str) -> Parts:
         cache_switches.check_builds_are_cached()
         _check_binaries_are_not_captured()
         settings = self.lookup.session.settings
@@ -138,8 +133,8 @@ class _Kernel:
         # folder never share a file.
         self._code += f"\n// compile-cache {opaque(f'{platform} {settings.namespace}')}\n"
         with precompiled_header.postponed(), self.lookup.session.recorder.untimed():
-            self._plan = plan_of(self._loader())
-        return platform | kernel_parts(self._plan, [source, optimized_code])
+            self.plan = plan_of(self._loader())
+        return platform | kernel_parts(self.plan, [source, optimized_code])
 
     def _loader(self) -> Any:
         """Takes it out of PyTorch's table, which would mix up the planned and the real one."""
@@ -167,9 +162,9 @@ class _Kernel:
 
     def _load(self, candidate: Candidate) -> Any:
         data = candidate.files[_BINARY]
-        if not self.binary.exists() or self.binary.read_bytes() != data:
-            write_atomically(self.binary, data, executable=True)
-        self._library = self._cache._load_library(str(self.binary), self._plan.name)
+        if not self.plan.binary.exists() or self.plan.binary.read_bytes() != data:
+            write_atomically(self.plan.binary, data, executable=True)
+        self._library = self._cache._load_library(str(self.plan.binary), self.plan.name)
         if self._graph:
             spared = candidate.manifest.compile_seconds - self.lookup.waited_seconds
             self._graph.reused_seconds += max(0.0, spared)
@@ -181,18 +176,18 @@ class _Kernel:
 
         def build() -> Any:
             with self.lookup.absorbing():
-                for target in self._plan.targets:
+                for target in self.plan.targets:
                     target.unlink(missing_ok=True)  # purged, or left half written
             return build_and_load()
 
         # Ranks on one host take turns, and all but the first find the binary ready.
-        with FileLock(f"{get_lock_dir()}/{self._plan.name}.cache.lock", timeout=LOCK_TIMEOUT):
+        with FileLock(f"{get_lock_dir()}/{self.plan.name}.cache.lock", timeout=LOCK_TIMEOUT):
             if self._library is None and not self.lookup.load(self._load, local_only=True):
                 # Had the options changed since the plan, the binary would not be at this path.
                 self._library = self.lookup.load_or_build(
                     self._load,
                     build,
-                    lambda _: {_BINARY: self.binary.read_bytes()},
+                    lambda _: {_BINARY: self.plan.binary.read_bytes()},
                     lease=collective_timeout.lease_options(),
                 )
             return self._library

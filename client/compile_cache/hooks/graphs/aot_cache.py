@@ -9,11 +9,7 @@ import torch
 
 from compile_cache.errors import Bypass, DamagedEntry
 from compile_cache.hooks import boundary, cache_switches, compat, compiling, patching, remedies
-from compile_cache.hooks.graph_key import (
-    attention_order,
-    gpu_key,
-    sections,
-)
+from compile_cache.hooks.graph_key import attention_order, gpu_key, sections
 from compile_cache.hooks.graph_key.dependencies import HOST, SHARED_STORAGE
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs import (

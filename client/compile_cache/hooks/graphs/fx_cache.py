@@ -1,5 +1,6 @@
 """Keys, loads and stores Inductor's compiled graphs, in FxGraphCache's place."""
 
+import functools
 import re
 from contextlib import nullcontext
 from types import ModuleType
@@ -10,12 +11,7 @@ import torch
 from compile_cache.core.lookup import Lookup
 from compile_cache.errors import Bypass, without_frames
 from compile_cache.hooks import boundary, compiling, patching, remedies
-from compile_cache.hooks.graph_key import (
-    attention_order,
-    constants,
-    gpu_key,
-    sections,
-)
+from compile_cache.hooks.graph_key import attention_order, constants, gpu_key, sections
 from compile_cache.hooks.graph_key.dependencies import HOST
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs import (
@@ -127,16 +123,8 @@ def _load_with_key(
     # The compile itself is on the stack already; a load for an AOTAutograd entry is not.
     with compiling.working_on(graph) if graph is not compiling.innermost(Graph) else nullcontext():
         try:
-            loaded = boundary.unrecorded(original)(
-                GraphCacheKey(graph),
-                debug_lines,
-                example_inputs,
-                True,
-                None,
-                is_backward,
-                *args,
-                **kwargs,
-            )
+            load = functools.partial(boundary.unrecorded(original), GraphCacheKey(graph))
+            loaded = load(debug_lines, example_inputs, True, None, is_backward, *args, **kwargs)
             if loaded[0] is not None and graph.content:
                 with graph.lookup.absorbing():
                     cache = torch._inductor.codecache.FxGraphCache
@@ -191,7 +179,7 @@ def _save_graph(
         if content is None:
             raise Bypass(*remedies.UNPICKLABLE)
         # A graph on a GPU may have host code too.
-        if HOST not in graph.dependencies and _HOST_CODE.search(compiled_graph.source_code):
+        if HOST not in graph.key.covered and _HOST_CODE.search(compiled_graph.source_code):
             graph.dependencies.add(HOST)
         rebinding.pin_unless_rebindable(graph, compiled_graph.source_code)
         seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - graph.lookup.waited_seconds

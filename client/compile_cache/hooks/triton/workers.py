@@ -1,7 +1,8 @@
 """Lets Inductor's compile workers use the job's cache."""
 
+import functools
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from compile_cache import hooks
 from compile_cache.core import session, worker
@@ -30,32 +31,28 @@ class _Task:
             max_wait = job.leases.allowance(collective_timeout.max_wait())
             context = worker.WorkerContext(job.settings, job.budget.left <= 0, loading, max_wait)
             job.uploader.watch_outbox()
-        return _TaskInWorker, (self.__wrapped__, context)
+        return functools.partial, (_run_in_worker, self.__wrapped__, context)
 
 
-class _TaskInWorker:
-    def __init__(
-        self, compile_kernel: patching.Original, context: worker.WorkerContext | None
-    ) -> None:
-        self._compile_kernel = compile_kernel
-        self._context = context
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        hooks.install()  # the pool may be older than the job's call to enable()
-        assistant = worker.begin_task(self._context)
-        result = self._compile_kernel(*args, **kwargs)
-        return _Reply(result, assistant.report()) if assistant else result
+def _run_in_worker(
+    compile_kernel: patching.Original, context: worker.WorkerContext | None, *args: Any, **kw: Any
+) -> Any:
+    hooks.install()  # the pool may be older than the job's call to enable()
+    its_session = worker.begin_task(context)
+    result = compile_kernel(*args, **kw)
+    return _Reply(result, its_session.report()) if its_session else result
 
 
-class _Reply:
-    """Arrives in the job as the bare result."""
+class _Reply(NamedTuple):
+    """Arrives as the bare result. Unpickling delivers the report, as not all results are read."""
 
-    def __init__(self, result: Any, report: worker.WorkerReport) -> None:
-        self._contents = result, report
+    result: Any
+    report: worker.WorkerReport
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _result_alone, self._contents
+        return _deliver, tuple(self)
 
 
-def _result_alone(result: Any, delivered: None) -> Any:
+def _deliver(result: Any, report: worker.WorkerReport) -> Any:
+    report.deliver()
     return result

@@ -247,7 +247,7 @@ class Identities:
         """Gives their names, which Dynamo lists with no guard, and its decorators' marks."""
         try:
             own = object.__getattribute__(value, "__dict__")
-        except AttributeError:
+        except AttributeError:  # unlike an empty one, this says that it can hold none
             return None
         kind = type(value)
         if is_torch_module(str(kind.__module__)) and not issubclass(kind, torch.nn.Module):

@@ -10,17 +10,9 @@ import torch
 from compile_cache.core.lookup import Lookup
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames.check import dynamism
-from compile_cache.hooks.frames.check.bound_entry import (
-    BoundEntry,
-)
+from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.check.identities import STATIC_MARK
-from compile_cache.hooks.frames.entry import (
-    EntryMismatch,
-    Global,
-    Program,
-    Rewritten,
-    Skipped,
-)
+from compile_cache.hooks.frames.entry import EntryMismatch, Global, Program, Rewritten, Skipped
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.load import graph_loading, resumes
 

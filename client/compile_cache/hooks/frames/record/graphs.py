@@ -12,9 +12,7 @@ import torch
 from compile_cache.hooks.frames.check.guard_digests import PLAIN_TENSORS
 from compile_cache.hooks.frames.entry import Step
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.graph_key import (
-    operators,
-)
+from compile_cache.hooks.graph_key import operators
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.fingerprint import ATOMS
