@@ -18,15 +18,17 @@ import msgspec
 
 from benchmarks.report import table
 from compile_cache.protocol.inventory import DEFAULT_PAGE_ENTRIES
-from compile_cache_service.cache.catalog import BATCH, batched
-from compile_cache_service.cache.inventory import page
+from compile_cache_service.batching import batched
+from compile_cache_service.cache.admin.inventory import page
+from compile_cache_service.cache.catalog import BATCH
 from compile_cache_service.cache.search import Query
 from compile_cache_service.settings import Embedded
-from compile_cache_service.storage.backend import Backend, open_backend
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.factory import open_backend
 from compile_cache_service.storage.index import Change, Lease
 from compile_cache_service.storage.records import PinState, Record, Variant
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_index import RedisIndex
+from compile_cache_service.storage.redis.client import RedisClient
+from compile_cache_service.storage.redis.index import RedisIndex
 from tests.service.protocol_client import manifest
 from tests.support.servers import redis_server
 

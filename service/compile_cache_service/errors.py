@@ -1,5 +1,7 @@
 """The failures that the service reports. `api.problems` gives each its HTTP status."""
 
+from collections.abc import Callable
+
 
 class ServiceError(Exception):
     """Its message is shown to the user."""
@@ -45,3 +47,10 @@ class Unavailable(ServiceError):
 
 class StorageFull(Unavailable):
     """A disk, Redis or a quota has no room for this write."""
+
+
+def parsed(parse: Callable[[str], str], text: str) -> str:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise Invalid(str(error)) from None

@@ -16,15 +16,18 @@ from types import FrameType
 import uvicorn
 
 from compile_cache_service import listener, logs, workers
-from compile_cache_service.access.authority import Authority
+from compile_cache_service.access.control import Authority
 from compile_cache_service.api.app import create_app
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.request_metrics import shared_by_workers
-from compile_cache_service.cache.upkeep import Upkeep
+from compile_cache_service.cache.maintenance.background import Upkeep
+from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.errors import Invalid, ServiceError
-from compile_cache_service.reports.keeper import Keeper
+from compile_cache_service.reports.background import Keeper
+from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Settings
-from compile_cache_service.storage.backend import Backend, open_backend
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.factory import open_backend
 
 PUBLISH_THREADS = 32
 INDEX_THREADS = 40
@@ -102,15 +105,24 @@ def _work(settings: Settings, port: socket.socket) -> None:
 def _answer_requests(
     settings: Settings, port: socket.socket, backend: Backend, authority: Authority
 ) -> None:
+    on_evicted = partial(count_evictions, backend)
+    collector = GarbageCollector(backend, settings.retention, authority.chain, on_evicted)
     with (
-        closing(
-            Upkeep(backend, settings.retention, lambda name: authority.policy.chain(name))
-        ) as upkeep,
-        closing(Keeper(backend, settings, authority)) as keeper,
+        closing(Upkeep(collector)) as upkeep,
+        closing(Keeper(backend, settings, authority.chain)) as keeper,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
         ThreadPoolExecutor(INDEX_THREADS, "index") as index_threads,
     ):
-        context = Context(settings, backend, upkeep, publishers, index_threads, authority, keeper)
+        context = Context(
+            settings=settings,
+            backend=backend,
+            access=authority,
+            collector=collector,
+            upkeep=upkeep,
+            keeper=keeper,
+            publishers=publishers,
+            index_threads=index_threads,
+        )
         config = uvicorn.Config(
             create_app(context, listener.is_loopback(port)),
             log_config=None,

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from compile_cache_service.api.dashboard_routes import FOLDER
+from compile_cache_service.api.routes.dashboard import FOLDER
 
 
 def test_the_page_may_load_only_its_own_files(client):

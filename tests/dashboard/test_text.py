@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from compile_cache_service.reports.spreadsheet import as_text
+from compile_cache_service.reports.csv_export import as_text
 from tests.dashboard.pages import card, compiled, export, go_to, overflow, report, rows, visit
 
 TEXTS = {

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 import redis
 
-from compile_cache_service.storage.redis_pool import open_pool
+from compile_cache_service.storage.redis.pool import open_pool
 from tests.client.programs import COLD, FRESH, PRODUCT
 from tests.faults.traffic import Patient, Refused, Traffic, eventually
 from tests.service.protocol_client import key, manifest

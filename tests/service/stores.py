@@ -7,10 +7,10 @@ import redis
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.settings import Bucket
 from compile_cache_service.storage import layout
-from compile_cache_service.storage.backend import spool_folder
-from compile_cache_service.storage.folder import FolderStore
+from compile_cache_service.storage.blobs.folder import FolderStore
+from compile_cache_service.storage.blobs.s3 import S3Store
+from compile_cache_service.storage.factory import spool_folder
 from compile_cache_service.storage.records import BlobId
-from compile_cache_service.storage.s3 import S3Store
 
 
 def flag(server, name):

@@ -9,11 +9,11 @@ import pytest
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.settings import Bucket
 from compile_cache_service.storage.blob_store import CHUNK_BYTES
-from compile_cache_service.storage.folder import FolderStore
-from compile_cache_service.storage.hot_tier import HotTier
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_lru import RedisLru
-from compile_cache_service.storage.s3 import S3Store
+from compile_cache_service.storage.blobs.folder import FolderStore
+from compile_cache_service.storage.blobs.hot_tier import HotTier
+from compile_cache_service.storage.blobs.s3 import S3Store
+from compile_cache_service.storage.redis.client import RedisClient
+from compile_cache_service.storage.redis.lru import RedisLru
 
 
 def s3_store(s3, name=None):

@@ -8,10 +8,10 @@ import pytest
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage import spool
 from compile_cache_service.storage.blob_store import Download
-from compile_cache_service.storage.disk_tier import DiskTier
-from compile_cache_service.storage.folder import FolderStore
+from compile_cache_service.storage.blobs import spool
+from compile_cache_service.storage.blobs.disk_tier import DiskTier
+from compile_cache_service.storage.blobs.folder import FolderStore
 from tests.support.waiting import wait_until
 
 A, B, C = (letter * 3 * MIB + b"end" for letter in (b"a", b"b", b"c"))

@@ -4,9 +4,9 @@ import pytest
 
 from compile_cache.protocol.entries import Source
 from compile_cache_service.storage.records import EntryId, LoggedEvent
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_events import RedisEventLog
-from compile_cache_service.storage.sqlite_events import SqliteEventLog
+from compile_cache_service.storage.redis.client import RedisClient
+from compile_cache_service.storage.redis.events import RedisEventLog
+from compile_cache_service.storage.sqlite.events import SqliteEventLog
 from tests.service.protocol_client import event, key
 
 MAX_EVENTS = 1100

@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -16,29 +17,23 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer, Quarantine
 from compile_cache.protocol.inventory import Collect, Collected, Pin
 from compile_cache.protocol.names import digest_of
-from compile_cache_service.cache import (
-    blobs,
-    catalog,
-    eviction,
-    inventory,
-    notes,
-    pins,
-    search,
-    upkeep,
-)
-from compile_cache_service.cache import purge as purging
-from compile_cache_service.cache.chores import Busy, run_chores
-from compile_cache_service.cache.explain import explain_key
-from compile_cache_service.cache.nearest import Neighbours
+from compile_cache_service.cache import blobs, catalog, search
+from compile_cache_service.cache.admin import inventory, pins
+from compile_cache_service.cache.admin import purge as purging
+from compile_cache_service.cache.admin.purge import purge
+from compile_cache_service.cache.maintenance import background, compaction, eviction
+from compile_cache_service.cache.maintenance.eviction_order import Candidate, by_worth
+from compile_cache_service.cache.maintenance.gc import GarbageCollector, GcBusy
+from compile_cache_service.cache.maintenance.rebuild import rebuild
 from compile_cache_service.cache.publish import publish, quarantine
-from compile_cache_service.cache.purge import purge
-from compile_cache_service.cache.rebuild import rebuild
-from compile_cache_service.cache.victims import Candidate, by_worth
+from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import Invalid, Unavailable
-from compile_cache_service.reports.scope import Scope
+from compile_cache_service.reports.explanations.explain import explain_key
+from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage import layout
-from compile_cache_service.storage.backend import open_backend
+from compile_cache_service.storage.factory import open_backend
 from compile_cache_service.storage.records import BlobId, EntryId, Variant
 from tests.service.protocol_client import key, manifest, ref
 from tests.service.test_interleavings import before_next, fail, storage  # noqa: F401
@@ -102,7 +97,11 @@ class Cache:
 
     def gc(self, *chores, namespace=None, dry_run=False, **limits):
         request = Collect(chores=chores or ("evict",), namespace=namespace, dry_run=dry_run)
-        return run_chores(self.backend, Retention(**limits), chain_of, request, wait_seconds=0)
+        return self.collector(**limits).run(request, wait_seconds=0)
+
+    def collector(self, **limits):
+        on_evicted = partial(count_evictions, self.backend)
+        return GarbageCollector(self.backend, Retention(**limits), chain_of, on_evicted)
 
     def rebuild(self):
         with pytest.MonkeyPatch.context() as patch:
@@ -251,7 +250,7 @@ def test_an_entry_wanted_just_before_its_eviction_stays(cache, monkeypatch, resc
 
 def test_one_replica_evicts_at_a_time(cache, monkeypatch):
     def another():
-        with pytest.raises(Busy):
+        with pytest.raises(GcBusy):
             cache.gc(max_bytes=150)
 
     cache.store("ab")
@@ -347,13 +346,13 @@ def test_a_key_with_nothing_left_but_an_old_pin_is_explained(cache):
 def test_a_failed_collection_is_tried_again_within_its_turn(cache, monkeypatch):
     rounds = []
 
-    def chores(backend, retention, chain_of, request, wait_seconds):
+    def run(collector, request, wait_seconds):
         rounds.append(request.chores)
         return fail() if len(rounds) == 1 else Collected()
 
-    with closing(upkeep.Upkeep(cache.backend, Retention(), chain_of)) as stopped:
+    with closing(background.Upkeep(cache.collector())) as stopped:
         pass
-    monkeypatch.setattr(upkeep, "run_chores", chores)
+    monkeypatch.setattr(GarbageCollector, "run", run)
     for _ in range(3):
         stopped._next_thorough = 0.0
         with suppress(Unavailable):
@@ -448,7 +447,7 @@ def test_compaction_keeps_what_a_rebuild_needs_and_then_forgets_evictions(cache,
     cache.rebuild()
     assert (cache.records(), cache.backend.index.purges()) == before
 
-    cache.wait(notes.RULES_KEPT_SECONDS + DAY)
+    cache.wait(compaction.RULES_KEPT_SECONDS + DAY)
     cache.gc("compact")
     kept = [record for record in before[0] if record.id != entry("e")]
     assert (cache.records(), cache.backend.index.purges(), counts()) == (kept, [], [0, 1, 1])

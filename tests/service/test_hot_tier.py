@@ -5,10 +5,10 @@ import pytest
 
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
-from compile_cache_service.storage.folder import FolderStore
-from compile_cache_service.storage.hot_tier import HotTier
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_lru import RedisLru
+from compile_cache_service.storage.blobs.folder import FolderStore
+from compile_cache_service.storage.blobs.hot_tier import HotTier
+from compile_cache_service.storage.redis.client import RedisClient
+from compile_cache_service.storage.redis.lru import RedisLru
 
 A, B, C = (letter * 400_000 for letter in (b"a", b"b", b"c"))
 

@@ -13,9 +13,9 @@ from compile_cache_service.storage.records import (
     Selector,
     Variant,
 )
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_index import RedisIndex
-from compile_cache_service.storage.sqlite_index import SqliteIndex
+from compile_cache_service.storage.redis.client import RedisClient
+from compile_cache_service.storage.redis.index import RedisIndex
+from compile_cache_service.storage.sqlite.index import SqliteIndex
 from tests.service.protocol_client import key, manifest
 
 LEASE = Lease(["test"], "token", 600)

@@ -18,10 +18,10 @@ from compile_cache_service.access import audit
 from compile_cache_service.access.caller import EVERY_RIGHT, Caller
 from compile_cache_service.access.secret import new_token
 from compile_cache_service.cache import blobs, catalog
+from compile_cache_service.cache.admin.purge import purge
 from compile_cache_service.cache.lookup import Attachment, Search, attach
+from compile_cache_service.cache.maintenance.rebuild import rebuild
 from compile_cache_service.cache.publish import publish
-from compile_cache_service.cache.purge import purge
-from compile_cache_service.cache.rebuild import rebuild
 from compile_cache_service.errors import (
     Invalid,
     StorageFull,
@@ -31,7 +31,7 @@ from compile_cache_service.errors import (
 )
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
 from compile_cache_service.storage import layout
-from compile_cache_service.storage.backend import open_backend
+from compile_cache_service.storage.factory import open_backend
 from compile_cache_service.storage.records import BlobId
 from compile_cache_service.storage.upload_budget import UploadBudget
 from tests.service.protocol_client import manifest, ref

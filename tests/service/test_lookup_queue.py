@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from compile_cache_service.api.lookup_queue import MAX_QUESTIONS, LookupQueue
+from compile_cache_service.api.routes.lookup_queue import MAX_QUESTIONS, LookupQueue
 from compile_cache_service.cache.lookup_batch import Question
 from compile_cache_service.errors import Unavailable
 from tests.service.protocol_client import ref

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from compile_cache_service.api.rate_limit import BURST_SECONDS, MAX_CLIENTS, RateLimit
+from compile_cache_service.api.middleware.rate_limit import BURST_SECONDS, MAX_CLIENTS, RateLimit
 from compile_cache_service.errors import TooManyRequests
 from tests.service.protocol_client import ADMIN_TOKEN, Client, problem
 from tests.support.servers import Server

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compile_cache_service.cache.causes import describe_removal
+from compile_cache_service.reports.explanations.event import describe_removal
 from compile_cache_service.storage.records import EntryId, Record, Removal
 from tests.support.servers import clean_environment
 

@@ -13,10 +13,11 @@ import redis
 from benchmarks.proxy import counting_proxy
 from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import Report
-from compile_cache_service.reports import archive, ingest, overview, ranking, runs
-from compile_cache_service.reports.scope import Scope
+from compile_cache_service.cache.scope import Scope
+from compile_cache_service.reports import ingest, overview, runs, snapshots
+from compile_cache_service.reports.causes import ranking
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3, Retention
-from compile_cache_service.storage.backend import open_backend
+from compile_cache_service.storage.factory import open_backend
 from tests.service.protocol_client import Client, event
 from tests.service.reporting import costing, metric, report, samples, view
 from tests.support.servers import S3, Server, redis_server
@@ -50,8 +51,8 @@ def hit(age=0):
 def restore(backend):
     while True:
         with ThreadPoolExecutor(3) as replicas:
-            list(replicas.map(archive.restore, [backend] * 3, [lambda: False] * 3))
-        if archive.is_restored(backend.events.tables):
+            list(replicas.map(snapshots.restore, [backend] * 3, [lambda: False] * 3))
+        if snapshots.is_restored(backend.events.tables):
             return
 
 
@@ -65,7 +66,7 @@ def test_hours_outlive_redis_any_number_of_times(backend, own_redis):
     for generation in (1, 2, 3):
         for _ in range(2):
             record(backend, hit(2 * HOUR), hit(3 * DAY), hit(20 * DAY))
-            archive.save(backend)
+            snapshots.save(backend)
         before = overview.stats(backend, Scope(), None, Retention())
         record(backend, hit())  # not archived yet
         own_redis[1].flushall()
@@ -78,11 +79,11 @@ def test_hours_outlive_redis_any_number_of_times(backend, own_redis):
 def test_a_redis_that_goes_back_in_time_gets_only_what_it_lacks(backend, own_redis):
     db, first = own_redis[1], hit(2 * HOUR)
     record(backend, first)
-    archive.save(backend)
+    snapshots.save(backend)
     snapshot = {name: db.dump(name) for name in db.keys("*:tables:*")}
     record(backend, first, first)
-    archive.save(backend)
-    assert len(list(backend.store.names(archive.FOLDER))) == 1
+    snapshots.save(backend)
+    assert len(list(backend.store.names(snapshots.FOLDER))) == 1
     db.flushall()
     for name, content in snapshot.items():
         db.restore(name, 0, content)
@@ -94,13 +95,13 @@ def test_a_redis_that_goes_back_in_time_gets_only_what_it_lacks(backend, own_red
 def test_an_older_copy_adds_nothing_and_a_damaged_one_is_passed_over(backend, own_redis):
     first = hit(2 * HOUR)
     record(backend, first)
-    archive.save(backend)
-    [name] = backend.store.names(archive.FOLDER)
+    snapshots.save(backend)
+    [name] = backend.store.names(snapshots.FOLDER)
     [older] = backend.store.read_many([name])
     record(backend, first)
-    archive.save(backend)
+    snapshots.save(backend)
     backend.store.put(name, io.BytesIO(older))
-    backend.store.put(f"{archive.FOLDER}{0:012d}/abc-9", io.BytesIO(b"\xc1"))
+    backend.store.put(f"{snapshots.FOLDER}{0:012d}/abc-9", io.BytesIO(b"\xc1"))
     own_redis[1].flushall()
     restore(backend)
     assert hits(backend) == [2, 2, 2]

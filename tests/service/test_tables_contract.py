@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compile_cache_service.storage.redis_client import RedisClient
-from compile_cache_service.storage.redis_tables import RedisTables
-from compile_cache_service.storage.sqlite import Database
-from compile_cache_service.storage.sqlite_tables import SCHEMA, SqliteTables
+from compile_cache_service.storage.redis.client import RedisClient
+from compile_cache_service.storage.redis.tables import RedisTables
+from compile_cache_service.storage.sqlite.database import Database
+from compile_cache_service.storage.sqlite.tables import SCHEMA, SqliteTables
 from compile_cache_service.storage.tables import KEPT_EXAMPLES, MASK_BITS, Batch, Table
 from tests.support.waiting import wait_until
 

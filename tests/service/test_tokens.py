@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from compile_cache_service.access.authority import CHANGES
+from compile_cache_service.access.control import CHANGES
 from tests.service.protocol_client import ADMIN_TOKEN, Client, problem
 from tests.service.stores import open_store
 from tests.support.servers import Server, cachectl, redis_server

@@ -11,9 +11,9 @@ from compile_cache.costs import Cost
 from compile_cache.protocol.events import Event
 from compile_cache.protocol.reports import ranges_of
 from compile_cache_service.reports import periods
+from compile_cache_service.reports.csv_export import as_text
 from compile_cache_service.reports.periods import Period
 from compile_cache_service.reports.rank_set import RankSet
-from compile_cache_service.reports.spreadsheet import as_text
 from compile_cache_service.storage.tables import MASK_BITS
 
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -9,8 +9,9 @@ import msgspec
 from compile_cache.protocol.access import ALL_NAMESPACES, Action, Actions
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.access.secret import holds_token, redact
-from compile_cache_service.cache.catalog import batched, write_record
+from compile_cache_service.batching import batched
 from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.record_io import write_record
 
 AUDIT = "v1/records/audit/"
 READ_BATCH = 100

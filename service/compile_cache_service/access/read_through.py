@@ -5,11 +5,10 @@ import time
 from compile_cache.protocol.access import ReadThrough, ReadThroughs
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.access import audit
-from compile_cache_service.access.authority import Authority
 from compile_cache_service.access.caller import Caller
+from compile_cache_service.access.control import Authority
 from compile_cache_service.access.policy import Linked
-from compile_cache_service.cache.selection import parsed
-from compile_cache_service.errors import Ambiguous, Invalid, NotFound
+from compile_cache_service.errors import Ambiguous, Invalid, NotFound, parsed
 from compile_cache_service.storage.backend import Backend
 
 

@@ -12,8 +12,8 @@ from compile_cache.protocol.access import (
     merge_grants,
 )
 from compile_cache_service.access import audit
-from compile_cache_service.access.authority import BOOTSTRAP, Authority
 from compile_cache_service.access.caller import Caller
+from compile_cache_service.access.control import BOOTSTRAP, Authority
 from compile_cache_service.access.policy import Issued, Revoked
 from compile_cache_service.access.secret import hash_of, is_token, new_token, redact
 from compile_cache_service.errors import Ambiguous, Forbidden, Invalid, NotFound

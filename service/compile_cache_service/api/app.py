@@ -4,22 +4,24 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from compile_cache_service.api import problems
-from compile_cache_service.api.access_routes import access_routes
-from compile_cache_service.api.browser_guard import BrowserGuard
-from compile_cache_service.api.client_routes import client_routes
 from compile_cache_service.api.context import Context
-from compile_cache_service.api.dashboard_routes import dashboard_routes
-from compile_cache_service.api.entrance import Entrance
-from compile_cache_service.api.entry_routes import entry_routes
-from compile_cache_service.api.health_routes import health_routes
-from compile_cache_service.api.lease_routes import lease_routes
-from compile_cache_service.api.lookup_route import LookupRoute
-from compile_cache_service.api.metrics_routes import metrics_routes
-from compile_cache_service.api.probe_routes import probe_routes
-from compile_cache_service.api.report_routes import report_routes
-from compile_cache_service.api.request_metrics import MeasureRequests, RequestMetrics
-from compile_cache_service.api.start_routes import start_routes
-from compile_cache_service.api.transfer_routes import transfer_routes
+from compile_cache_service.api.middleware.auth import Entrance
+from compile_cache_service.api.middleware.cross_origin import BrowserGuard
+from compile_cache_service.api.middleware.metrics import MeasureRequests
+from compile_cache_service.api.request_metrics import RequestMetrics
+from compile_cache_service.api.routes.access import access_routes
+from compile_cache_service.api.routes.blobs import client_routes
+from compile_cache_service.api.routes.dashboard import dashboard_routes
+from compile_cache_service.api.routes.entries import entry_routes
+from compile_cache_service.api.routes.export import transfer_routes
+from compile_cache_service.api.routes.health import health_routes
+from compile_cache_service.api.routes.leases import lease_routes
+from compile_cache_service.api.routes.lookup import LookupRoute
+from compile_cache_service.api.routes.metrics import metrics_routes
+from compile_cache_service.api.routes.probe import probe_routes
+from compile_cache_service.api.routes.publish import publish_routes
+from compile_cache_service.api.routes.reports import report_routes
+from compile_cache_service.api.routes.startup import start_routes
 
 
 def create_app(context: Context, loopback_only: bool) -> ASGIApp:
@@ -36,6 +38,7 @@ def routed_app(context: Context, requests: RequestMetrics) -> FastAPI:
     app = FastAPI(openapi_url=None)
     for routes in (
         client_routes,
+        publish_routes,
         lease_routes,
         start_routes,
         report_routes,

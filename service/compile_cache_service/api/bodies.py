@@ -10,8 +10,6 @@ from starlette.types import Scope
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE
 from compile_cache.protocol.entries import CONTENT_TYPE
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
-from compile_cache.protocol.names import parse_namespace
-from compile_cache_service.cache.selection import parsed
 from compile_cache_service.errors import Invalid, TooLarge, WrongContentType
 
 BYTES_CONTENT_TYPE = "application/octet-stream"
@@ -24,10 +22,6 @@ def header(scope: Scope, lower_case_name: bytes) -> str:
         if name == lower_case_name:
             return str(value, "latin-1")
     return ""
-
-
-def optional_namespace(text: str | None) -> str | None:
-    return None if text is None else parsed(parse_namespace, text)
 
 
 def refuse_declared_excess(request: Request, what: str, limit: int) -> None:

@@ -13,11 +13,12 @@ from starlette.requests import Request
 
 from compile_cache.protocol.access import Right
 from compile_cache.protocol.names import parse_namespace
-from compile_cache_service.access.authority import Authority
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.cache.selection import parsed
-from compile_cache_service.cache.upkeep import Upkeep
-from compile_cache_service.reports.keeper import Keeper
+from compile_cache_service.access.control import Authority
+from compile_cache_service.cache.maintenance.background import Upkeep
+from compile_cache_service.cache.maintenance.gc import GarbageCollector
+from compile_cache_service.errors import parsed
+from compile_cache_service.reports.background import Keeper
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
 
@@ -28,16 +29,17 @@ T = TypeVar("T")
 CALLER = "compile_cache.caller"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Context:
     settings: Settings
     backend: Backend
+    access: Authority
+    collector: GarbageCollector
     upkeep: Upkeep
+    keeper: Keeper
     publishers: Executor
     # For work that never waits for the store. The common threads may all be waiting for S3.
     index_threads: Executor
-    access: Authority
-    keeper: Keeper
     # Set once the server has been told to stop.
     draining: threading.Event = field(default_factory=threading.Event)
 

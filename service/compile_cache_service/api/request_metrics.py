@@ -2,12 +2,10 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, multiprocess
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from compile_cache_service.reports.counters import LATENCY_BOUNDS
 from compile_cache_service.reports.metrics import PREFIX
@@ -63,26 +61,3 @@ class RequestMetrics:
             # Workers have no such samples, and nothing should depend on how many there are.
             metric.samples = [s for s in metric.samples if not s.name.endswith("_created")]
             yield metric
-
-
-class MeasureRequests:
-    def __init__(self, app: ASGIApp, metrics: RequestMetrics) -> None:
-        self._app = app
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        start, status = time.perf_counter(), 500
-
-        async def note_status(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, note_status)
-        finally:
-            # The route's template, never the path, of which there is no end.
-            route = getattr(scope.get("route"), "path", OTHER)
-            self._metrics.observe(route, scope["method"], status, time.perf_counter() - start)

@@ -14,7 +14,8 @@ from contextlib import suppress
 from typing import IO
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES, MIB
-from compile_cache_service.cache.catalog import BATCH, batched, exclusive, withdraw
+from compile_cache_service.batching import batched
+from compile_cache_service.cache.catalog import BATCH, exclusive, withdraw
 from compile_cache_service.errors import Invalid, NotFound, StorageFull, TooLarge
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import Download

@@ -7,19 +7,18 @@ crash leaves at worst an index that lags the truth, and the same request can be 
 import io
 import random
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
 
-from msgspec import Struct, msgpack, structs
+from msgspec import msgpack, structs
 
 from compile_cache.protocol.limits import MAX_VARIANTS
+from compile_cache_service.batching import batched
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease
+from compile_cache_service.storage.record_io import write_record
 from compile_cache_service.storage.records import (
     BlobId,
     EntryId,
@@ -33,24 +32,26 @@ BATCH = 1000
 LEASE_SECONDS = 30.0
 LEASE_WAIT_SECONDS = 10.0
 
-T = TypeVar("T")
 
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
+def exclusive(
+    backend: Backend, subjects: Iterable[EntryId | BlobId]
+) -> AbstractContextManager[Lease]:
+    """Keeps every replica's other writers away from these entries and blobs."""
+    busy = Unavailable("another request is still writing the same entry; try again")
+    return holding(backend, [f"write/{each}" for each in subjects], LEASE_WAIT_SECONDS, busy)
 
 
 @contextmanager
-def exclusive(backend: Backend, subjects: Iterable[EntryId | BlobId]) -> Iterator[Lease]:
-    """Keeps every replica's other writers away from these entries and blobs."""
-    lease = Lease([f"write/{subject}" for subject in subjects], uuid.uuid4().hex, LEASE_SECONDS)
-    deadline = time.monotonic() + LEASE_WAIT_SECONDS
+def holding(
+    backend: Backend, names: Sequence[str], wait_seconds: float, if_busy: Unavailable
+) -> Iterator[Lease]:
+    """Holds a lease on these names in a complete index, or raises `if_busy` after the wait."""
+    lease = Lease.new(names, LEASE_SECONDS)
+    deadline = time.monotonic() + wait_seconds
     pause = 0.002
     while not backend.index.acquire(lease):
-        if time.monotonic() > deadline:
-            raise Unavailable("another request is still writing the same entry; try again")
+        if time.monotonic() >= deadline:
+            raise if_busy
         time.sleep(random.uniform(0, pause))
         pause = min(2 * pause, 0.1)
     try:
@@ -114,9 +115,3 @@ def _as_met_by(removal: Removal, gone: list[Variant]) -> Removal:
     if removal.cause != "evicted":
         return removal
     return structs.replace(removal, origins=tuple(sorted({variant.origin for variant in gone})))
-
-
-def write_record(
-    backend: Backend, family: str, at: float, record: Struct | Sequence[Struct]
-) -> None:
-    backend.store.put(layout.new_record_name(family, at), io.BytesIO(msgpack.encode(record)))

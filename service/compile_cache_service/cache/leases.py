@@ -10,7 +10,7 @@ from contextlib import suppress
 from compile_cache.protocol import leases
 from compile_cache.protocol.entries import Manifest
 from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, Ruling, edition_of
-from compile_cache_service.cache.chain import is_quarantined, records_of, served
+from compile_cache_service.cache.namespace_chain import is_quarantined, records_of, served
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease

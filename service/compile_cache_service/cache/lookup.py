@@ -12,9 +12,10 @@ from msgspec import msgpack
 from compile_cache.protocol.entries import Blob, Entry, Found, Ref, Withdrawal
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
+from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import forget_lost
-from compile_cache_service.cache.catalog import BATCH, batched
-from compile_cache_service.cache.chain import gravest_removal
+from compile_cache_service.cache.catalog import BATCH
+from compile_cache_service.cache.namespace_chain import gravest_removal
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES

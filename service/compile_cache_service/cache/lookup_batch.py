@@ -1,6 +1,6 @@
 """Answers many lookups with the round trips of one. Nothing is kept from batch to batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -8,7 +8,6 @@ from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MIB
 from compile_cache_service.cache.lookup import Attachment, Search, entry_ids
-from compile_cache_service.cache.upkeep import Upkeep
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
@@ -34,10 +33,13 @@ class Answer(Struct, gc=False):
 
 
 def answer_all(
-    backend: Backend, upkeep: Upkeep, questions: Sequence[Question], max_blob_bytes: int
+    backend: Backend,
+    require_index: Callable[[], None],
+    questions: Sequence[Question],
+    max_blob_bytes: int,
 ) -> list[Answer]:
     """Never waits for S3, which would hold up the whole batch."""
-    records = _Records(backend, upkeep)
+    records = _Records(backend, require_index)
     records.fetch([entry for q in questions for entry in entry_ids(q.chain, q.refs)])
     heads, used = [], []
     for question in questions:
@@ -52,15 +54,15 @@ def answer_all(
 
 
 class _Records:
-    def __init__(self, backend: Backend, upkeep: Upkeep) -> None:
+    def __init__(self, backend: Backend, require_index: Callable[[], None]) -> None:
         self._index = backend.index
-        self._upkeep = upkeep
+        self._require_index = require_index
         self._known: dict[EntryId, Record] = {}
 
     def fetch(self, ids: list[EntryId]) -> None:
         ids = list(dict.fromkeys(ids))
         while (records := self._index.get_if_complete(ids)) is None:
-            self._upkeep.require_index()
+            self._require_index()
         self._known.update(zip(ids, records, strict=True))
 
     def get(self, ids: list[EntryId]) -> list[Record]:

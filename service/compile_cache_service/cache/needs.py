@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from compile_cache_service.cache.catalog import BATCH, batched
+from compile_cache_service.batching import batched
+from compile_cache_service.cache.catalog import BATCH
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import ChainOf, Record
 

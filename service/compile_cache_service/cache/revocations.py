@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from compile_cache.protocol.entries import Ref, Withdrawal
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
-from compile_cache_service.cache.chain import gravest_removal, records_of, served
+from compile_cache_service.cache.namespace_chain import gravest_removal, records_of, served
 from compile_cache_service.cache.recent import listed_since
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import Facet

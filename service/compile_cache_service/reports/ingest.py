@@ -6,7 +6,8 @@ import zstandard
 from msgspec import msgpack, structs
 
 from compile_cache.protocol.events import GRAPH_KINDS, Event, Report, counter_of
-from compile_cache_service.reports import ranking, rollups, runs
+from compile_cache_service.reports import rollups, runs
+from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.periods import MAX_EVENT_AGE, MINUTE
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import EntryId, LoggedEvent

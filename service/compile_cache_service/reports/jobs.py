@@ -4,10 +4,11 @@ import time
 from typing import Any
 
 from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank
+from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import NotFound
-from compile_cache_service.reports import counters, ranking
+from compile_cache_service.reports import counters
+from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.runs import RUNS, Run
-from compile_cache_service.reports.scope import Scope
 from compile_cache_service.reports.timeline import Timeline
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import fold_label

@@ -7,10 +7,10 @@ from itertools import chain
 from typing import Any
 
 from compile_cache.protocol.reports import Counts, Overview, Point, Stats
+from compile_cache_service.cache.scope import Scope
 from compile_cache_service.reports import counters, periods
 from compile_cache_service.reports.periods import HOUR, RESOLUTIONS, Period
 from compile_cache_service.reports.rollups import ALL_TIME, NAMESPACES, table_of
-from compile_cache_service.reports.scope import Scope
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.tables import Field, Row, Rows

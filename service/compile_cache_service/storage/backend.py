@@ -1,31 +1,12 @@
-"""Opens the storage that the settings ask for."""
+"""Bundles the parts of a server's storage, for the layers above to use."""
 
-import fcntl
-import hashlib
-import io
-import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-import msgspec
-
-from compile_cache_service.errors import Invalid
-from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.blob_store import BlobStore
-from compile_cache_service.storage.disk_tier import DiskTier
 from compile_cache_service.storage.event_log import EventLog
-from compile_cache_service.storage.failures import unavailable_on
-from compile_cache_service.storage.folder import FolderStore
 from compile_cache_service.storage.index import Index
 from compile_cache_service.storage.recency import Recency
-from compile_cache_service.storage.spool import Spool
-from compile_cache_service.storage.sqlite_events import SqliteEventLog
-from compile_cache_service.storage.sqlite_index import SqliteIndex
 from compile_cache_service.storage.upload_budget import UploadBudget
 
 
@@ -45,109 +26,3 @@ class Backend:
     upload_budget: UploadBudget = field(default_factory=UploadBudget)
     # Gives back the room that the tiers before S3 should not hold. Cheap enough for every second.
     tidy: Callable[[], None] = lambda: None
-
-
-class _FormatMarker(msgspec.Struct):
-    format: int
-
-
-@contextmanager
-def open_backend(settings: Embedded | RedisAndS3, max_events: int) -> Iterator[Backend]:
-    with ExitStack() as stack:
-        if isinstance(settings, Embedded):
-            yield _open_embedded(settings.data_dir, max_events, stack)
-        else:
-            yield _open_redis_and_s3(settings, max_events, stack)
-
-
-def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
-    scratch = folder / "partial-uploads"
-    with unavailable_on("the data folder", OSError):
-        # Private, because whoever can write an entry can run code in its readers.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = stack.enter_context((folder / "lock").open("a"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Invalid(f"another server is using {folder}; give another --data-dir") from None
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(exist_ok=True)
-    store = FolderStore(folder / "objects", scratch)
-    _check_format(store)
-    index = stack.enter_context(closing(SqliteIndex(folder / "index-v1.sqlite")))
-    return Backend(
-        store=store,
-        blobs=store,
-        index=index,
-        recency=Recency(index),
-        events=stack.enter_context(
-            closing(SqliteEventLog(folder / "events-v1.sqlite", max_events))
-        ),
-        scratch=str(scratch),
-    )
-
-
-def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) -> Backend:
-    # boto3 and redis-py are a third of the start-up time, which an embedded server is spared.
-    from compile_cache_service.storage.hot_tier import HotTier
-    from compile_cache_service.storage.redis_client import RedisClient
-    from compile_cache_service.storage.redis_events import RedisEventLog
-    from compile_cache_service.storage.redis_index import RedisIndex
-    from compile_cache_service.storage.redis_lru import RedisLru
-    from compile_cache_service.storage.s3 import S3Store
-
-    bucket = settings.bucket
-    cache_name = f"{bucket.name}/{bucket.prefix}"
-    redis = stack.enter_context(closing(RedisClient(settings.redis_url, cache_name)))
-    store = stack.enter_context(closing(S3Store(bucket)))
-    _check_format(store)
-    hot = RedisLru(redis, "hot", settings.hot_tier_bytes)
-    index = RedisIndex(redis)
-    blobs: BlobStore = store
-    spool = None
-    if settings.disk_tier_bytes:
-        with unavailable_on("the disk tier (see TMPDIR and --disk-tier-size)", OSError):
-            spool = stack.enter_context(
-                closing(Spool(spool_folder(bucket), settings.disk_tier_bytes))
-            )
-        blobs = stack.enter_context(closing(DiskTier(store, spool)))
-
-    def tidy() -> None:
-        if spool:
-            spool.tidy()
-        if redis.watch.is_full:
-            hot.clear()
-
-    return Backend(
-        store=store,
-        blobs=HotTier(blobs, hot) if settings.hot_tier_bytes else blobs,
-        tidy=tidy,
-        index=index,
-        recency=Recency(index),
-        presign=store.presign,
-        events=RedisEventLog(redis, max_events),
-    )
-
-
-def spool_folder(bucket: Bucket) -> Path:
-    cache = hashlib.sha256(f"{bucket.endpoint_url}/{bucket.name}/{bucket.prefix}".encode())
-    return Path(
-        tempfile.gettempdir(), f"compile-cache-blobs-{os.getuid()}-{cache.hexdigest()[:16]}"
-    )
-
-
-def _check_format(store: BlobStore) -> None:
-    [content] = store.read_many([layout.FORMAT_MARKER])
-    if content is None:
-        marker = msgspec.json.encode(_FormatMarker(layout.FORMAT))
-        store.put(layout.FORMAT_MARKER, io.BytesIO(marker))
-        return
-    try:
-        found = msgspec.json.decode(content, type=_FormatMarker).format
-    except msgspec.DecodeError as error:
-        raise Invalid(f"the store's {layout.FORMAT_MARKER} is not this cache's: {error}") from None
-    if found != layout.FORMAT:
-        raise Invalid(
-            f"the store has format {found} and this release reads format {layout.FORMAT}; "
-            "upgrade torch-compile-cache"
-        )

@@ -1,5 +1,6 @@
 """The contract of the index: a fast view of the blob store, which can be rebuilt from it."""
 
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -14,6 +15,11 @@ class Lease(NamedTuple):
     names: Sequence[str]
     token: str
     seconds: float
+
+    @classmethod
+    def new(cls, names: Sequence[str], seconds: float) -> "Lease":
+        """Makes a lease with a token of its own. It is not held until it is acquired."""
+        return cls(names, uuid.uuid4().hex, seconds)
 
 
 class Tally(NamedTuple):

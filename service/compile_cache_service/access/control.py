@@ -1,0 +1,161 @@
+"""Keeps this process's copy of the access policy current, and says who holds a token.
+
+The policy lives in the blob store alone, so nothing that happens to Redis can bring a revoked
+token back. Whoever adds a change then rewrites a small version object, which every process polls.
+"""
+
+import asyncio
+import hmac
+import io
+import logging
+import threading
+import time
+import uuid
+from concurrent.futures import Future
+
+import msgspec
+
+from compile_cache_service.access.caller import EVERY_RIGHT, Caller
+from compile_cache_service.access.policy import Change, Policy
+from compile_cache_service.access.secret import hash_of, is_token
+from compile_cache_service.errors import Unauthenticated, Unavailable
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.record_io import write_record
+
+CHANGES = "v1/records/access/"
+VERSION = "v1/access-version"
+# The name of the secret that the server was started with.
+BOOTSTRAP = "bootstrap"
+
+POLL_SECONDS = 2.0
+# An older copy of the policy is trusted for reading only.
+STALE_SECONDS = 5.0
+# Finds a change whose writer died before it rewrote the version.
+RELIST_SECONDS = 60.0
+# Bounds the reads of the store that unknown tokens can cause.
+PAUSE_SECONDS = 0.05
+
+_decode_change = msgspec.msgpack.Decoder(Change).decode
+
+log = logging.getLogger(__name__)
+
+
+class Authority:
+    def __init__(self, backend: Backend, admin_token: str) -> None:
+        self._backend = backend
+        self._bootstrap_hash = hash_of(admin_token) if admin_token else ""
+        self._changes: dict[str, Change] = {}
+        self._version: bytes | None = None
+        self._listed_at = self._checked_at = -float("inf")
+        self.policy = Policy([])
+        self._refresh()
+        self._next = _pending()
+        self._wanted = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="access", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._wanted.set()
+        self._thread.join()
+
+    @property
+    def asks_for_tokens(self) -> bool:
+        """Stored tokens count, so that a restart without the secret does not open the cache."""
+        return bool(self._bootstrap_hash or self.policy.tokens)
+
+    def chain(self, namespace: str) -> tuple[str, ...]:
+        """Returns the namespace and those that it reads through to, by the current policy."""
+        return self.policy.chain(namespace)
+
+    def is_bootstrap(self, secret: str) -> bool:
+        return hmac.compare_digest(hash_of(secret), self._bootstrap_hash)
+
+    async def identify(self, secret: str, address: str, *, only_reads: bool) -> Caller:
+        if not self.asks_for_tokens:
+            return Caller("", EVERY_RIGHT, address)
+        if not secret:
+            raise Unauthenticated("this server needs a token")
+        sha256 = hash_of(secret)
+        if hmac.compare_digest(sha256, self._bootstrap_hash):
+            return Caller(BOOTSTRAP, EVERY_RIGHT, address)
+        if sha256 in self.policy.tokens:
+            in_doubt = not only_reads and time.monotonic() - self._checked_at > STALE_SECONDS
+        else:
+            # Another replica may have issued it a moment ago.
+            in_doubt = is_token(secret)
+        policy = await asyncio.wrap_future(self._ask()) if in_doubt else self.policy
+        if policy is None:
+            raise Unavailable("the token cannot be checked, because the store does not answer")
+        if (token := policy.tokens.get(sha256)) is None:
+            raise Unauthenticated("this server does not know the token")
+        if (status := policy.status(token, time.time())) != "active":
+            fate = "has expired" if status == "expired" else "has been revoked"
+            raise Unauthenticated(f"the token {token.name} {fate}")
+        return Caller(token.name, token.grants, address, token.expires_at)
+
+    def latest(self) -> Policy:
+        """Blocks until the policy holds every change that any replica has acknowledged."""
+        if (policy := self._ask().result()) is None:
+            raise Unavailable("tokens cannot be read from the store; the server's log says why")
+        return policy
+
+    def commit(self, *changes: Change) -> Policy:
+        for change in changes:
+            write_record(self._backend, CHANGES, change.at, change)
+        self._backend.store.put(VERSION, io.BytesIO(uuid.uuid4().hex.encode()))
+        return self.latest()
+
+    def _ask(self) -> "Future[Policy | None]":
+        """The result of a refresh that has not begun yet, shared by all who ask meanwhile."""
+        pending = self._next
+        self._wanted.set()
+        return pending
+
+    def _run(self) -> None:
+        failing = False
+        while not self._stopping.wait(PAUSE_SECONDS):
+            self._wanted.wait(POLL_SECONDS)
+            self._wanted.clear()
+            answer, self._next = self._next, _pending()
+            try:
+                self._refresh()
+            except Exception as error:
+                if not failing:
+                    log.warning("tokens are as last read until the store answers: %s", error)
+                failing = True
+            else:
+                failing = False
+            answer.set_result(None if failing else self.policy)
+        self._next.set_result(None)
+
+    def _refresh(self) -> None:
+        store = self._backend.store
+        began = time.monotonic()
+        [version] = store.read_many([VERSION])
+        if version != self._version or began - self._listed_at > RELIST_SECONDS:
+            names = [name for name in store.names(CHANGES) if name not in self._changes]
+            contents = zip(names, store.read_many(names), strict=True)
+            if news := {name: _parse(name, data) for name, data in contents if data is not None}:
+                self._changes.update(news)
+                self.policy = Policy(self._changes.values())
+            self._version, self._listed_at = version, began
+        self._checked_at = began
+
+
+def _pending() -> "Future[Policy | None]":
+    future: Future[Policy | None] = Future()
+    future.set_running_or_notify_cancel()  # One waiter that gives up must not cancel the rest.
+    return future
+
+
+def _parse(name: str, content: bytes) -> Change:
+    try:
+        change: Change = _decode_change(content)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # It may be a revocation, so it is not skipped.
+        raise Unavailable(
+            f"the store's {name} cannot be read ({error}); restore or delete it"
+        ) from None
+    return change

@@ -1,0 +1,142 @@
+"""The JSON routes that list and change what is stored."""
+
+from typing import TypeVar
+
+from fastapi import APIRouter, Request, Response
+from msgspec import Struct, structs, to_builtins
+
+from compile_cache.protocol.admin import JSON_CONTENT_TYPE, Purge, parse_key_prefix
+from compile_cache.protocol.inventory import (
+    DEFAULT_PAGE_ENTRIES,
+    MAX_PAGE_ENTRIES,
+    Collect,
+    Pin,
+)
+from compile_cache.protocol.limits import MAX_LABEL_LENGTH
+from compile_cache_service.access import audit
+from compile_cache_service.access.caller import Caller
+from compile_cache_service.access.control import Authority
+from compile_cache_service.access.secret import holds_token
+from compile_cache_service.api.bodies import json_response, read_message
+from compile_cache_service.api.context import Context
+from compile_cache_service.api.routes.namespaces import optional_namespace, readable_scope
+from compile_cache_service.cache.admin import inventory
+from compile_cache_service.cache.admin.pins import pin
+from compile_cache_service.cache.admin.purge import purge
+from compile_cache_service.cache.search import Query
+from compile_cache_service.errors import Invalid, parsed
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import Selector, fold_label
+
+_TEXT_FILTERS = ("key", "namespace", "kind", "job", "writer", "function", "search", "pinned")
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+Order = TypeVar("Order", Purge, Pin, Collect)
+
+
+def entry_routes(context: Context) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+    chain_of = context.access.chain
+
+    async def read_order(request: Request, kind: type[Order]) -> tuple[Caller, Order]:
+        caller = await context.caller(request)
+        order = await read_message(request, kind, JSON_CONTENT_TYPE)
+        _refuse_secrets(context.access, order)
+        order.namespace = optional_namespace(order.namespace)
+        caller.require("admin", order.namespace)
+        return caller, order
+
+    @router.get("/entries")
+    async def get_entries(request: Request) -> Response:
+        caller = await context.caller(request)
+        given = _filters(request)
+        if (pinned := given.get("pinned")) and pinned not in _TRUTH:
+            raise Invalid("'pinned' must be true or false")
+        query = Query(
+            key=given.get("key") and parsed(parse_key_prefix, given["key"]),
+            namespaces=readable_scope(caller, given.get("namespace")).namespaces,
+            kind=given.get("kind"),
+            job=given.get("job"),
+            writer=given.get("writer"),
+            pinned=_TRUTH.get(pinned or ""),
+            function=given.get("function"),
+            text=given.get("search"),
+        )
+        after = request.query_params.get("after", "")
+        return json_response(await context.run(inventory.page, query, after, _limit(request)))
+
+    @router.get("/entries/{key}")
+    async def get_entry(key: str, request: Request) -> Response:
+        caller = await context.caller(request)
+        given = _filters(request)
+        namespaces = readable_scope(caller, given.get("namespace")).namespaces
+        return json_response(
+            await context.run(inventory.details, key, namespaces, given.get("kind"), chain_of)
+        )
+
+    @router.post("/purge")
+    async def post_purge(request: Request) -> Response:
+        caller, order = await read_order(request, Purge)
+
+        def announce(selector: Selector) -> None:
+            audit.record(context.backend, caller, "purge", to_builtins(selector) or {"all": True})
+
+        return json_response(await context.run(purge, order, caller.name, announce))
+
+    @router.post("/pins")
+    async def post_pins(request: Request) -> Response:
+        caller, order = await read_order(request, Pin)
+
+        def logged_pin(backend: Backend) -> Struct:
+            result = pin(backend, order, chain_of, caller.name)
+            if not order.dry_run:
+                details = to_builtins(structs.replace(order, pinned=True))
+                action = "pin" if order.pinned else "unpin"
+                audit.record(backend, caller, action, {**details, "entries": result.changed})
+            return result
+
+        return json_response(await context.run(logged_pin))
+
+    @router.post("/gc")
+    async def post_gc(request: Request) -> Response:
+        caller, order = await read_order(request, Collect)
+
+        def logged_gc(backend: Backend) -> Struct:
+            if not order.dry_run:
+                audit.record(backend, caller, "gc", order)
+            return context.collector.run(order)
+
+        return json_response(await context.run(logged_gc))
+
+    return router
+
+
+def _refuse_secrets(authority: Authority, order: Struct) -> None:
+    """One would match nothing, look like success, and be stored with the order."""
+    for name, value in structs.asdict(order).items():
+        if isinstance(value, str) and (holds_token(value) or authority.is_bootstrap(value.strip())):
+            raise Invalid(
+                f"{name!r} holds a token itself; give the token's name as the writer, "
+                "which `cachectl token list` shows"
+            )
+
+
+def _filters(request: Request) -> dict[str, str]:
+    """Folded, and without the blank ones, which a form sends for "any"."""
+    query = request.query_params
+    if unknown := query.keys() - {*_TEXT_FILTERS, "after", "limit"}:
+        raise Invalid(
+            f"{min(unknown)[:80]!r} is not a filter; there are {', '.join(_TEXT_FILTERS)}"
+        )
+    given = {name: query[name] for name in _TEXT_FILTERS if query.get(name, "").strip()}
+    for name, text in given.items():
+        if len(text.strip()) > MAX_LABEL_LENGTH:
+            raise Invalid(f"{name!r} may have at most {MAX_LABEL_LENGTH} characters")
+    return {name: fold_label(text) for name, text in given.items()}
+
+
+def _limit(request: Request) -> int:
+    text = request.query_params.get("limit", "").strip() or str(DEFAULT_PAGE_ENTRIES)
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_PAGE_ENTRIES):
+        raise Invalid(f"'limit' must be a number from 1 to {MAX_PAGE_ENTRIES}")
+    return int(text)

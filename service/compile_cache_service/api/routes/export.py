@@ -1,0 +1,28 @@
+"""Exports entries. An import needs no route of its own: it publishes, as a job does."""
+
+from fastapi import APIRouter, Request, Response
+
+from compile_cache_service.api.context import Context
+from compile_cache_service.api.routes.namespaces import optional_namespace, readable_scope
+from compile_cache_service.api.streams import Stream
+from compile_cache_service.cache.admin.export import archive
+from compile_cache_service.cache.admin.export_plan import plan_job, plan_namespaces
+
+
+def transfer_routes(context: Context) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/v1/export")
+    async def get_export(
+        request: Request, job: str | None = None, namespace: str | None = None
+    ) -> Response:
+        scope = readable_scope(await context.caller(request), namespace)
+        namespace = optional_namespace(namespace)
+        chain = context.access.policy.chain
+        if job is None:
+            plan = await context.run(plan_namespaces, namespace, scope, chain)
+        else:
+            plan = await context.run(plan_job, job, namespace, scope, chain)
+        return Stream(archive(context.backend, plan))
+
+    return router

@@ -1,0 +1,68 @@
+"""The lookup, which every rank waits for.
+
+It is answered ahead of FastAPI, whose layers would cost as much as the lookup itself.
+"""
+
+import logging
+from functools import partial
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from compile_cache.protocol.entries import Lookup
+from compile_cache.protocol.limits import MAX_BLOB_BYTES
+from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE, read_message
+from compile_cache_service.api.context import Context
+from compile_cache_service.api.problems import answer
+from compile_cache_service.api.routes.lookup_queue import LookupQueue
+from compile_cache_service.api.streams import Stream
+from compile_cache_service.cache.lookup import attach
+from compile_cache_service.cache.lookup_batch import Question, answer_all
+from compile_cache_service.errors import ServiceError
+
+log = logging.getLogger(__name__)
+
+
+class LookupRoute:
+    def __init__(self, others: ASGIApp, context: Context) -> None:
+        self._others = others
+        self._context = context
+        self._route = Route("/v1/namespaces/{namespace}/lookup", self)
+        presign_above = context.settings.presign_above_bytes
+        max_blob_bytes = MAX_BLOB_BYTES if presign_above is None else presign_above
+        self._queue = LookupQueue(
+            partial(
+                answer_all,
+                context.backend,
+                context.upkeep.require_index,
+                max_blob_bytes=max_blob_bytes,
+            )
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (match := self._route.path_regex.fullmatch(scope.get("path", ""))):
+            return await self._others(scope, receive, send)
+        scope["route"], scope["path_params"] = self._route, match.groupdict()
+        request = Request(scope, receive)
+        try:
+            if scope["method"] != "POST":
+                raise HTTPException(405, headers={"Allow": "POST"})
+            response = await self._answer(request)
+        except Exception as error:
+            if not isinstance(error, ServiceError | ClientDisconnect | HTTPException):
+                log.exception("a lookup failed")
+            response = await answer(request, error)
+        return await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
+        context = self._context
+        _, namespace = await context.admit(request, "read")
+        lookup = await read_message(request, Lookup)
+        chain = context.access.chain(namespace)
+        found = await self._queue.ask(Question(chain, tuple(lookup.refs), tuple(lookup.have)))
+        if found.rest:
+            return Stream(attach(context.backend, found.rest), start=found.start)
+        return Response(found.start, media_type=BYTES_CONTENT_TYPE)

@@ -1,0 +1,178 @@
+"""Removes entries at an operator's request."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import to_builtins
+
+from compile_cache.protocol.admin import PURGE_SAMPLE, Purge, Purged
+from compile_cache_service.cache.admin.filters import selector_for
+from compile_cache_service.cache.admin.inventory import rows
+from compile_cache_service.cache.admin.pins import set_pins
+from compile_cache_service.cache.blobs import collect
+from compile_cache_service.cache.catalog import exclusive, scan, withdraw
+from compile_cache_service.cache.key_prefix import KEY_LENGTH
+from compile_cache_service.cache.purge_rules import covers, selects_entry, selects_whole_entries
+from compile_cache_service.errors import Invalid
+from compile_cache_service.storage import layout
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.record_io import write_record
+from compile_cache_service.storage.records import (
+    EntryId,
+    PurgeRule,
+    Record,
+    Removal,
+    Selector,
+    Variant,
+    fold_label,
+)
+
+# A step ends with the batch that takes it past this.
+STEP_SECONDS = 1.0
+_CURSOR = re.compile(r"(\d{1,11}\.\d+)/([0-9a-f]{64}/[^/]+/[^/]+)")
+_PLACE_DIGITS = 4
+_WRONG_CURSOR = "'after' must be the 'next' of this purge's last step"
+
+log = logging.getLogger(__name__)
+
+
+class _Doomed(NamedTuple):
+    record: Record
+    variants: list[Variant]
+
+    def is_newer_than(self, rule: PurgeRule) -> bool:
+        # Removals count, since a purge also lifts quarantines and reaches evicted copies.
+        stored = (variant.stored_at for variant in self.record.variants)
+        removed = (removal.at for removal in self.record.removals)
+        return any(at > rule.at for at in (*stored, *removed))
+
+
+def purge(
+    backend: Backend,
+    request: Purge,
+    by: str = "",
+    announce: Callable[[Selector], None] = lambda _: None,
+) -> Purged:
+    """Calls `announce` first. A later step calls it before removing anything newer than that."""
+    started_at, after = _resume(request.after) if request.after else (time.time(), None)
+    rule = PurgeRule(selector_for(backend, request, after and after.key), started_at)
+    result = Purged(dry_run=request.dry_run)
+    if not request.dry_run and after is None:
+        announce(rule.selector)
+        # The rule comes first, so that a publish which the scan misses will see it.
+        write_record(backend, layout.PURGES, rule.at, rule)
+        backend.index.add_purge(rule)
+    elif not request.dry_run and not any(
+        begun.selector == rule.selector and begun.at >= rule.at for begun in backend.index.purges()
+    ):
+        # Only a first step leaves a rule.
+        raise Invalid(_WRONG_CURSOR)
+    is_announced, cursor = after is None, after
+
+    def before_removing(doomed: list[_Doomed]) -> None:
+        nonlocal is_announced
+        if not is_announced and any(each.is_newer_than(rule) for each in doomed):
+            announce(rule.selector)
+            is_announced = True
+
+    deadline = time.monotonic() + (STEP_SECONDS if request.stepwise else math.inf)
+    for records in scan(backend, rule.selector.key or "", after):
+        doomed = _doomed(rule, records)
+        if wanted := PURGE_SAMPLE - len(result.sample):
+            result.sample += rows(backend, [record for record, gone in doomed if gone][:wanted])
+        if doomed and not request.dry_run:
+            doomed = _remove(
+                backend, rule, [record.id for record, _ in doomed], by, before_removing
+            )
+        for record, variants in doomed:
+            result.entries += bool(variants)
+            result.variants += len(variants)
+            result.stored_bytes += sum(variant.manifest.blob.size for variant in variants)
+            result.quarantines_lifted += record.quarantined
+            result.pinned += bool(variants) and record.pinned
+        cursor = _advance(cursor, rule.selector, records)
+        # One key's entries take one step, since a cursor would have to keep the whole key.
+        if time.monotonic() > deadline and cursor != after and not rule.selector.key:
+            # Keys are digests, so they are spread evenly.
+            result.progress = int(cursor.key[:8], 16) / 16**8
+            result.next = f"{rule.at!r}/{cursor}"
+            break
+    if not request.dry_run:
+        collect(backend)
+        _log(rule.selector, result, by)
+    return result
+
+
+def _resume(cursor: str) -> tuple[float, EntryId]:
+    found = _CURSOR.fullmatch(cursor)
+    if not found:
+        raise Invalid(_WRONG_CURSOR)
+    return float(found[1]), EntryId.parse(found[2])
+
+
+def _advance(cursor: EntryId | None, selector: Selector, records: list[Record]) -> EntryId:
+    """The caller sees a cursor, so near another namespace's entry it is only a round place."""
+    place = EntryId(records[-1].id.key[:_PLACE_DIGITS].ljust(KEY_LENGTH, "0"), "-", "-")
+    own = (r.id for r in records if selector.namespace in (None, r.id.namespace))
+    return max(cursor or place, place, *own, key=str)
+
+
+def _remove(
+    backend: Backend,
+    rule: PurgeRule,
+    ids: list[EntryId],
+    by: str,
+    before_removing: Callable[[list[_Doomed]], None],
+) -> list[_Doomed]:
+    with exclusive(backend, ids) as lease:
+        doomed = _doomed(rule, backend.index.get(ids))
+        before_removing(doomed)
+        withdraw(backend, doomed, Removal("purged", time.time(), by=by), lease)
+        emptied = [r.id for r, gone in doomed if r.pinned and len(gone) == len(r.variants)]
+        set_pins(backend, backend.index.get(emptied), False, by, lease)
+    return doomed
+
+
+def _doomed(rule: PurgeRule, records: list[Record]) -> list[_Doomed]:
+    doomed = []
+    for record in records:
+        if selects_entry(rule.selector, record.id):
+            gone = [v for v in record.variants if covers(rule, record.id, v.origin, v.stored_at)]
+            if gone or _concerns_the_past_of(rule, record):
+                doomed.append(_Doomed(record, gone))
+    return doomed
+
+
+def _concerns_the_past_of(rule: PurgeRule, record: Record) -> bool:
+    """A key with nothing to remove may still be quarantined, or have copies on machines."""
+    if selects_whole_entries(rule.selector):
+        return not (record.removals and record.removals[0].cause == "purged")
+    if record.quarantined:
+        writer = record.revocation and fold_label(record.revocation.by)
+        return selects_whole_entries(rule.selector, but_for_writer=writer or None)
+    revoked_at = record.revocation.at if record.revocation else 0.0
+    return any(
+        removal.at > revoked_at and covers(rule, record.id, origin, removal.at)
+        for removal in record.removals
+        for origin in removal.origins
+    )
+
+
+def _log(selector: Selector, result: Purged, by: str) -> None:
+    filters = ", ".join(
+        f"{name.replace('_', ' ')} {value!r}" for name, value in to_builtins(selector).items()
+    )
+    log.info(
+        "purged %s%s: entries %d, variants %d, bytes %d, quarantines lifted %d%s",
+        filters or "everything",
+        f" for {by}" if by else "",
+        result.entries,
+        result.variants,
+        result.stored_bytes,
+        result.quarantines_lifted,
+        f" ({result.progress:.0%} done)" if result.next else "",
+    )

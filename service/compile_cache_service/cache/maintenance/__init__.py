@@ -1,0 +1,1 @@
+"""What the cache does by itself: eviction, garbage collection and rebuilding the index."""

@@ -1,0 +1,136 @@
+"""The server's background work: it watches the index, rebuilds it, evicts and collects."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from compile_cache.protocol.inventory import Collect
+from compile_cache_service.cache.maintenance.eviction import is_over_a_limit
+from compile_cache_service.cache.maintenance.gc import GarbageCollector, GcBusy
+from compile_cache_service.cache.maintenance.rebuild import rebuild
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage.index import Lease
+from compile_cache_service.waiting import wait_for
+
+TICK_SECONDS = 1.0
+INTERVAL_SECONDS = 30.0
+# The chores that list the whole store run on one replica, this often.
+THOROUGH_INTERVAL_SECONDS = 6 * 3600.0
+# Not at once, so that a server which keeps restarting does not keep listing the store.
+THOROUGH_DELAY_SECONDS = 600.0
+# A small index is back within this, and then no client notices its loss.
+REBUILD_WAIT_SECONDS = 0.5
+# Every chore can be cut off anywhere, so a shutdown waits no longer than this for one.
+STOP_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    """A thread for each kind of work, so that a long one delays no other."""
+
+    def __init__(self, collector: GarbageCollector) -> None:
+        self._collector = collector
+        self._backend = collector.backend
+        retention = collector.retention
+        ttls = [retention.ttl_seconds, *retention.namespace_ttl_seconds.values()]
+        self._interval = min([INTERVAL_SECONDS, *(ttl / 4 for ttl in ttls if ttl is not None)])
+        self._next_round = 0.0
+        self._is_held_by_pins = False
+        self._next_thorough = time.monotonic() + THOROUGH_DELAY_SECONDS
+        self._has_turn = False
+        self._wanted = threading.Event()
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=job, name="upkeep", daemon=True)
+            for job in [
+                (self._watch, self._stopping),
+                (self._restore, self._wanted),
+                (self._evict, self._stopping),
+                (self._collect_thoroughly, self._stopping),
+            ]
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._wanted.set()
+        deadline = time.monotonic() + STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        with suppress(Unavailable):
+            self._flush_uses()
+
+    def require_index(self) -> None:
+        """A partial index would hide purges and quarantines, so nothing is served from one."""
+        if not wait_for(self._backend.index.is_complete, self._wanted, REBUILD_WAIT_SECONDS):
+            raise Unavailable("the index is being rebuilt from the store; try again shortly")
+
+    def _repeat(self, work: Callable[[], None], wake: threading.Event) -> None:
+        last_complaint = ""
+        while not self._stopping.is_set():
+            try:
+                with suppress(GcBusy):
+                    work()
+                last_complaint = ""
+            except Unavailable as error:
+                if str(error) != last_complaint:
+                    log.warning("upkeep will be tried again: %s", error)
+                last_complaint = str(error)
+                self._stopping.wait(TICK_SECONDS)
+                continue
+            except Exception:
+                if not self._stopping.is_set():  # Storage closes under a chore that was cut off.
+                    log.exception("upkeep will be tried again")
+                self._stopping.wait(INTERVAL_SECONDS)
+            wake.wait(TICK_SECONDS)
+
+    def _watch(self) -> None:
+        self._backend.index.verify()
+        self._backend.tidy()
+        self._flush_uses()
+
+    def _flush_uses(self) -> None:
+        self._backend.recency.flush()
+        self._backend.recency.flush_hits(self._collector.chain_of)
+
+    def _restore(self) -> None:
+        self._wanted.clear()
+        if not self._backend.index.is_complete():
+            rebuild(self._backend, self._stopping.is_set)
+
+    def _evict(self) -> None:
+        backend, retention = self._backend, self._collector.retention
+        is_due = time.monotonic() >= self._next_round or (
+            not self._is_held_by_pins and is_over_a_limit(backend, retention)
+        )
+        if is_due and backend.index.is_complete():
+            result = self._collector.run(Collect(chores=("evict",)), wait_seconds=0)
+            self._next_round = time.monotonic() + self._interval
+            if result.excess_bytes and not self._is_held_by_pins:
+                log.warning("pinned entries and those in use keep the cache above its size limit")
+            self._is_held_by_pins = bool(result.excess_bytes)
+
+    def _collect_thoroughly(self) -> None:
+        if time.monotonic() < self._next_thorough or not self._backend.index.is_complete():
+            return
+        self._next_thorough = time.monotonic() + THOROUGH_DELAY_SECONDS
+        # It is never released: its expiry is what makes the next turn due.
+        turn = Lease.new(["chore/turn"], THOROUGH_INTERVAL_SECONDS)
+        # After a failure the turn is still ours, and nobody else will do its work.
+        self._has_turn = self._has_turn or self._backend.index.acquire(turn)
+        if self._has_turn:
+            request = Collect(chores=("reconcile", "sweep", "compact"))
+            result = self._collector.run(request, wait_seconds=0)
+            self._has_turn = False
+            log.info(
+                "collected: manifests recovered %d, manifests deleted %d, blobs deleted %d, "
+                "records compacted %d",
+                result.recovered_manifests,
+                result.deleted_manifests,
+                result.deleted_blobs,
+                result.compacted_records,
+            )

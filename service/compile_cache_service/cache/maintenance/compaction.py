@@ -1,0 +1,120 @@
+"""Reads the durable records of purges, withdrawals and pins, and folds them into fewer objects.
+
+An object holds one record or a list of them. Merging is the same in any order and with any
+repeats, so folding writes the new object first and may stop anywhere.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct, structs
+
+from compile_cache_service.cache.catalog import exclusive, scan
+from compile_cache_service.storage import layout
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.index import Change, Lease
+from compile_cache_service.storage.record_io import read_objects, write_record
+from compile_cache_service.storage.records import PinChanges, PurgeRule, Record, Withdrawals
+
+DAY = 86400.0
+# An eviction is remembered to explain misses. Purges and quarantines of entries are kept for good.
+EVICTIONS_KEPT_SECONDS = 30 * DAY
+# A purge's filters refuse the offers of machines that have been away for up to this long.
+RULES_KEPT_SECONDS = 90 * DAY
+# The entries that one folded object names, roughly.
+FOLD_SIZE = 5000
+
+T = TypeVar("T", bound=Struct)
+
+
+def compact(backend: Backend, lease: Lease, dry_run: bool) -> int:
+    """Leaves out what later records supersede. Returns how many objects were replaced."""
+    now = time.time()
+    latest = {rule.selector: rule.at for rule in backend.index.purges()}
+
+    def live_rule(rule: PurgeRule) -> PurgeRule | None:
+        is_live = rule.at >= max(latest.get(rule.selector, 0.0), now - RULES_KEPT_SECONDS)
+        return rule if is_live else None
+
+    def live_withdrawals(note: Withdrawals) -> Withdrawals | None:
+        removal = note.removal
+        if removal.cause == "evicted" and removal.at < now - EVICTIONS_KEPT_SECONDS:
+            return None
+        records = backend.index.get(note.entries)
+        entries = [r.id for r in records if removal in r.with_removal(removal).removals]
+        return Withdrawals(removal, entries) if entries else None
+
+    def live_pins(note: PinChanges) -> PinChanges | None:
+        records = backend.index.get(note.entries)
+        entries = [r.id for r in records if r.with_pin(note.state).pin == note.state]
+        return PinChanges(note.state, entries) if entries else None
+
+    replaced = _fold(backend, layout.PURGES, PurgeRule, live_rule, lease, dry_run)
+    replaced += _fold(backend, layout.WITHDRAWALS, Withdrawals, live_withdrawals, lease, dry_run)
+    replaced += _fold(backend, layout.PINS, PinChanges, live_pins, lease, dry_run)
+    if not dry_run:
+        backend.index.drop_purges(now - RULES_KEPT_SECONDS)
+        _forget_evictions(backend, now - EVICTIONS_KEPT_SECONDS, lease)
+    return replaced
+
+
+def _fold(
+    backend: Backend,
+    family: str,
+    kind: type[T],
+    live_part: Callable[[T], T | None],
+    lease: Lease,
+    dry_run: bool,
+) -> int:
+    replaced = 0
+    for names, kept in _groups(backend, family, kind, live_part, lease):
+        replaced += len(names)
+        if not dry_run:
+            if kept:
+                write_record(backend, family, time.time(), list(kept))
+            # No rebuild has begun, so the next one lists the new object.
+            backend.index.renew(lease)
+            backend.store.delete(names)
+    return replaced
+
+
+def _groups(
+    backend: Backend, family: str, kind: type[T], live_part: Callable[[T], T | None], lease: Lease
+) -> Iterator[tuple[list[str], list[T]]]:
+    """Objects that are worth replacing together, and what to keep of them."""
+    names: list[str] = []
+    kept: list[T] = []
+    size, has_shrunk = 0, False
+    # Listed in full first, so as not to meet the objects that this writes.
+    for objects in read_objects(backend, sorted(backend.store.names(family)), kind):
+        for name, records in objects.items():
+            backend.index.renew(lease)
+            live = [part for part in map(live_part, records) if part]
+            its_size = sum(len(getattr(part, "entries", [part])) for part in live)
+            if live == records and its_size >= FOLD_SIZE:
+                continue
+            names.append(name)
+            kept += live
+            size, has_shrunk = size + its_size, has_shrunk or live != records
+            if size >= FOLD_SIZE:
+                yield names, kept
+                names, kept, size, has_shrunk = [], [], 0, False
+    if len(names) > 1 or has_shrunk:
+        yield names, kept
+
+
+def _forget_evictions(backend: Backend, made_by: float, lease: Lease) -> None:
+    def changes(records: list[Record]) -> list[Change]:
+        found = []
+        for record in records:
+            kept = tuple(r for r in record.removals if r.cause != "evicted" or r.at >= made_by)
+            if kept != record.removals:
+                found.append(Change(record, structs.replace(record, removals=kept)))
+        return found
+
+    for records in scan(backend):
+        backend.index.renew(lease)
+        if ids := [change.before.id for change in changes(records)]:
+            with exclusive(backend, ids) as of_entries:
+                backend.index.put(changes(backend.index.get(ids)), of_entries)

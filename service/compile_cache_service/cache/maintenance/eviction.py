@@ -1,0 +1,186 @@
+"""Keeps the cache within its times-to-live and size limits."""
+
+import heapq
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
+
+from compile_cache.protocol.inventory import Collected
+from compile_cache_service.batching import batched
+from compile_cache_service.cache.catalog import BATCH, exclusive, withdraw
+from compile_cache_service.cache.maintenance.eviction_order import Candidate, by_worth
+from compile_cache_service.cache.needs import needed_by
+from compile_cache_service.cache.search import Query, matches
+from compile_cache_service.settings import Retention
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.index import Lease
+from compile_cache_service.storage.records import ChainOf, EntryId, Record, Removal, Variant
+
+# Eviction goes down to this share of a limit, so that it is not needed again at once.
+LOW_WATER = 0.9
+# Worth is weighed among this many of the entries used longest ago, which bounds time and memory.
+WINDOW = 50_000
+
+# It is called with each batch of variants that has been evicted.
+OnEvicted = Callable[[Iterable[Variant]], None]
+
+log = logging.getLogger(__name__)
+
+
+def stored_bytes(backend: Backend) -> Counter[str]:
+    """By namespace."""
+    sizes: Counter[str] = Counter()
+    for tally, amount in backend.index.usage().items():
+        if tally.name == "stored_bytes":
+            sizes[tally.namespace] += round(amount)
+    return sizes
+
+
+def is_over_a_limit(backend: Backend, retention: Retention) -> bool:
+    if retention.max_bytes is None and not retention.namespace_max_bytes:
+        return False
+    return _excess(retention, stored_bytes(backend), None) > 0
+
+
+def evict(
+    backend: Backend,
+    retention: Retention,
+    chain_of: ChainOf,
+    namespace: str | None,
+    lease: Lease,
+    result: Collected,
+    on_evicted: OnEvicted,
+) -> None:
+    """Adds to `result`, and only counts if that is a dry run. A namespace meets its own limits."""
+    if retention == Retention():
+        return
+    backend.recency.flush()
+    round_ = _Round(
+        backend, _protected_by_pins(backend, chain_of), lease, result.dry_run, on_evicted
+    )
+    namespaces = [name for name in round_.sizes if namespace in (None, name)]
+    for name in namespaces:
+        if (ttl := retention.namespace_ttl_seconds.get(name, retention.ttl_seconds)) is not None:
+            for size in round_.expire(name, ttl):
+                result.expired_entries += 1
+                result.expired_bytes += size
+    limits = [([name], retention.namespace_max_bytes.get(name)) for name in namespaces]
+    for scope, limit in [*limits, (namespaces, None if namespace else retention.max_bytes)]:
+        if limit is not None:
+            for size in round_.shrink(scope, limit):
+                result.evicted_entries += 1
+                result.evicted_bytes += size
+    result.excess_bytes = _excess(retention, round_.sizes, namespace)
+
+
+def _excess(retention: Retention, sizes: Counter[str], namespace: str | None) -> int:
+    of_namespaces = sum(
+        max(0, sizes[name] - limit)
+        for name, limit in retention.namespace_max_bytes.items()
+        if namespace in (None, name)
+    )
+    if namespace or retention.max_bytes is None:
+        return of_namespaces
+    return max(of_namespaces, sizes.total() - retention.max_bytes)
+
+
+class _Round:
+    """Its methods yield the size of each entry that they remove."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        spared: set[EntryId],
+        lease: Lease,
+        dry_run: bool,
+        on_evicted: OnEvicted,
+    ) -> None:
+        self._backend = backend
+        self._lease = lease
+        self._dry_run = dry_run
+        self._on_evicted = on_evicted
+        self.sizes = stored_bytes(backend)
+        # What pins protect, and then also what a dry run has counted or a real one had to spare.
+        self._passed_over = spared
+
+    def expire(self, namespace: str, ttl_seconds: float) -> Iterator[int]:
+        used_by = time.time() - ttl_seconds
+        while candidates := self._stalest([namespace], used_by):
+            yield from self._remove(candidates, "it went unused for its time-to-live")
+
+    def shrink(self, namespaces: Collection[str], limit: int) -> Iterator[int]:
+        def size() -> int:
+            return sum(self.sizes[namespace] for namespace in namespaces)
+
+        if size() <= limit:
+            return
+        while size() > limit and (candidates := self._stalest(namespaces, math.inf)):
+            # No other entry should make room for one that can never fit.
+            victims = [candidate for candidate in candidates if candidate.stored_bytes > limit]
+            if not victims:
+                wanted = size() - limit * LOW_WATER
+                order = by_worth(candidates, time.time())
+                # The rest of a full window is weighed again, against the entries behind it.
+                for victim in islice(order, WINDOW // 2):
+                    victims.append(victim)
+                    if (wanted := wanted - victim.stored_bytes) <= 0:
+                        break
+            yield from self._remove(victims, "the cache was over its size limit")
+
+    def _stalest(self, namespaces: Collection[str], used_by: float) -> list[Candidate]:
+        index = self._backend.index
+        uses: list[tuple[float, EntryId]] = []
+        for namespace in namespaces:
+            index.renew(self._lease)
+            found = index.stalest(namespace, used_by, WINDOW + len(self._passed_over))
+            eligible = (use for use in found if use[1] not in self._passed_over)
+            uses = list(islice(heapq.merge(uses, eligible), WINDOW))
+        candidates = []
+        for batch in batched(uses, BATCH):
+            index.renew(self._lease)
+            for (at, _), r in zip(batch, index.get([entry for _, entry in batch]), strict=True):
+                candidates.append(Candidate(r.id, at, r.stored_bytes, r.compile_seconds, r.needs))
+        return candidates
+
+    def _remove(self, victims: list[Candidate], reason: str) -> Iterator[int]:
+        for batch in batched(victims, BATCH):
+            self._backend.index.renew(self._lease)
+            if self._dry_run:
+                gone = {victim.id: victim.stored_bytes for victim in batch}
+                self._passed_over.update(gone)
+            else:
+                gone = {record.id: record.stored_bytes for record in self._withdraw(batch, reason)}
+                self._passed_over.update(victim.id for victim in batch if victim.id not in gone)
+            for entry, size in gone.items():
+                self.sizes[entry.namespace] -= size
+                yield size
+
+    def _withdraw(self, victims: list[Candidate], reason: str) -> list[Record]:
+        backend, ids = self._backend, [victim.id for victim in victims]
+        backend.recency.flush()
+        with exclusive(backend, ids) as lease:
+            states = zip(victims, backend.index.get(ids), backend.index.uses(ids), strict=True)
+            records = [
+                record
+                for victim, record, use in states
+                # It may have been used, published again or pinned since it was chosen.
+                if record.variants and use.at == victim.used_at and not record.pinned
+            ]
+            doomed = [(record, list(record.variants)) for record in records]
+            withdraw(backend, doomed, Removal("evicted", time.time(), reason), lease)
+        if records:
+            log.info("evicted entries because %s: %d", reason, len(records))
+            self._on_evicted(variant for _, gone in doomed for variant in gone)
+        return records
+
+
+def _protected_by_pins(backend: Backend, chain_of: ChainOf) -> set[EntryId]:
+    """Every pinned entry, and all that those need."""
+    ids: set[EntryId] = set()
+    for records in batched(matches(backend, Query(pinned=True)), BATCH):
+        ids.update(record.id for record in records)
+        ids.update(record.id for record in needed_by(backend, records, chain_of))
+    return ids

@@ -1,0 +1,131 @@
+"""The background thread that explains misses, archives the sums and forgets what is old."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.reports import runs, snapshots
+from compile_cache_service.reports.causes import ranking
+from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.health import HealthChecks
+from compile_cache_service.settings import RedisAndS3, Settings
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.event_log import PAGE
+from compile_cache_service.storage.index import Lease
+from compile_cache_service.storage.records import ChainOf
+from compile_cache_service.waiting import wait_for
+
+INTERVAL_SECONDS = 2.0
+SAVE_SECONDS = 10.0
+PRUNE_SECONDS = 60.0
+# A Redis that comes back from an old snapshot does not look lost, so it is compared now and then.
+COMPARE_SECONDS = 600.0
+# How long a request waits for the thread.
+_RESTORE_WAIT_SECONDS = 2.0
+_EXPLAIN_WAIT_SECONDS = 0.15
+_EXPLAIN_LEASE_SECONDS = 20.0
+
+log = logging.getLogger(__name__)
+
+
+class Keeper:
+    """Every worker has one. Leases only spare them each other's work: all of it is safe twice."""
+
+    def __init__(self, backend: Backend, settings: Settings, chain_of: ChainOf) -> None:
+        self._backend = backend
+        self._chain_of = chain_of
+        self._tables = backend.events.tables
+        self._kept = settings.event_ttl_seconds
+        # SQLite is as durable as the folder beside it.
+        self._archives = isinstance(settings.storage, RedisAndS3)
+        self.health = HealthChecks(backend, shared=self._archives)
+        self._due: dict[str, float] = {}
+        self._failing: set[str] = set()
+        self._wanted = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="statistics")
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._wanted.set()
+        self._thread.join()
+        if self._archives:
+            self._attempt("archiving", lambda: snapshots.save(self._backend))
+
+    def require_history(self) -> None:
+        """Sums that fell and rose again would look like a burst of lookups."""
+        if self._archives and not wait_for(
+            lambda: snapshots.is_restored(self._tables), self._wanted, _RESTORE_WAIT_SECONDS
+        ):
+            raise Unavailable("statistics are being restored from the store; try again shortly")
+
+    def catch_up(self) -> None:
+        """Gives the latest misses a moment to be explained."""
+        wait_for(lambda: not ranking.is_behind(self._tables), self._wanted, _EXPLAIN_WAIT_SECONDS)
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._wanted.clear()
+            if self._archives:
+                self._attempt("restoring", self._restore)
+                self._attempt("archiving", self._save)
+            self._attempt("pruning", self._prune)
+            self._attempt("explaining", self._explain)
+            if self._failing:
+                self._stopping.wait(0.5)
+            if not self._stopping.is_set():
+                self._wanted.wait(INTERVAL_SECONDS)
+
+    def _attempt(self, chore: str, work: Callable[[], None]) -> None:
+        try:
+            work()
+            self._failing.discard(chore)
+        except Exception as error:
+            if chore not in self._failing:
+                is_bug = not isinstance(error, Unavailable)
+                log.warning("%s statistics failed: %s", chore, error, exc_info=is_bug)
+            self._failing.add(chore)
+
+    def _is_turn(self, chore: str, seconds: float) -> bool:
+        """True for one worker of the fleet in each interval."""
+        if time.monotonic() < self._due.get(chore, 0.0):
+            return False
+        is_ours = self._backend.index.acquire(_lease(chore, seconds))
+        self._due[chore] = time.monotonic() + seconds
+        return is_ours
+
+    def _restore(self) -> None:
+        is_starting = "comparing" not in self._due
+        is_due = self._is_turn("comparing", COMPARE_SECONDS)
+        if is_starting or is_due or not snapshots.is_restored(self._tables):
+            snapshots.restore(self._backend, self._stopping.is_set)
+
+    def _save(self) -> None:
+        if self._is_turn("archiving", SAVE_SECONDS):
+            snapshots.save(self._backend)
+
+    def _prune(self) -> None:
+        if self._is_turn("pruning", min(PRUNE_SECONDS, self._kept)):
+            before = time.time() - self._kept
+            runs.prune(self._tables, before)
+            self._tables.drop_expired()
+            while self._backend.events.forget(before) == PAGE and not self._stopping.is_set():
+                pass
+
+    def _explain(self) -> None:
+        index, lease = self._backend.index, _lease("explaining", _EXPLAIN_LEASE_SECONDS)
+        # A partial index would make everything look new.
+        if ranking.is_behind(self._tables) and index.is_complete() and index.acquire(lease):
+            try:
+                neighbours = Neighbours(self._backend, self._chain_of)
+                ranking.explain_queued(self._backend, neighbours, self._kept)
+            finally:
+                index.release(lease)
+            self._wanted.set()
+
+
+def _lease(chore: str, seconds: float) -> Lease:
+    return Lease.new([f"statistics/{chore}"], seconds)

@@ -1,0 +1,1 @@
+"""Ranks the causes of misses by the compile time that they cost."""

@@ -1,0 +1,221 @@
+"""Adds up what each cause cost, and reads the costliest.
+
+Explaining a miss reads manifests from the store, which a job's report must not wait for. Misses
+therefore queue, and `explain_queued` moves each into the sums exactly once.
+"""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from msgspec import json, structs
+
+from compile_cache.protocol.admin import Difference, Explanation
+from compile_cache.protocol.entries import Source
+from compile_cache.protocol.events import GRAPH_KINDS, Event
+from compile_cache.protocol.limits import MAX_TEXT_LENGTH
+from compile_cache.protocol.reports import DEFAULT_PAGE, Causes, RankedCause
+from compile_cache_service.cache.scope import Scope
+from compile_cache_service.reports import periods
+from compile_cache_service.reports.causes import frame_links, lost
+from compile_cache_service.reports.causes.frame_links import Sum
+from compile_cache_service.reports.counters import rounded
+from compile_cache_service.reports.explanations.event import because, explain_event, removal_behind
+from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.periods import MINUTE, Period
+from compile_cache_service.reports.runs import Run, digest
+from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import LoggedEvent, fold_label
+from compile_cache_service.storage.tables import Batch, Row, Rows, Table, Tables
+
+QUEUE = Table("unexplained", "+")
+# Past this, as when the store is down for long, misses are counted without being explained.
+MAX_QUEUED = 200_000
+MAX_DIFFERENCES = 50
+_EXPLAINED_TOGETHER = 1000
+# These read the same whichever function they befell.
+_IMPERSONAL = ("first_seen", "purged", "evicted", "unknown")
+
+
+class _Queued(NamedTuple):
+    time: float
+    namespace: str
+    job: str
+    run: int
+    kind: str
+    function: str
+    key: str
+    reason: str
+    # Apart, so that a row does not change while it is being explained.
+    is_sequel: bool
+
+    @property
+    def logged(self) -> LoggedEvent:
+        event = Event(
+            outcome="miss",
+            kind=self.kind,
+            time=self.time,
+            key=self.key or None,
+            function=self.function,
+            reason=self.reason,
+        )
+        return LoggedEvent(self.namespace, Source(job=self.job), event, self.time)
+
+
+def add_events(
+    batch: Batch, run: Run, source: Source, events: Sequence[Event], now: float, kept: float
+) -> None:
+    for event in events:
+        is_sequel = event.compile_seconds is not None
+        if event.outcome == "hit" or (is_sequel and event.nested):
+            continue
+        cost = event.compile_seconds or 0.0
+        if event.outcome != "miss":
+            logged = LoggedEvent(run.namespace, source, event, now)
+            # Addresses in an exception's text would make a cause of each process.
+            reason = re.sub(r"\b0x[0-9a-f]{6,}", "0x...", event.reason) or "no reason was given"
+            why = because(logged, "reported", reason)
+            _add(batch, run, logged, why, [int(not is_sequel), cost], now, kept)
+        elif event.kind in GRAPH_KINDS or (is_sequel and event.kind != "job"):
+            # A kernel's miss counts only when its sequel shows that no graph bears its cost.
+            count = int(not is_sequel or event.kind not in GRAPH_KINDS)
+            subject = (event.kind, event.function, event.key or "", event.reason, is_sequel)
+            queued = _Queued(event.time, run.namespace, source.job, run.number, *subject)
+            batch.add(QUEUE, tuple(queued), [count, cost])
+
+
+def is_behind(tables: Tables) -> bool:
+    return bool(tables.some(QUEUE.name, 1))
+
+
+def explain_queued(backend: Backend, neighbours: Neighbours, kept: float) -> None:
+    """Takes some of the queue."""
+    tables, now = backend.events.tables, time.time()
+    is_swamped = tables.sizes([QUEUE.name])[0] > MAX_QUEUED
+    known: dict[Hashable, Explanation] = {}
+    batch = Batch()
+    for field, amounts in sorted(tables.some(QUEUE.name, _EXPLAINED_TOGETHER)):
+        queued = _Queued(*field)
+        logged = queued.logged
+        if is_swamped:
+            why = because(logged, "unknown", "too many misses were waiting to be explained")
+        else:
+            removal = removal_behind(logged, neighbours)
+            alike = (queued._replace(time=0, is_sequel=False), removal)
+            if alike not in known:
+                known[alike] = _abridged(explain_event(logged, removal, neighbours))
+                if removal:  # whose wording would change with the clock
+                    detail = f": {removal.reason}" if removal.reason else ""
+                    known[alike].reasons = [f"its entry had been {removal.cause}{detail}"]
+            why = known[alike]
+        run = Run(queued.namespace, fold_label(queued.job), queued.run)
+        _add(batch, run, logged, why, amounts, now, kept)
+        batch.expected[QUEUE.name, field] = amounts
+        batch.removed.append((QUEUE.name, field))
+    tables.apply(batch)
+
+
+def _abridged(why: Explanation) -> Explanation:
+    """`cachectl explain KEY` still has it whole."""
+
+    def cut(text: str | None) -> str | None:
+        return text and text[:MAX_TEXT_LENGTH]
+
+    if (more := len(why.reasons) - MAX_DIFFERENCES) > 0:
+        why.reasons[MAX_DIFFERENCES:] = [f"and {more} more"]
+    why.reasons = [reason[: 2 * MAX_TEXT_LENGTH] for reason in why.reasons]
+    why.differences = [
+        Difference(each.subject[:MAX_TEXT_LENGTH], cut(each.now), cut(each.before))
+        for each in why.differences[:MAX_DIFFERENCES]
+    ]
+    return why
+
+
+def _add(
+    batch: Batch,
+    run: Run,
+    logged: LoggedEvent,
+    why: Explanation,
+    amounts: list[float],
+    now: float,
+    kept: float,
+) -> None:
+    is_personal = why.kind in GRAPH_KINDS and why.outcome in ("miss", "bypass", "store_failure")
+    function = why.function if is_personal and why.cause not in _IMPERSONAL else ""
+    cause = digest(why.namespace, why.kind, function, why.outcome, why.reasons, why.remedy)
+    functions, keys = [why.function], [logged.event.key] if logged.event.key else []
+    # A range begins up to a step earlier than was asked for.
+    until = (now + kept) // MINUTE * MINUTE + MINUTE + Period.first(kept, now).resolution.step
+    example = [logged.time, json.encode(why).decode(), functions, [logged.source.job.strip()], keys]
+    batch.add(_details(cause, until), (), example)
+    field = (cause, why.kind, frame_links.link_of(run, why))
+    batch.add(run.table("causes", until), field, [*example[:3], keys, *amounts])
+    for period in periods.holding(logged.time, now):
+        batch.add(_sums(period, min(period.until, until)), (why.namespace, *field), amounts)
+
+
+def _details(cause: str, until: float = 0.0) -> Table:
+    """Its one row: the latest time and explanation, then examples of functions, jobs and keys."""
+    return Table(f"cause/{cause}", ">=~", until)
+
+
+def _sums(period: Period, until: float = 0.0) -> Table:
+    """By namespace, cause, kind and link: events and compile seconds."""
+    return Table(f"causes/{period.name}", "+", until)
+
+
+def ranked(backend: Backend, scope: Scope, since: float, page: slice) -> Causes:
+    tables, now = backend.events.tables, time.time()
+    catching_up = is_behind(tables)
+    first = Period.first(since, now)
+    known: dict[str, list[Sum]] = defaultdict(list)
+    sums = tables.read([_sums(period).name for period in periods.cover(first, now)])
+    for (namespace, *field), row in chain.from_iterable(sums):
+        if namespace in scope:
+            known[namespace].append(Sum(*field, *row))
+    events, costs = frame_links.totals(chain.from_iterable(known.values()))
+    gone = {cause.id: cause for cause in lost.causes(tables, scope, first, now, known)}
+    for cause in gone.values():
+        events[cause.id], costs[cause.id] = cause.events, cause.compile_seconds
+    order = _costliest(events, costs)[page]
+    details = tables.get([(_details(cause).name, ()) for cause in order])
+    return Causes(
+        causes=[
+            _described(cause, row, events[cause], costs[cause]) if row else gone[cause]
+            for cause, row in zip(order, details, strict=True)
+            if row or cause in gone
+        ],
+        total=len(events),
+        events=sum(events.values()),
+        compile_seconds=rounded(sum(costs.values())),
+        start=first.start,
+        catching_up=catching_up,
+    )
+
+
+def of_run(rows: Rows, job: str) -> list[RankedCause]:
+    events, costs = frame_links.totals(Sum(*field, *row[4:]) for field, row in rows)
+    details = {field[0]: [*row[:3], [job], row[3]] for field, row in rows}
+    order = _costliest(events, costs)[:DEFAULT_PAGE]
+    return [_described(cause, details[cause], events[cause], costs[cause]) for cause in order]
+
+
+def _costliest(events: dict[str, int], costs: dict[str, float]) -> list[str]:
+    return sorted(events, key=lambda cause: (-rounded(costs[cause]), -events[cause], cause))
+
+
+def _described(cause: str, details: Row, events: int, seconds: float) -> RankedCause:
+    latest, explanation, functions, jobs, keys = details
+    return structs.replace(
+        json.decode(explanation, type=RankedCause),
+        id=cause,
+        time=latest,
+        functions=functions,
+        jobs=jobs,
+        keys=keys,
+        events=events,
+        compile_seconds=rounded(seconds),
+    )

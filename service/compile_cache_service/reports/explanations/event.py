@@ -1,0 +1,87 @@
+"""Says why one event was not a hit."""
+
+import time
+
+from compile_cache.protocol.admin import Cause, Difference, Explanation
+from compile_cache.protocol.parts import describe_changes, differing
+from compile_cache_service.reports.explanations.nearest import Neighbours, nearest
+from compile_cache_service.storage.records import EntryId, LoggedEvent, Removal
+
+_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
+
+
+def ago(moment: float) -> str:
+    age = time.time() - moment
+    for unit, seconds in _UNITS:
+        if (count := int(age // seconds)) > 0:
+            return f"{count} {unit}{'s' if count > 1 else ''} ago"
+    return "just now"
+
+
+def describe_removal(removal: Removal) -> str:
+    return f"{removal.cause} {ago(removal.at)}" + (f": {removal.reason}" if removal.reason else "")
+
+
+def entry_of(logged: LoggedEvent) -> EntryId | None:
+    event = logged.event
+    return EntryId(event.key, logged.namespace, event.kind) if event.key else None
+
+
+def removal_behind(logged: LoggedEvent, neighbours: Neighbours) -> Removal | None:
+    """The removal that a miss is due to: the last before it, unless the key was stored again."""
+    entry = entry_of(logged)
+    if entry is None or logged.event.outcome != "miss":
+        return None
+    record = neighbours.record(entry)
+    removal = next((each for each in record.removals if each.at <= logged.time), None)
+    if removal and logged.event.reason:
+        # The client did see variants. A later removal may have erased the trace of their storing.
+        stored_since = any(removal.at < v.stored_at <= logged.time for v in record.variants)
+        if stored_since or removal != record.removals[0]:
+            return None
+    return removal
+
+
+def because(logged: LoggedEvent, cause: Cause, *reasons: str) -> Explanation:
+    event = logged.event
+    return Explanation(
+        namespace=logged.namespace,
+        kind=event.kind,
+        function=event.function,
+        outcome=event.outcome,
+        cause=cause,
+        reasons=list(reasons),
+        remedy=event.remedy,
+        time=logged.time,
+    )
+
+
+def explain_event(
+    logged: LoggedEvent, removal: Removal | None, neighbours: Neighbours
+) -> Explanation:
+    event = logged.event
+    if removal:
+        return because(logged, removal.cause, describe_removal(removal))
+    entry = entry_of(logged)
+    if event.outcome != "miss" or entry is None:
+        return because(logged, "reported", event.reason or "no reason was given")
+    if event.reason:
+        return because(logged, "no_variant", event.reason)
+    candidates = neighbours.candidates(entry, event.function, logged.time)
+    if not candidates:
+        return because(logged, "first_seen", "first seen")
+    parts, stored = neighbours.parts_of(entry), neighbours.stored(candidates)
+    if not parts or not stored:
+        reason = "its key is new, and the parts to compare it by are not kept"
+        return because(logged, "unknown", reason)
+    near = nearest(parts, event.function, logged.source.job, stored)
+    if near is None:
+        return because(logged, "first_seen", "first seen")
+    changes = describe_changes(parts, near.parts) or ["its key differs, but in no named part"]
+    explanation = because(logged, "changed", *changes)
+    explanation.nearest_key = near.key
+    explanation.differences = [
+        Difference(subject, parts.get(subject), near.parts.get(subject))
+        for subject in differing(parts, near.parts)
+    ]
+    return explanation

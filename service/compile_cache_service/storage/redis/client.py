@@ -1,0 +1,86 @@
+"""The connection to Redis, and what the structures kept there share."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+from redis.sentinel import SentinelConnectionPool
+
+from compile_cache_service.errors import Invalid
+from compile_cache_service.storage.failures import unavailable_on
+from compile_cache_service.storage.index import Tally
+from compile_cache_service.storage.redis.pool import open_pool
+from compile_cache_service.storage.redis.primary import PrimaryWatch
+
+# Sorts after every byte of our sorted sets' members, which are ASCII.
+AFTER_ALL = "~"
+
+
+class RedisClient:
+    def __init__(self, url: str, cache_name: str) -> None:
+        """Caches with different names can share one Redis."""
+        self._prefix = f"compile-cache:v1:{{{short_hash(cache_name)}}}:"
+        self.watch = PrimaryWatch(self.key("epoch"), self.key("index:complete"))
+        try:
+            self._pool = open_pool(url, self.watch.on_connect)
+            self._redis = redis.Redis(connection_pool=self._pool)
+            with self.session() as db:
+                db.ping()
+        except (ValueError, TypeError):
+            # Their messages may quote a password.
+            raise Invalid(
+                "the Redis URL must look like redis://[user:password@]host:port/db, or rediss:// "
+                "for TLS, or redis+sentinel://[user:password@]host:port,host:port/name/db, "
+                "with a percent-encoded password and only redis-py's options after '?'"
+            ) from None
+
+    def close(self) -> None:
+        self._pool.disconnect()
+
+    def verify(self) -> None:
+        """Checks a connection that is already open as a new one is checked."""
+        with self.session():
+            if isinstance(self._pool, SentinelConnectionPool):
+                # Drops the connections to a primary that has been replaced and does not know it.
+                self._pool.get_master_address()  # type: ignore[no-untyped-call]
+            connection = self._pool.get_connection()
+            try:
+                self.watch.check(connection)
+            except redis.ConnectionError:
+                # The others lead to the same Redis, which may have become a replica.
+                self._pool.disconnect(inuse_connections=False)
+                connection.disconnect()
+                raise
+            finally:
+                self._pool.release(connection)
+
+    def key(self, name: str) -> str:
+        return self._prefix + name
+
+    @contextmanager
+    def session(self) -> Iterator[Any]:
+        """Untyped, because redis-py's annotations mix its blocking and asyncio results."""
+        with unavailable_on("Redis", redis.RedisError):
+            yield self._redis
+
+    def script(self, source: str) -> Any:
+        """To be called within a session."""
+        return self._redis.register_script(source)
+
+    def tallies(self, key: str) -> dict[Tally, float]:
+        with self.session() as db:
+            fields = db.hgetall(key)
+        return {Tally(*name.decode().split("/")): float(value) for name, value in fields.items()}
+
+
+def add_tallies(pipeline: Any, key: str, amounts: Mapping[Tally, float]) -> None:
+    for tally, amount in amounts.items():
+        if amount:
+            pipeline.hincrbyfloat(key, "/".join(tally), amount)
+
+
+def short_hash(text: str) -> str:
+    """Stands for users' text in a key or member, where separators have meaning."""
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

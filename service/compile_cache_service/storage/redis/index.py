@@ -1,0 +1,356 @@
+"""The index in Redis, shared by every replica."""
+
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, groupby
+from typing import Any
+
+from msgspec import msgpack
+from redis import WatchError
+
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Tally, Use
+from compile_cache_service.storage.records import (
+    SEARCHABLE,
+    BlobId,
+    EntryId,
+    Facet,
+    PurgeRule,
+    Record,
+    Selector,
+)
+from compile_cache_service.storage.redis.client import (
+    AFTER_ALL,
+    RedisClient,
+    add_tallies,
+    short_hash,
+)
+
+# KEYS are the epoch and the lease's names; ARGV its token and milliseconds, and the primary. A
+# name holds "token/epoch". The epoch is set here too, because a flush takes it.
+_ACQUIRE = """
+local epoch = '/' .. (redis.call('HGET', KEYS[1], 'name') or '')
+for i = 2, #KEYS do
+    local holder = redis.call('GET', KEYS[i])
+    if holder and holder:sub(-#epoch) == epoch then return 0 end
+end
+for i = 2, #KEYS do redis.call('SET', KEYS[i], ARGV[1] .. epoch, 'PX', ARGV[2]) end
+redis.call('HSETNX', KEYS[1], 'primary', ARGV[3])
+return 1
+"""
+_RELEASE = """
+for _, name in ipairs(KEYS) do
+    local holder = redis.call('GET', name)
+    if holder and holder:sub(1, #ARGV[1]) == ARGV[1] then redis.call('DEL', name) end
+end
+"""
+# KEYS are a facet's positions and its field's values; ARGV is its value.
+_FORGET_UNUSED_VALUE = """
+if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('SREM', KEYS[2], ARGV[1]) end
+"""
+# KEYS are a namespace's times of use and the hits; ARGV is an entry and its new hits.
+_COUNT_HITS = """
+if redis.call('ZSCORE', KEYS[1], ARGV[1]) then redis.call('HINCRBY', KEYS[2], ARGV[1], ARGV[2]) end
+"""
+# Members in one command, so that none holds Redis up for long.
+_CHUNK = 5000
+# More values than this take too long to search.
+_MAX_SEARCHED_VALUES = 200_000
+
+_decode_record = msgpack.Decoder(Record).decode
+_decode_selector = msgpack.Decoder(Selector).decode
+
+
+class RedisIndex:
+    def __init__(self, client: RedisClient) -> None:
+        self._client = client
+        self._acquire = client.script(_ACQUIRE)
+        self._release = client.script(_RELEASE)
+        self._count_hits = client.script(_COUNT_HITS)
+        self._complete = client.watch.complete_key
+        self._epoch = client.watch.epoch_key
+        # Hashes: entry to record, and tally to number.
+        self._records = client.key("index:records")
+        self._usage = client.key("index:usage")
+        # Sets in lexical order: entries, and "blob/entry" pairs.
+        self._ids = client.key("index:ids")
+        self._referrers = client.key("index:referrers")
+        # Sets in order of time: blobs, and selectors.
+        self._loose = client.key("index:loose")
+        self._purges = client.key("index:purges")
+        # A hash of entry to number. It is outside "index:", as a rebuild could not restore it.
+        self._hits = client.key("hits")
+
+    def is_complete(self) -> bool:
+        with self._client.session() as db:
+            return bool(db.exists(self._complete))
+
+    def mark_complete(self, lease: Lease) -> None:
+        with self._while_held(lease) as transaction:
+            transaction.set(self._complete, 1)
+
+    def verify(self) -> None:
+        self._client.verify()
+
+    def clear(self, lease: Lease) -> None:
+        # The hot tier goes too: it may hold what has since been purged.
+        for family in ("index", "hot"):
+            cursor = None
+            while cursor != 0:
+                with self._client.session() as db:
+                    cursor, keys = db.scan(cursor or 0, self._client.key(f"{family}:*"), _CHUNK)
+                self.renew(lease)
+                if keys:
+                    with self._while_held(lease) as transaction:
+                        transaction.unlink(*keys)
+
+    def get_if_complete(self, ids: Sequence[EntryId]) -> list[Record] | None:
+        if not ids:
+            return [] if self.is_complete() else None
+        # Not a transaction, which a full Redis refuses. No rebuild fits between the three.
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            pipeline.exists(self._complete)
+            pipeline.hmget(self._records, [str(entry) for entry in ids])
+            pipeline.exists(self._complete)
+            was_complete, found, is_complete = pipeline.execute()
+        return _decoded(ids, found) if was_complete and is_complete else None
+
+    def get(self, ids: Sequence[EntryId]) -> list[Record]:
+        if not ids:
+            return []
+        with self._client.session() as db:
+            found = db.hmget(self._records, [str(entry) for entry in ids])
+        return _decoded(ids, found)
+
+    def put(self, changes: Sequence[Change], lease: Lease) -> None:
+        growth: Counter[Tally] = Counter()
+        with self._while_held(lease) as transaction:
+            for change in changes:
+                self._apply(transaction, change)
+                growth.update(change.usage())
+            add_tallies(transaction, self._usage, growth)
+        self._client.watch.note_write()
+
+    def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
+        start, end = f"({after or key_prefix}", f"({key_prefix}{AFTER_ALL}"
+        with self._client.session() as db:
+            found = db.zrangebylex(self._ids, start, end, 0, limit)
+        return [EntryId.parse(text.decode()) for text in found]
+
+    def of_function(self, like: EntryId, function: str, before: float, limit: int) -> list[EntryId]:
+        with self._client.session() as db:
+            found = db.zrevrangebyscore(self._function(like, function), before, "-inf", 0, limit)
+        return [like._replace(key=key.decode()) for key in found]
+
+    def positions(self, facets: Sequence[Facet], after: str, limit: int) -> list[list[str]]:
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            for facet in facets:
+                pipeline.zrangebylex(self._listing(facet), f"({after}", "+", 0, limit)
+            return [[text.decode() for text in page] for page in pipeline.execute()]
+
+    def count(self, facets: Sequence[Facet], limit: int) -> int:
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            for facet in facets:
+                pipeline.zcard(self._listing(facet))
+            return min(limit, int(sum(pipeline.execute())))
+
+    def facets_containing(self, field: str, text: str, limit: int) -> list[Facet] | None:
+        pattern = "*" + re.sub(r"[][*?\\]", r"\\\g<0>", text) + "*"
+        found = set()
+        with self._client.session() as db:
+            if db.scard(self._values(field)) > _MAX_SEARCHED_VALUES:
+                return None
+            for value in db.sscan_iter(self._values(field), pattern, _CHUNK):
+                found.add(Facet._make([field, value.decode()]))
+                if len(found) > limit:
+                    return None
+        return sorted(found)
+
+    def note_uses(self, used: Collection[EntryId], at: float, hits: Mapping[EntryId, int]) -> None:
+        by_namespace = defaultdict(list)
+        for entry in used:
+            by_namespace[entry.namespace].append(str(entry))
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            for namespace, entries in by_namespace.items():
+                for start in range(0, len(entries), _CHUNK):
+                    times = dict.fromkeys(entries[start : start + _CHUNK], at)
+                    pipeline.zadd(self._used(namespace), times, xx=True, gt=True)
+            for entry, count in hits.items():
+                keys = [self._used(entry.namespace), self._hits]
+                self._count_hits(keys, [str(entry), count], pipeline)
+            pipeline.execute()
+
+    def uses(self, ids: Sequence[EntryId]) -> list[Use]:
+        if not ids:
+            return []
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            pipeline.hmget(self._hits, [str(entry) for entry in ids])
+            for namespace, run in groupby(ids, lambda entry: entry.namespace):
+                pipeline.zmscore(self._used(namespace), [str(entry) for entry in run])
+            hits, *times = pipeline.execute()
+        return [Use(at, int(count or 0)) for at, count in zip(chain(*times), hits, strict=True)]
+
+    def stalest(self, namespace: str, used_by: float, limit: int) -> list[tuple[float, EntryId]]:
+        with self._client.session() as db:
+            found = db.zrangebyscore(self._used(namespace), "-inf", used_by, 0, limit, True)
+        return [(at, EntryId.parse(text.decode())) for text, at in found]
+
+    def referrers(self, blobs: Sequence[BlobId]) -> list[list[EntryId]]:
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            for blob in blobs:
+                pipeline.zrangebylex(self._referrers, f"({blob}/", f"({blob}/{AFTER_ALL}")
+            found = pipeline.execute()
+        return [
+            [EntryId.parse(pair.decode().removeprefix(f"{blob}/")) for pair in pairs]
+            for blob, pairs in zip(blobs, found, strict=True)
+        ]
+
+    def usage(self) -> Mapping[Tally, float]:
+        return self._client.tallies(self._usage)
+
+    def add_purge(self, rule: PurgeRule) -> None:
+        with self._client.session() as db:
+            db.zadd(self._purges, {msgpack.encode(rule.selector): rule.at}, gt=True)
+        self._client.watch.note_write()
+
+    def purges(self) -> list[PurgeRule]:
+        with self._client.session() as db:
+            found = db.zrange(self._purges, 0, -1, withscores=True)
+        return [PurgeRule(_decode_selector(selector), at) for selector, at in found]
+
+    def drop_purges(self, made_by: float) -> None:
+        with self._client.session() as db:
+            db.zremrangebyscore(self._purges, "-inf", made_by)
+
+    def set_loose(self, blobs: Sequence[BlobId], due: float) -> None:
+        if blobs:
+            with self._client.session() as db:
+                db.zadd(self._loose, {str(blob): due for blob in blobs})
+
+    def loose(self, due_by: float, limit: int) -> list[BlobId]:
+        with self._client.session() as db:
+            found = db.zrangebyscore(self._loose, "-inf", due_by, 0, limit)
+        return [BlobId.parse(text.decode()) for text in found]
+
+    def due_times(self, blobs: Sequence[BlobId]) -> list[float | None]:
+        if not blobs:
+            return []
+        with self._client.session() as db:
+            return list(db.zmscore(self._loose, [str(blob) for blob in blobs]))
+
+    def clear_loose(self, blobs: Sequence[BlobId]) -> None:
+        if blobs:
+            with self._client.session() as db:
+                db.zrem(self._loose, *map(str, blobs))
+
+    def acquire(self, lease: Lease) -> bool:
+        arguments = [lease.token, _milliseconds(lease), self._client.watch.primary]
+        with self._client.session():
+            return bool(self._acquire([self._epoch, *self._keys_of(lease)], arguments))
+
+    def holders(self, names: Sequence[str]) -> list[str | None]:
+        if not names:
+            return []
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            pipeline.hget(self._epoch, "name")
+            pipeline.mget(self._keys_of(Lease(names, "", 0)))
+            epoch, values = pipeline.execute()
+        held = [(value or b"").rpartition(b"/") for value in values]
+        return [token.decode() if token and of == (epoch or b"") else None for token, _, of in held]
+
+    def renew(self, lease: Lease) -> None:
+        with self._while_held(lease) as transaction:
+            for key in self._keys_of(lease):
+                transaction.pexpire(key, _milliseconds(lease))
+
+    def release(self, lease: Lease) -> None:
+        with self._client.session():
+            self._release(self._keys_of(lease), [f"{lease.token}/"])
+
+    def _apply(self, transaction: Any, change: Change) -> None:
+        before, after = change
+        entry = after.id
+        if after.is_empty:
+            transaction.hdel(self._records, str(entry))
+            transaction.zrem(self._ids, str(entry))
+        else:
+            transaction.hset(self._records, str(entry), msgpack.encode(after))
+            transaction.zadd(self._ids, {str(entry): 0})
+        if before.variants and not after.variants:
+            transaction.zrem(self._used(entry.namespace), str(entry))
+            transaction.hdel(self._hits, str(entry))
+        elif change.gains_variant:
+            transaction.zadd(self._used(entry.namespace), {str(entry): time.time()})
+        self._relist(transaction, change)
+        for function in before.functions.keys() - after.functions.keys():
+            transaction.zrem(self._function(entry, function), entry.key)
+        for function, stored_at in after.functions.items():
+            transaction.zadd(self._function(entry, function), {entry.key: stored_at})
+        for blob in after.blob_ids - before.blob_ids:
+            transaction.zadd(self._referrers, {f"{blob}/{entry}": 0})
+            transaction.zrem(self._loose, str(blob))
+        for blob in before.blob_ids - after.blob_ids:
+            transaction.zrem(self._referrers, f"{blob}/{entry}")
+            transaction.zadd(self._loose, {str(blob): 0}, nx=True)
+
+    def _relist(self, transaction: Any, change: Change) -> None:
+        left, joined = change.listings()
+        for facet, position in joined:
+            transaction.zadd(self._listing(facet), {position: 0})
+            if facet.field in SEARCHABLE:
+                transaction.sadd(self._values(facet.field), facet.value)
+        for facet, position in left:
+            transaction.zrem(self._listing(facet), position)
+            if facet.field in SEARCHABLE:
+                keys = [self._listing(facet), self._values(facet.field)]
+                transaction.eval(_FORGET_UNUSED_VALUE, len(keys), *keys, facet.value)
+
+    @contextmanager
+    def _while_held(self, lease: Lease) -> Iterator[Any]:
+        """A transaction that fails if the lease has expired, or gone with a flush or an epoch."""
+        # A lease's names are taken and expire together, so one speaks for all.
+        key = self._keys_of(lease)[0]
+        with self._client.session() as db, db.pipeline() as transaction:
+            try:
+                transaction.watch(key, self._epoch)
+                epoch = transaction.hget(self._epoch, "name") or b""
+                if transaction.get(key) != f"{lease.token}/".encode() + epoch:
+                    raise Unavailable(LEASE_LOST)
+                transaction.multi()
+                yield transaction
+                transaction.execute()
+            except WatchError:
+                raise Unavailable(LEASE_LOST) from None
+
+    def _keys_of(self, lease: Lease) -> list[str]:
+        return [self._client.key(f"lease:{name}") for name in lease.names]
+
+    def _function(self, like: EntryId, function: str) -> str:
+        """The set of a function's keys, in order of time."""
+        name = f"{like.namespace}/{like.kind}/{short_hash(function)}"
+        return self._client.key(f"index:function:{name}")
+
+    def _listing(self, facet: Facet) -> str:
+        """The set of a facet's positions, in lexical order."""
+        return self._client.key(f"index:listing:{facet.field}:{short_hash(facet.value)}")
+
+    def _values(self, field: str) -> str:
+        return self._client.key(f"index:values:{field}")
+
+    def _used(self, namespace: str) -> str:
+        """The set of a namespace's stored entries, in order of their last use."""
+        return self._client.key(f"index:used:{namespace}")
+
+
+def _decoded(ids: Sequence[EntryId], found: list[bytes | None]) -> list[Record]:
+    return [
+        _decode_record(packed) if packed else Record(entry)
+        for entry, packed in zip(ids, found, strict=True)
+    ]
+
+
+def _milliseconds(lease: Lease) -> int:
+    return max(1, round(lease.seconds * 1000))
