@@ -49,7 +49,7 @@ class StorageFull(Unavailable):
     """A disk, Redis or a quota has no room for this write."""
 
 
-def parsed(parse: Callable[[str], str], text: str) -> str:
+def parse_or_invalid(parse: Callable[[str], str], text: str) -> str:
     try:
         return parse(text)
     except ValueError as error:

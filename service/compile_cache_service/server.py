@@ -16,14 +16,14 @@ from types import FrameType
 import uvicorn
 
 from compile_cache_service import listener, logs, workers
-from compile_cache_service.access.control import Authority
+from compile_cache_service.access.control import AccessControl
 from compile_cache_service.api.app import create_app
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.request_metrics import shared_by_workers
-from compile_cache_service.cache.maintenance.background import Upkeep
+from compile_cache_service.cache.maintenance.background import MaintenanceThreads
 from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.errors import Invalid, ServiceError
-from compile_cache_service.reports.background import Keeper
+from compile_cache_service.reports.background import StatisticsThread
 from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
@@ -49,17 +49,17 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     _prepare_process(settings)
     listener.check_certificate(settings)
     with listener.bind(settings) as port:
-        with _storage(settings) as (backend, authority):
-            _check_exposure(settings, port, authority)
+        with _storage(settings) as (backend, access):
+            _check_exposure(settings, port, access)
             listener.listen(settings, port)
             announce(listener.url(settings, port))
             if settings.workers == 1:
-                _answer_requests(settings, port, backend, authority)
+                _answer_requests(settings, port, backend, access)
                 return
-        patience = settings.drain_delay_seconds + DRAIN_SECONDS + CLOSE_SECONDS
+        stop_seconds = settings.drain_delay_seconds + DRAIN_SECONDS + CLOSE_SECONDS
         with shared_by_workers():
             workers.supervise(
-                settings.workers, partial(_work, settings, port), patience, port.close
+                settings.workers, partial(_work, settings, port), stop_seconds, port.close
             )
 
 
@@ -72,18 +72,16 @@ def _prepare_process(settings: Settings) -> None:
 
 
 @contextmanager
-def _storage(settings: Settings) -> Iterator[tuple[Backend, Authority]]:
+def _storage(settings: Settings) -> Iterator[tuple[Backend, AccessControl]]:
     with (
         open_backend(settings.storage, settings.max_events) as backend,
-        closing(Authority(backend, settings.admin_token)) as authority,
+        closing(AccessControl(backend, settings.admin_token)) as access,
     ):
-        yield backend, authority
+        yield backend, access
 
 
-def _check_exposure(settings: Settings, port: socket.socket, authority: Authority) -> None:
-    if not (
-        listener.is_loopback(port) or authority.asks_for_tokens or settings.allow_unauthenticated
-    ):
+def _check_exposure(settings: Settings, port: socket.socket, access: AccessControl) -> None:
+    if not (listener.is_loopback(port) or access.asks_for_tokens or settings.allow_unauthenticated):
         raise Invalid(
             f"{settings.host} is not a loopback address, and whoever can reach this server can "
             "run code in every job that uses it; add --admin-token-file to ask for tokens or, on "
@@ -94,32 +92,32 @@ def _check_exposure(settings: Settings, port: socket.socket, authority: Authorit
 def _work(settings: Settings, port: socket.socket) -> None:
     _prepare_process(settings)
     try:
-        with _storage(settings) as (backend, authority):
-            _check_exposure(settings, port, authority)
-            _answer_requests(settings, port, backend, authority)
+        with _storage(settings) as (backend, access):
+            _check_exposure(settings, port, access)
+            _answer_requests(settings, port, backend, access)
     except ServiceError as error:
         log.error("a worker cannot start: %s", error)
         sys.exit(1)
 
 
 def _answer_requests(
-    settings: Settings, port: socket.socket, backend: Backend, authority: Authority
+    settings: Settings, port: socket.socket, backend: Backend, access: AccessControl
 ) -> None:
     on_evicted = partial(count_evictions, backend)
-    collector = GarbageCollector(backend, settings.retention, authority.chain, on_evicted)
+    collector = GarbageCollector(backend, settings.retention, access.chain, on_evicted)
     with (
-        closing(Upkeep(collector)) as upkeep,
-        closing(Keeper(backend, settings, authority.chain)) as keeper,
+        closing(MaintenanceThreads(collector)) as maintenance,
+        closing(StatisticsThread(backend, settings, access.chain)) as statistics,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
         ThreadPoolExecutor(INDEX_THREADS, "index") as index_threads,
     ):
         context = Context(
             settings=settings,
             backend=backend,
-            access=authority,
+            access=access,
             collector=collector,
-            upkeep=upkeep,
-            keeper=keeper,
+            maintenance=maintenance,
+            statistics=statistics,
             publishers=publishers,
             index_threads=index_threads,
         )

@@ -22,14 +22,14 @@ from compile_cache_service.cache.admin import inventory, pins
 from compile_cache_service.cache.admin import purge as purging
 from compile_cache_service.cache.admin.purge import purge
 from compile_cache_service.cache.maintenance import background, compaction, eviction
-from compile_cache_service.cache.maintenance.eviction_order import Candidate, by_worth
+from compile_cache_service.cache.maintenance.eviction_order import Candidate, eviction_order
 from compile_cache_service.cache.maintenance.gc import GarbageCollector, GcBusy
 from compile_cache_service.cache.maintenance.rebuild import rebuild
 from compile_cache_service.cache.publish import publish, quarantine
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import Invalid, Unavailable
 from compile_cache_service.reports.explanations.explain import explain_key
-from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage import layout
@@ -244,7 +244,7 @@ def test_an_entry_wanted_just_before_its_eviction_stays(cache, monkeypatch, resc
         else:
             cache.backend.recency.touch([entry("g"), entry("k")])
 
-    before_next(monkeypatch, eviction._Round, "_withdraw", want)
+    before_next(monkeypatch, eviction._EvictionPass, "_withdraw", want)
     assert (cache.gc(ttl_seconds=DAY), cache.stored()) == (Collected(), "gk")
 
 
@@ -254,7 +254,7 @@ def test_one_replica_evicts_at_a_time(cache, monkeypatch):
             cache.gc(max_bytes=150)
 
     cache.store("ab")
-    before_next(monkeypatch, eviction._Round, "_withdraw", another)
+    before_next(monkeypatch, eviction._EvictionPass, "_withdraw", another)
     assert (cache.gc(max_bytes=150).evicted_entries, cache.stored()) == (1, "b")
 
 
@@ -339,7 +339,9 @@ def test_a_key_with_nothing_left_but_an_old_pin_is_explained(cache):
     cache.gc(max_bytes=1)
     cache.wait(31 * DAY)
     cache.gc("compact")
-    explained = explain_key(cache.backend, key("a"), Scope(), Neighbours(cache.backend, chain_of))
+    explained = explain_key(
+        cache.backend, key("a"), Scope(), NeighbourFinder(cache.backend, chain_of)
+    )
     assert [each.status for each in explained.entries] == ["absent"]
 
 
@@ -350,13 +352,13 @@ def test_a_failed_collection_is_tried_again_within_its_turn(cache, monkeypatch):
         rounds.append(request.chores)
         return fail() if len(rounds) == 1 else Collected()
 
-    with closing(background.Upkeep(cache.collector())) as stopped:
+    with closing(background.MaintenanceThreads(cache.collector())) as stopped:
         pass
     monkeypatch.setattr(GarbageCollector, "run", run)
     for _ in range(3):
-        stopped._next_thorough = 0.0
+        stopped._next_full_gc = 0.0
         with suppress(Unavailable):
-            stopped._collect_thoroughly()
+            stopped._run_full_gc()
     assert rounds == [("reconcile", "sweep", "compact")] * 2
 
 
@@ -465,7 +467,7 @@ def test_every_candidate_is_a_victim_once_and_after_those_that_need_it(rows, wit
         Candidate(ids[n], at, size, 1.0, [ids[m] for m in needs if with_circles or m > n])
         for n, (at, size, needs) in enumerate(rows)
     ]
-    order = [victim.id for victim in by_worth(candidates, 9.0)]
+    order = [victim.id for victim in eviction_order(candidates, 9.0)]
     assert sorted(order) == sorted(candidate.id for candidate in candidates)
     if not with_circles:
         for candidate in candidates:

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.index import Change, Lease, Tally
+from compile_cache_service.storage.index import Change, Lease, UsageKey
 from compile_cache_service.storage.records import (
     EntryId,
     PurgeRule,
@@ -97,7 +97,7 @@ def test_usage_and_referrers_follow_the_records(index):
     remove(index, third)
     assert (index.referrers([blob]), index.loose(0, 9)) == ([[second.entry_id]], [blob])
     counts = {"entries": 1, "variants": 1, "stored_bytes": 4}
-    assert index.usage() == {Tally("ns", "fx", name): count for name, count in counts.items()}
+    assert index.usage() == {UsageKey("ns", "fx", name): count for name, count in counts.items()}
 
 
 def test_a_loose_blob_keeps_its_grace_until_it_is_named(index):
@@ -158,7 +158,7 @@ def test_nothing_is_read_from_an_incomplete_index_and_clearing_empties_it(index)
     index.clear(LEASE)
     index.mark_complete(LEASE)
     assert index.get_if_complete([variant.entry_id]) == [Record(variant.entry_id)]
-    assert (index.usage(), index.purges(), index.stalest("ns", 1e11, 9)) == ({}, [], [])
+    assert (index.usage(), index.purges(), index.least_recently_used("ns", 1e11, 9)) == ({}, [], [])
     assert index.facets_containing("function", "f", 9) == []
 
 

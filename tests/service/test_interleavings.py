@@ -19,7 +19,7 @@ from compile_cache_service.access.caller import EVERY_RIGHT, Caller
 from compile_cache_service.access.secret import new_token
 from compile_cache_service.cache import blobs, catalog
 from compile_cache_service.cache.admin.purge import purge
-from compile_cache_service.cache.lookup import Attachment, Search, attach
+from compile_cache_service.cache.lookup import Attachment, IndexLookup, attach
 from compile_cache_service.cache.maintenance.rebuild import rebuild
 from compile_cache_service.cache.publish import publish
 from compile_cache_service.errors import (
@@ -64,7 +64,7 @@ def offer(backend):
 
 
 def variants(backend):
-    return Search(backend.index.get, ["ns"]).find([ref("a")]).entries[0].variants
+    return IndexLookup(backend.index.get, ["ns"]).find([ref("a")]).entries[0].variants
 
 
 def before_next(monkeypatch, subject, method, action):

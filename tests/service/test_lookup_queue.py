@@ -1,21 +1,21 @@
 import asyncio
 import threading
 
-from compile_cache_service.api.routes.lookup_queue import MAX_QUESTIONS, LookupQueue
-from compile_cache_service.cache.lookup_batch import Question
+from compile_cache_service.api.routes.lookup_queue import MAX_BATCH_LOOKUPS, LookupQueue
+from compile_cache_service.cache.lookup_batch import LookupRequest
 from compile_cache_service.errors import Unavailable
 from tests.service.protocol_client import ref
 
 
 def question(name, namespace="default"):
-    return Question((namespace,), (ref(name),), ())
+    return LookupRequest((namespace,), (ref(name),), ())
 
 
 def behind_a_held_batch(questions, fault=None):
     """Asks "a", then `questions` while that is being answered, then "z". Numbers the batches."""
     began, released, batches = threading.Event(), threading.Event(), []
 
-    def answer_all(batch):
+    def look_up_batch(batch):
         batches.append(batch)
         began.set()
         assert released.wait(60)
@@ -24,14 +24,14 @@ def behind_a_held_batch(questions, fault=None):
         return [(len(batches), each) for each in batch]
 
     async def ask():
-        queue = LookupQueue(answer_all)
-        futures = [queue.ask(question("a"))]
+        queue = LookupQueue(look_up_batch)
+        futures = [queue.submit(question("a"))]
         assert await asyncio.to_thread(began.wait, 60)
-        queue.ask(questions[0]).cancel()
-        futures += map(queue.ask, questions)
+        queue.submit(questions[0]).cancel()
+        futures += map(queue.submit, questions)
         released.set()
         answers = await asyncio.gather(*futures, return_exceptions=True)
-        return [*answers, await queue.ask(question("z"))]
+        return [*answers, await queue.submit(question("z"))]
 
     return asyncio.run(ask()), batches
 
@@ -44,10 +44,10 @@ def test_no_lookup_takes_an_answer_that_was_begun_before_it_arrived():
 
 
 def test_a_batch_is_bounded():
-    questions = [question(str(number)) for number in range(MAX_QUESTIONS + 1)]
+    questions = [question(str(number)) for number in range(MAX_BATCH_LOOKUPS + 1)]
     answers, batches = behind_a_held_batch(questions)
     assert [asked for _, asked in answers[1:-1]] == questions
-    assert list(map(len, batches)) == [1, MAX_QUESTIONS, 1, 1]
+    assert list(map(len, batches)) == [1, MAX_BATCH_LOOKUPS, 1, 1]
 
 
 def test_a_fault_reaches_all_who_wait_and_no_one_later():

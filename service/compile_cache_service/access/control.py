@@ -40,7 +40,7 @@ _decode_change = msgspec.msgpack.Decoder(Change).decode
 log = logging.getLogger(__name__)
 
 
-class Authority:
+class AccessControl:
     def __init__(self, backend: Backend, admin_token: str) -> None:
         self._backend = backend
         self._bootstrap_hash = hash_of(admin_token) if admin_token else ""
@@ -81,23 +81,25 @@ class Authority:
         if hmac.compare_digest(sha256, self._bootstrap_hash):
             return Caller(BOOTSTRAP, EVERY_RIGHT, address)
         if sha256 in self.policy.tokens:
-            in_doubt = not only_reads and time.monotonic() - self._checked_at > STALE_SECONDS
+            needs_refresh = not only_reads and time.monotonic() - self._checked_at > STALE_SECONDS
         else:
             # Another replica may have issued it a moment ago.
-            in_doubt = is_token(secret)
-        policy = await asyncio.wrap_future(self._ask()) if in_doubt else self.policy
+            needs_refresh = is_token(secret)
+        policy = (
+            await asyncio.wrap_future(self._request_refresh()) if needs_refresh else self.policy
+        )
         if policy is None:
             raise Unavailable("the token cannot be checked, because the store does not answer")
         if (token := policy.tokens.get(sha256)) is None:
             raise Unauthenticated("this server does not know the token")
         if (status := policy.status(token, time.time())) != "active":
-            fate = "has expired" if status == "expired" else "has been revoked"
-            raise Unauthenticated(f"the token {token.name} {fate}")
+            what = "has expired" if status == "expired" else "has been revoked"
+            raise Unauthenticated(f"the token {token.name} {what}")
         return Caller(token.name, token.grants, address, token.expires_at)
 
     def latest(self) -> Policy:
         """Blocks until the policy holds every change that any replica has acknowledged."""
-        if (policy := self._ask().result()) is None:
+        if (policy := self._request_refresh().result()) is None:
             raise Unavailable("tokens cannot be read from the store; the server's log says why")
         return policy
 
@@ -107,7 +109,7 @@ class Authority:
         self._backend.store.put(VERSION, io.BytesIO(uuid.uuid4().hex.encode()))
         return self.latest()
 
-    def _ask(self) -> "Future[Policy | None]":
+    def _request_refresh(self) -> "Future[Policy | None]":
         """The result of a refresh that has not begun yet, shared by all who ask meanwhile."""
         pending = self._next
         self._wanted.set()
@@ -137,8 +139,8 @@ class Authority:
         if version != self._version or began - self._listed_at > RELIST_SECONDS:
             names = [name for name in store.names(CHANGES) if name not in self._changes]
             contents = zip(names, store.read_many(names), strict=True)
-            if news := {name: _parse(name, data) for name, data in contents if data is not None}:
-                self._changes.update(news)
+            if added := {name: _parse(name, data) for name, data in contents if data is not None}:
+                self._changes.update(added)
                 self.policy = Policy(self._changes.values())
             self._version, self._listed_at = version, began
         self._checked_at = began

@@ -51,14 +51,14 @@ class Policy:
             elif change.trusted is None:
                 self.links.pop(change.namespace, None)
             # Two replicas may each have accepted half of a cycle; the earlier half stands.
-            elif not self.objection_to_link(change.namespace, change.trusted):
+            elif not self.link_error(change.namespace, change.trusted):
                 self.links[change.namespace] = change.trusted
 
     def chain(self, namespace: str) -> tuple[str, ...]:
         """The namespaces that a job in `namespace` reads, that one first."""
         return _chain(self.links, namespace)
 
-    def objection_to_link(self, namespace: str, trusted: str) -> str | None:
+    def link_error(self, namespace: str, trusted: str) -> str | None:
         if namespace in (beyond := self.chain(trusted)):
             cycle = " -> ".join([namespace, *beyond[: beyond.index(namespace) + 1]])
             return f"that would make a cycle: {cycle}"

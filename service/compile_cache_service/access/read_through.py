@@ -6,26 +6,28 @@ from compile_cache.protocol.access import ReadThrough, ReadThroughs
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.access.control import Authority
+from compile_cache_service.access.control import AccessControl
 from compile_cache_service.access.policy import Linked
-from compile_cache_service.errors import Ambiguous, Invalid, NotFound, parsed
+from compile_cache_service.errors import Ambiguous, Invalid, NotFound, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
 
 
 def link(
-    backend: Backend, authority: Authority, caller: Caller, request: ReadThrough
+    backend: Backend, access: AccessControl, caller: Caller, request: ReadThrough
 ) -> ReadThrough:
-    namespace = parsed(parse_namespace, request.namespace)
-    trusted = None if request.trusted is None else parsed(parse_namespace, request.trusted)
+    namespace = parse_or_invalid(parse_namespace, request.namespace)
+    trusted = (
+        None if request.trusted is None else parse_or_invalid(parse_namespace, request.trusted)
+    )
     caller.require_somewhere("admin")
-    policy = authority.latest()
+    policy = access.latest()
     current = policy.links.get(namespace)
     if trusted is not None:
         # One namespace will run the other's code, and the other will show it its entries.
         caller.require("admin", namespace)
         caller.require("admin", trusted)
-        if objection := policy.objection_to_link(namespace, trusted):
-            raise Invalid(objection)
+        if refusal := policy.link_error(namespace, trusted):
+            raise Invalid(refusal)
     else:
         # Either side may end it.
         if current is None or not caller.may("admin", current):
@@ -34,7 +36,7 @@ def link(
             raise NotFound(f"the namespace {namespace} reads through to no other")
     # Later than every change so far, even if that came from a clock that runs ahead.
     at = max(time.time(), policy.changed_at + 0.001)
-    policy = authority.commit(Linked(at=at, namespace=namespace, trusted=trusted))
+    policy = access.commit(Linked(at=at, namespace=namespace, trusted=trusted))
     action = "read-through set" if trusted else "read-through remove"
     audit.record(backend, caller, action, {"namespace": namespace, "trusted": trusted or current})
     if policy.links.get(namespace) != trusted:
@@ -42,11 +44,11 @@ def link(
     return ReadThrough(namespace, trusted)
 
 
-def listing(authority: Authority, caller: Caller) -> ReadThroughs:
+def listing(access: AccessControl, caller: Caller) -> ReadThroughs:
     return ReadThroughs(
         [
             ReadThrough(namespace, trusted)
-            for namespace, trusted in sorted(authority.latest().links.items())
+            for namespace, trusted in sorted(access.latest().links.items())
             if caller.may("read", namespace) or caller.may("admin", trusted)
         ]
     )

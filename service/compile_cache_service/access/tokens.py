@@ -13,17 +13,19 @@ from compile_cache.protocol.access import (
 )
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.access.control import BOOTSTRAP, Authority
+from compile_cache_service.access.control import BOOTSTRAP, AccessControl
 from compile_cache_service.access.policy import Issued, Revoked
 from compile_cache_service.access.secret import hash_of, is_token, new_token, redact
 from compile_cache_service.errors import Ambiguous, Forbidden, Invalid, NotFound
 from compile_cache_service.storage.backend import Backend
 
 
-def issue(backend: Backend, authority: Authority, caller: Caller, request: NewToken) -> IssuedToken:
-    if not authority.asks_for_tokens:
+def issue(
+    backend: Backend, access: AccessControl, caller: Caller, request: NewToken
+) -> IssuedToken:
+    if not access.asks_for_tokens:
         raise Invalid("this server asks for no token; start it with --admin-token-file first")
-    name = _parse_name(authority, request.name)
+    name = _parse_name(access, request.name)
     try:
         grants = merge_grants(request.grants.items())
     except ValueError as error:
@@ -32,7 +34,7 @@ def issue(backend: Backend, authority: Authority, caller: Caller, request: NewTo
         raise Invalid("a token needs at least one right")
     for namespace in grants:
         caller.require("admin", namespace)
-    policy, now = authority.latest(), time.time()
+    policy, now = access.latest(), time.time()
     for other in policy.tokens.values():
         # Entries record their writer by name, so a name does not pass to a stranger.
         if other.name == name and (
@@ -48,44 +50,44 @@ def issue(backend: Backend, authority: Authority, caller: Caller, request: NewTo
         expires_at=_expiry(caller, request.lifetime_seconds, now),
         by=caller.name,
     )
-    policy = authority.commit(token)
+    policy = access.commit(token)
     details = {"token": name, "grants": grants, "expires_at": token.expires_at}
     audit.record(backend, caller, "token create", details)
     return IssuedToken(**structs.asdict(policy.describe(token, now)), token=secret)
 
 
-def listing(authority: Authority, caller: Caller) -> Tokens:
+def listing(access: AccessControl, caller: Caller) -> Tokens:
     caller.require_somewhere("admin")
-    policy, now = authority.latest(), time.time()
+    policy, now = access.latest(), time.time()
     managed = (token for token in policy.tokens.values() if caller.manages(token.grants))
     return Tokens([policy.describe(token, now) for token in managed])
 
 
-def revoke(backend: Backend, authority: Authority, caller: Caller, name_or_token: str) -> Tokens:
+def revoke(backend: Backend, access: AccessControl, caller: Caller, name_or_token: str) -> Tokens:
     caller.require_somewhere("admin")
     text = name_or_token.strip()
-    if authority.is_bootstrap(text) or text.lower() == BOOTSTRAP:
+    if access.is_bootstrap(text) or text.lower() == BOOTSTRAP:
         raise Invalid("to end the bootstrap token, restart every server without it")
-    policy, now = authority.latest(), time.time()
-    doomed = [
+    policy, now = access.latest(), time.time()
+    matching = [
         token
         for token in policy.tokens.values()
         if (token.sha256 == hash_of(text) if is_token(text) else token.name == text.lower())
         and caller.manages(token.grants)
     ]
-    if not doomed:
+    if not matching:
         raise NotFound("no token that you manage has that name; see `cachectl token list`")
-    policy = authority.commit(
-        *(Revoked(at=now, sha256=t.sha256) for t in doomed if policy.status(t, now) != "revoked")
+    policy = access.commit(
+        *(Revoked(at=now, sha256=t.sha256) for t in matching if policy.status(t, now) != "revoked")
     )
-    details = {"token": doomed[-1].name, "grants": doomed[-1].grants}
+    details = {"token": matching[-1].name, "grants": matching[-1].grants}
     audit.record(backend, caller, "token revoke", details)
-    return Tokens([policy.describe(token, now) for token in doomed])
+    return Tokens([policy.describe(token, now) for token in matching])
 
 
-def _parse_name(authority: Authority, text: str) -> str:
+def _parse_name(access: AccessControl, text: str) -> str:
     name = text.strip().lower()
-    if redact(name) != name or authority.is_bootstrap(text.strip()):
+    if redact(name) != name or access.is_bootstrap(text.strip()):
         raise Invalid("a token's name is shown in logs, so it must not be a token")
     if not re.fullmatch(r"[a-z0-9][a-z0-9._@-]{0,62}", name):
         raise Invalid(

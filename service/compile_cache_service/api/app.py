@@ -5,15 +5,15 @@ from starlette.types import ASGIApp
 
 from compile_cache_service.api import problems
 from compile_cache_service.api.context import Context
-from compile_cache_service.api.middleware.auth import Entrance
-from compile_cache_service.api.middleware.cross_origin import BrowserGuard
-from compile_cache_service.api.middleware.metrics import MeasureRequests
+from compile_cache_service.api.middleware.auth import AuthMiddleware
+from compile_cache_service.api.middleware.cross_origin import CrossOriginMiddleware
+from compile_cache_service.api.middleware.metrics import MetricsMiddleware
 from compile_cache_service.api.request_metrics import RequestMetrics
 from compile_cache_service.api.routes.access import access_routes
-from compile_cache_service.api.routes.blobs import client_routes
+from compile_cache_service.api.routes.blobs import blob_routes
 from compile_cache_service.api.routes.dashboard import dashboard_routes
 from compile_cache_service.api.routes.entries import entry_routes
-from compile_cache_service.api.routes.export import transfer_routes
+from compile_cache_service.api.routes.export import export_routes
 from compile_cache_service.api.routes.health import health_routes
 from compile_cache_service.api.routes.leases import lease_routes
 from compile_cache_service.api.routes.lookup import LookupRoute
@@ -21,29 +21,29 @@ from compile_cache_service.api.routes.metrics import metrics_routes
 from compile_cache_service.api.routes.probe import probe_routes
 from compile_cache_service.api.routes.publish import publish_routes
 from compile_cache_service.api.routes.reports import report_routes
-from compile_cache_service.api.routes.startup import start_routes
+from compile_cache_service.api.routes.startup import startup_routes
 
 
 def create_app(context: Context, loopback_only: bool) -> ASGIApp:
     """From the inside out: the last layer sees a request first."""
     requests = RequestMetrics()
     app: ASGIApp = LookupRoute(routed_app(context, requests), context)
-    app = Entrance(app, context)
-    app = BrowserGuard(app, context, loopback_only)
-    return MeasureRequests(app, requests)
+    app = AuthMiddleware(app, context)
+    app = CrossOriginMiddleware(app, context, loopback_only)
+    return MetricsMiddleware(app, requests)
 
 
 def routed_app(context: Context, requests: RequestMetrics) -> FastAPI:
     # No generated pages: they load scripts from a CDN, and cannot describe msgpack.
     app = FastAPI(openapi_url=None)
     for routes in (
-        client_routes,
+        blob_routes,
         publish_routes,
         lease_routes,
-        start_routes,
+        startup_routes,
         report_routes,
         entry_routes,
-        transfer_routes,
+        export_routes,
         probe_routes,
         access_routes,
         health_routes,

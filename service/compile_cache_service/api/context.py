@@ -14,18 +14,18 @@ from starlette.requests import Request
 from compile_cache.protocol.access import Right
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.access.control import Authority
-from compile_cache_service.cache.maintenance.background import Upkeep
+from compile_cache_service.access.control import AccessControl
+from compile_cache_service.cache.maintenance.background import MaintenanceThreads
 from compile_cache_service.cache.maintenance.gc import GarbageCollector
-from compile_cache_service.errors import parsed
-from compile_cache_service.reports.background import Keeper
+from compile_cache_service.errors import parse_or_invalid
+from compile_cache_service.reports.background import StatisticsThread
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Where `Entrance` leaves the caller in a request's scope.
+# Where `AuthMiddleware` leaves the caller in a request's scope.
 CALLER = "compile_cache.caller"
 
 
@@ -33,25 +33,25 @@ CALLER = "compile_cache.caller"
 class Context:
     settings: Settings
     backend: Backend
-    access: Authority
+    access: AccessControl
     collector: GarbageCollector
-    upkeep: Upkeep
-    keeper: Keeper
+    maintenance: MaintenanceThreads
+    statistics: StatisticsThread
     publishers: Executor
     # For work that never waits for the store. The common threads may all be waiting for S3.
     index_threads: Executor
     # Set once the server has been told to stop.
     draining: threading.Event = field(default_factory=threading.Event)
 
-    async def caller(self, request: Request) -> Caller:
+    def caller(self, request: Request) -> Caller:
         """Their token is valid. It is for the route to check their rights."""
         caller: Caller = request.scope[CALLER]
         return caller
 
-    async def admit(self, request: Request, right: Right) -> tuple[Caller, str]:
+    def authorize(self, request: Request, right: Right) -> tuple[Caller, str]:
         """The caller and the path's namespace, if they have this right in it."""
-        namespace = parsed(parse_namespace, request.path_params["namespace"])
-        caller = await self.caller(request)
+        namespace = parse_or_invalid(parse_namespace, request.path_params["namespace"])
+        caller = self.caller(request)
         caller.require(right, namespace)
         return caller, namespace
 
@@ -74,5 +74,5 @@ class Context:
         return await asyncio.wrap_future(self.index_threads.submit(work))
 
     def _on_complete_index(self, work: Callable[[], T]) -> T:
-        self.upkeep.require_index()
+        self.maintenance.require_index()
         return work()

@@ -35,10 +35,10 @@ log = logging.getLogger(__name__)
 
 def install(app: FastAPI) -> None:
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, answer)
+        app.add_exception_handler(kind, error_response)
 
 
-async def answer(request: Request, error: Exception) -> Response:
+async def error_response(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     headers = None
     if isinstance(error, HTTPException):

@@ -13,7 +13,7 @@ from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE
 from compile_cache_service.errors import Unavailable
 
 # A hop to a thread costs about as much as reading a chunk. Many streams mind memory instead.
-CHUNKS_A_HOP = 4
+CHUNKS_PER_READ = 4
 FEW_STREAMS = 8
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Stream(Response):
         self._chunks = chunks
         self._start = start
         # A lookup's blobs are each of use alone, so none waits for the next.
-        self._chunks_a_hop = 1 if size is None else CHUNKS_A_HOP
+        self._chunks_per_read = 1 if size is None else CHUNKS_PER_READ
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hung_up = asyncio.ensure_future(_disconnection(receive))
@@ -46,7 +46,7 @@ class Stream(Response):
             while chunks and not hung_up.done():
                 for chunk in chunks:
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                count = self._chunks_a_hop if Stream._running <= FEW_STREAMS else 1
+                count = self._chunks_per_read if Stream._running <= FEW_STREAMS else 1
                 chunks = await run_in_threadpool(list, islice(self._chunks, count))
             if chunks:
                 await run_in_threadpool(self._chunks.close)

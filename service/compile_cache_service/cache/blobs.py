@@ -15,7 +15,7 @@ from typing import IO
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES, MIB
 from compile_cache_service.batching import batched
-from compile_cache_service.cache.catalog import BATCH, exclusive, withdraw
+from compile_cache_service.cache.catalog import BATCH, withdraw, write_lock
 from compile_cache_service.errors import Invalid, NotFound, StorageFull, TooLarge
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import Download
@@ -60,7 +60,7 @@ class Upload:
             self._file.seek(0)
             if self._backend.scratch:
                 _require_room(self._backend.scratch, size)
-        with exclusive(self._backend, [self._blob]):
+        with write_lock(self._backend, [self._blob]):
             self._backend.index.set_loose([self._blob], time.time() + UPLOAD_GRACE_SECONDS)
         self._backend.blobs.put(blob_name(self._blob), self._file)
 
@@ -103,19 +103,19 @@ def forget_lost(backend: Backend, blob: BlobId) -> None:
     [entries] = backend.index.referrers([blob])
     if not entries:
         return
-    with exclusive(backend, [blob, *entries]) as lease:
+    with write_lock(backend, [blob, *entries]) as lease:
         # It may have been uploaded again since the caller looked.
         size = backend.blobs.size(blob_name(blob))
-        doomed = []
+        to_remove = []
         for record in backend.index.get(entries):
             lost = [
                 v for v in record.variants if v.blob_id == blob and v.manifest.blob.size != size
             ]
             if lost:
-                doomed.append((record, lost))
+                to_remove.append((record, lost))
         removal = Removal("evicted", time.time(), "its blob was lost from the store")
-        withdraw(backend, doomed, removal, lease)
-    if doomed:
+        withdraw(backend, to_remove, removal, lease)
+    if to_remove:
         log.warning("dropped a variant, as its blob was lost from the store: %s", blob)
 
 
@@ -151,7 +151,7 @@ def _unwanted(backend: Backend, blobs: list[BlobId], now: float) -> list[BlobId]
 
 def _delete_unwanted(backend: Backend, blobs: list[BlobId], now: float) -> int:
     index = backend.index
-    with exclusive(backend, blobs) as lease:
+    with write_lock(backend, blobs) as lease:
         unwanted = _unwanted(backend, blobs, now)
         times = zip(blobs, index.due_times(blobs), strict=True)
         due = [blob for blob, due_at in times if due_at is not None and due_at <= now]

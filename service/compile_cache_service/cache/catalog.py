@@ -33,7 +33,7 @@ LEASE_SECONDS = 30.0
 LEASE_WAIT_SECONDS = 10.0
 
 
-def exclusive(
+def write_lock(
     backend: Backend, subjects: Iterable[EntryId | BlobId]
 ) -> AbstractContextManager[Lease]:
     """Keeps every replica's other writers away from these entries and blobs."""
@@ -91,27 +91,30 @@ def add_variant(backend: Backend, record: Record, variant: Variant, lease: Lease
 
 
 def withdraw(
-    backend: Backend, doomed: Sequence[tuple[Record, list[Variant]]], removal: Removal, lease: Lease
+    backend: Backend,
+    to_remove: Sequence[tuple[Record, list[Variant]]],
+    removal: Removal,
+    lease: Lease,
 ) -> None:
     """Removes variants from entries, and leaves a durable note of it on each entry."""
-    if not doomed:
+    if not to_remove:
         return
-    removals = [_as_met_by(removal, gone) for _, gone in doomed]
+    removals = [_with_origins(removal, gone) for _, gone in to_remove]
     notes: dict[Removal, Withdrawals] = {}
-    for (record, _), its_removal in zip(doomed, removals, strict=True):
+    for (record, _), its_removal in zip(to_remove, removals, strict=True):
         notes.setdefault(its_removal, Withdrawals(its_removal, [])).entries.append(record.id)
     write_record(backend, layout.WITHDRAWALS, removal.at, list(notes.values()))
-    for names in batched((layout.manifest_name(v) for _, gone in doomed for v in gone), BATCH):
+    for names in batched((layout.manifest_name(v) for _, gone in to_remove for v in gone), BATCH):
         backend.index.renew(lease)
         backend.store.delete(names)
     changes = [
         Change(record, record.without(gone).with_removal(its_removal))
-        for (record, gone), its_removal in zip(doomed, removals, strict=True)
+        for (record, gone), its_removal in zip(to_remove, removals, strict=True)
     ]
     backend.index.put(changes, lease)
 
 
-def _as_met_by(removal: Removal, gone: list[Variant]) -> Removal:
+def _with_origins(removal: Removal, gone: list[Variant]) -> Removal:
     if removal.cause != "evicted":
         return removal
     return structs.replace(removal, origins=tuple(sorted({variant.origin for variant in gone})))

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from compile_cache.protocol.admin import parse_key_prefix
 from compile_cache_service.cache.catalog import BATCH
-from compile_cache_service.errors import Ambiguous, NotFound, parsed
+from compile_cache_service.errors import Ambiguous, NotFound, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
 
 KEY_LENGTH = 64
@@ -12,7 +12,7 @@ KEY_LENGTH = 64
 
 def resolve_key(backend: Backend, text: str, within: Collection[str] | None = None) -> str:
     """The one key, stored or looked up lately, that starts with `text` in these namespaces."""
-    prefix = parsed(parse_key_prefix, text)
+    prefix = parse_or_invalid(parse_key_prefix, text)
     if len(prefix) == KEY_LENGTH:
         return prefix
     # The log's keys are of every namespace.

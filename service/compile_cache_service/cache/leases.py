@@ -27,7 +27,7 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
     """`chain` is the claimant's namespace, and those that it reads through to."""
     lease = _in_index(chain[0], request.lease)
     # Read first: a holder publishes, and only then lets go.
-    holder, opener = backend.index.holders([*lease.names, *_opening(lease).names])
+    holder, given_up_by = backend.index.holders([*lease.names, *_given_up_marker(lease).names])
     [records] = records_of(backend, chain, [request.lease.ref])
     if is_quarantined(records):
         return Ruling("open")
@@ -39,7 +39,7 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
             return Ruling("stored")
     if request.proposal:
         return _propose(backend, lease, records[0], request)
-    if opener is not None:
+    if given_up_by is not None:
         return Ruling("open")
     if holder is not None:
         return Ruling("granted" if holder == lease.token else "held")
@@ -51,8 +51,10 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
 def _propose(backend: Backend, lease: Lease, record: Record, request: Claim) -> Ruling:
     """The proposal is a lease's token, so the first one wins with no call to the store."""
     # One that was purged, or stored and found unusable, must not bind those who come after.
-    era = max([it.at for it in record.removals] + [it.stored_at for it in record.variants] + [0.0])
-    names = [f"{name}/proposal/{era}" for name in lease.names]
+    last_change = max(
+        [it.at for it in record.removals] + [it.stored_at for it in record.variants] + [0.0]
+    )
+    names = [f"{name}/proposal/{last_change}" for name in lease.names]
     ours = Lease(names, request.proposal.hex(), PROPOSAL_SECONDS)
     if request.take and backend.index.acquire(ours):
         return Ruling("granted")
@@ -79,7 +81,7 @@ def renew(backend: Backend, namespace: str, renewal: Renewal) -> None:
         lease = _in_index(namespace, each)
         if backend.index.holders(lease.names) == [lease.token]:
             with suppress(Unavailable):
-                backend.index.acquire(_opening(lease))
+                backend.index.acquire(_given_up_marker(lease))
             backend.index.release(lease)
     for each in renewal.published:
         backend.index.release(_in_index(namespace, each))
@@ -90,7 +92,7 @@ def _in_index(namespace: str, lease: leases.Lease) -> Lease:
     return Lease([f"compile/{entry}/{lease.variant or 'any'}"], lease.holder, LEASE_SECONDS)
 
 
-def _opening(lease: Lease) -> Lease:
+def _given_up_marker(lease: Lease) -> Lease:
     return Lease([f"{name}/open" for name in lease.names], lease.token, OPEN_SECONDS)
 
 

@@ -15,7 +15,7 @@ from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import forget_lost
 from compile_cache_service.cache.catalog import BATCH
-from compile_cache_service.cache.namespace_chain import gravest_removal
+from compile_cache_service.cache.namespace_chain import most_severe_removal
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
@@ -39,7 +39,7 @@ class Attachment(NamedTuple):
     id: BlobId
 
 
-class Search:
+class IndexLookup:
     """One lookup's reading of the index. `chain` is its namespace, then those that it trusts."""
 
     def __init__(self, read: Callable[[list[EntryId]], list[Record]], chain: Sequence[str]) -> None:
@@ -85,7 +85,7 @@ class Search:
 
     def _merge(self, ref: Ref, records: list[Record]) -> Entry:
         entry = Entry(ref, [])
-        if removal := gravest_removal(records):
+        if removal := most_severe_removal(records):
             entry.withdrawal = Withdrawal(removal.cause, max(0.0, self._now - removal.at))
             if removal.cause == "quarantined":
                 return entry
@@ -103,7 +103,7 @@ def entry_ids(chain: Sequence[str], refs: Sequence[Ref]) -> list[EntryId]:
     return [EntryId(ref.key, namespace, ref.kind) for ref in refs for namespace in chain]
 
 
-def home_of(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:
+def locate_blob(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:
     """Where to read a blob. A trusted namespace shows only those that one of its entries names."""
     places = [BlobId(namespace, digest) for namespace in chain]
     named = zip(places, backend.index.referrers(places), strict=True) if chain[1:] else ()

@@ -7,7 +7,7 @@ from msgspec import Struct
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MIB
-from compile_cache_service.cache.lookup import Attachment, Search, entry_ids
+from compile_cache_service.cache.lookup import Attachment, IndexLookup, entry_ids
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
@@ -18,7 +18,7 @@ from compile_cache_service.storage.records import BlobId, EntryId, Record
 INLINE_BYTES = MIB
 
 
-class Question(Struct, frozen=True, cache_hash=True, gc=False):
+class LookupRequest(Struct, frozen=True, cache_hash=True, gc=False):
     """A lookup in a form that compares and hashes, since a job's ranks all ask the same."""
 
     chain: tuple[str, ...]
@@ -26,30 +26,30 @@ class Question(Struct, frozen=True, cache_hash=True, gc=False):
     have: tuple[str, ...]
 
 
-class Answer(Struct, gc=False):
+class LookupResponse(Struct, gc=False):
     # The first frame, and the blobs that were at hand.
     start: bytes
     rest: list[Attachment]
 
 
-def answer_all(
+def look_up_batch(
     backend: Backend,
     require_index: Callable[[], None],
-    questions: Sequence[Question],
+    requests: Sequence[LookupRequest],
     max_blob_bytes: int,
-) -> list[Answer]:
+) -> list[LookupResponse]:
     """Never waits for S3, which would hold up the whole batch."""
     records = _Records(backend, require_index)
-    records.fetch([entry for q in questions for entry in entry_ids(q.chain, q.refs)])
+    records.fetch([entry for q in requests for entry in entry_ids(q.chain, q.refs)])
     heads, used = [], []
-    for question in questions:
-        search = Search(records.get, question.chain)
-        found = search.find(question.refs)
-        attachments = search.attachments(found, question.refs, question.have, max_blob_bytes)
-        heads.append(Answer(frame(found), attachments))
+    for request in requests:
+        search = IndexLookup(records.get, request.chain)
+        found = search.find(request.refs)
+        attachments = search.attachments(found, request.refs, request.have, max_blob_bytes)
+        heads.append(LookupResponse(frame(found), attachments))
         used += search.used
     backend.recency.touch(used)
-    contents = _read_at_hand(backend, [blob for head in heads for blob in _inline(head.rest)])
+    contents = _read_cached(backend, [blob for head in heads for blob in _inline(head.rest)])
     return [_extend(head, contents) for head in heads]
 
 
@@ -80,16 +80,16 @@ def _inline(attachments: list[Attachment]) -> Iterator[BlobId]:
         yield blob_id
 
 
-def _read_at_hand(backend: Backend, blobs: list[BlobId]) -> dict[BlobId, bytes | None]:
+def _read_cached(backend: Backend, blobs: list[BlobId]) -> dict[BlobId, bytes | None]:
     blobs = list(dict.fromkeys(blobs))
     try:
-        contents = backend.blobs.read_at_hand([blob_name(blob) for blob in blobs])
+        contents = backend.blobs.read_cached([blob_name(blob) for blob in blobs])
     except Unavailable:
         return {}  # Streaming them meets the fault again, and deals with it.
     return dict(zip(blobs, contents, strict=True))
 
 
-def _extend(head: Answer, contents: dict[BlobId, bytes | None]) -> Answer:
+def _extend(head: LookupResponse, contents: dict[BlobId, bytes | None]) -> LookupResponse:
     pieces, taken = [head.start], 0
     for blob, blob_id in head.rest:
         content = contents.get(blob_id)
@@ -97,4 +97,4 @@ def _extend(head: Answer, contents: dict[BlobId, bytes | None]) -> Answer:
             break
         pieces += frame(blob), content
         taken += 1
-    return Answer(b"".join(pieces), head.rest[taken:])
+    return LookupResponse(b"".join(pieces), head.rest[taken:])

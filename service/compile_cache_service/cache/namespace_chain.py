@@ -6,7 +6,7 @@ from compile_cache.protocol.entries import Ref
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import ChainOf, EntryId, Record, Removal, Variant
 
-_GRAVITY = {"evicted": 0, "purged": 1, "quarantined": 2}
+_SEVERITY = {"evicted": 0, "purged": 1, "quarantined": 2}
 
 
 def along_chain(
@@ -23,10 +23,10 @@ def records_of(backend: Backend, chain: Sequence[str], refs: Sequence[Ref]) -> l
     return along_chain(backend, lambda _: chain, entries)
 
 
-def gravest_removal(records: Sequence[Record]) -> Removal | None:
+def most_severe_removal(records: Sequence[Record]) -> Removal | None:
     """No later removal may hide a quarantine, nor an eviction a purge, from a machine's copy."""
     removals = [record.revocation or record.removals[0] for record in records if record.removals]
-    return max(removals, key=lambda r: (_GRAVITY[r.cause], r.at)) if removals else None
+    return max(removals, key=lambda r: (_SEVERITY[r.cause], r.at)) if removals else None
 
 
 def is_quarantined(records: Sequence[Record]) -> bool:

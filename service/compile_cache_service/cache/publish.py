@@ -13,7 +13,7 @@ from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import is_damaged
-from compile_cache_service.cache.catalog import add_variant, exclusive, withdraw
+from compile_cache_service.cache.catalog import add_variant, withdraw, write_lock
 from compile_cache_service.cache.namespace_chain import is_quarantined, records_of
 from compile_cache_service.cache.purge_rules import Rules
 from compile_cache_service.errors import TooLarge
@@ -127,7 +127,7 @@ def _store(
     if not group:
         return []
     blobs = list({candidate.blob for candidate in group})
-    with exclusive(backend, [*(candidate.entry for candidate in group), *blobs]) as lease:
+    with write_lock(backend, [*(candidate.entry for candidate in group), *blobs]) as lease:
         names = [blob_name(blob) for blob in blobs]
         sizes = dict(zip(blobs, _each(pool, backend.blobs.size, names), strict=True))
         backend.index.renew(lease)
@@ -135,8 +135,11 @@ def _store(
         def store(candidate: _Candidate, before: list[Record], records: list[Record]) -> Verdict:
             if revoked := _revocation(records, candidate, rules):
                 return revoked
-            rival = _rival(records, candidate)
-            if not candidate.offer.replace and rival not in (None, _rival(before, candidate)):
+            existing = _existing_variant(records, candidate)
+            if not candidate.offer.replace and existing not in (
+                None,
+                _existing_variant(before, candidate),
+            ):
                 return "exists"
             manifest = candidate.offer.manifest
             if sizes[candidate.blob] != manifest.blob.size:
@@ -172,9 +175,9 @@ def _refusal(
     if revoked := _revocation(records, candidate, rules):
         return revoked
     if (
-        (rival := _rival(records, candidate))
+        (existing := _existing_variant(records, candidate))
         and not candidate.offer.replace
-        and backend.blobs.size(blob_name(rival.blob_id)) == rival.manifest.blob.size
+        and backend.blobs.size(blob_name(existing.blob_id)) == existing.manifest.blob.size
     ):
         return "exists"
     # The stored copy proved unusable, and the new one may be the same bytes.
@@ -192,7 +195,7 @@ def _revocation(records: list[Record], candidate: _Candidate, rules: Rules) -> V
     return None
 
 
-def _rival(records: list[Record], candidate: _Candidate) -> Variant | None:
+def _existing_variant(records: list[Record], candidate: _Candidate) -> Variant | None:
     wanted = candidate.offer.manifest.variant
     return next((v for v in records[0].variants if v.manifest.variant == wanted), None)
 
@@ -204,7 +207,7 @@ def _is_purged(candidate: _Candidate, rules: Rules) -> bool:
 
 def _take_back(backend: Backend, candidate: _Candidate) -> None:
     manifest = candidate.offer.manifest
-    with exclusive(backend, [candidate.entry]) as lease:
+    with write_lock(backend, [candidate.entry]) as lease:
         [record] = backend.index.get([candidate.entry])
         if gone := [v for v in record.variants if v.manifest.variant == manifest.variant]:
             withdraw(backend, [(record, gone)], Removal("purged", time.time()), lease)
@@ -220,7 +223,7 @@ def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Ve
 
 def quarantine(backend: Backend, namespace: str, request: Quarantine, writer: str = "") -> None:
     entry = EntryId(request.ref.key, namespace, request.ref.kind)
-    with exclusive(backend, [entry]) as lease:
+    with write_lock(backend, [entry]) as lease:
         [record] = backend.index.get([entry])
         # Every rank of a job may report the same mismatch; the first report stands.
         if record.variants or not record.quarantined:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from compile_cache.protocol.entries import Ref, Withdrawal
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
-from compile_cache_service.cache.namespace_chain import gravest_removal, records_of, served
+from compile_cache_service.cache.namespace_chain import most_severe_removal, records_of, served
 from compile_cache_service.cache.recent import listed_since
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import Facet
@@ -37,7 +37,7 @@ def _among(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Revo
     now = time.time()
     found = []
     for ref, records in zip(refs, chains, strict=True):
-        if (removal := gravest_removal(records)) and removal.cause != "evicted":
+        if (removal := most_severe_removal(records)) and removal.cause != "evicted":
             withdrawal = Withdrawal(removal.cause, max(0.0, now - removal.at))
             remaining = [variant.manifest.blob.digest for variant in served(records)]
             found.append(Revocation(ref, withdrawal, remaining))

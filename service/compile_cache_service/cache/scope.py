@@ -16,6 +16,6 @@ class Scope:
         return min(self.namespaces) if self.namespaces and len(self.namespaces) == 1 else None
 
     @property
-    def words(self) -> str:
+    def message_suffix(self) -> str:
         """For the end of a message about what was not found."""
         return f" in the namespace {self.only}" if self.only else ""

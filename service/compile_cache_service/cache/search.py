@@ -131,7 +131,7 @@ def _shortest_listing(index: Index, query: Query) -> list[Facet]:
     if query.namespaces is not None:
         choices.append([Facet("namespace", namespace) for namespace in query.namespaces])
     if not choices:
-        return [Facet("kind", kind) for kind in {tally.kind for tally in index.usage()}]
+        return [Facet("kind", kind) for kind in {counter.kind for counter in index.usage()}]
     if len(choices) == 1:
         return choices[0]
     return min(choices, key=lambda facets: index.count(facets, _LONG))

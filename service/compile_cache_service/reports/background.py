@@ -8,7 +8,7 @@ from collections.abc import Callable
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.reports import runs, snapshots
 from compile_cache_service.reports.causes import ranking
-from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.health import HealthChecks
 from compile_cache_service.settings import RedisAndS3, Settings
 from compile_cache_service.storage.backend import Backend
@@ -30,7 +30,7 @@ _EXPLAIN_LEASE_SECONDS = 20.0
 log = logging.getLogger(__name__)
 
 
-class Keeper:
+class StatisticsThread:
     """Every worker has one. Leases only spare them each other's work: all of it is safe twice."""
 
     def __init__(self, backend: Backend, settings: Settings, chain_of: ChainOf) -> None:
@@ -39,8 +39,8 @@ class Keeper:
         self._tables = backend.events.tables
         self._kept = settings.event_ttl_seconds
         # SQLite is as durable as the folder beside it.
-        self._archives = isinstance(settings.storage, RedisAndS3)
-        self.health = HealthChecks(backend, shared=self._archives)
+        self._keeps_snapshots = isinstance(settings.storage, RedisAndS3)
+        self.health = HealthChecks(backend, shared=self._keeps_snapshots)
         self._due: dict[str, float] = {}
         self._failing: set[str] = set()
         self._wanted = threading.Event()
@@ -52,12 +52,12 @@ class Keeper:
         self._stopping.set()
         self._wanted.set()
         self._thread.join()
-        if self._archives:
+        if self._keeps_snapshots:
             self._attempt("archiving", lambda: snapshots.save(self._backend))
 
     def require_history(self) -> None:
         """Sums that fell and rose again would look like a burst of lookups."""
-        if self._archives and not wait_for(
+        if self._keeps_snapshots and not wait_for(
             lambda: snapshots.is_restored(self._tables), self._wanted, _RESTORE_WAIT_SECONDS
         ):
             raise Unavailable("statistics are being restored from the store; try again shortly")
@@ -69,7 +69,7 @@ class Keeper:
     def _run(self) -> None:
         while not self._stopping.is_set():
             self._wanted.clear()
-            if self._archives:
+            if self._keeps_snapshots:
                 self._attempt("restoring", self._restore)
                 self._attempt("archiving", self._save)
             self._attempt("pruning", self._prune)
@@ -79,22 +79,22 @@ class Keeper:
             if not self._stopping.is_set():
                 self._wanted.wait(INTERVAL_SECONDS)
 
-    def _attempt(self, chore: str, work: Callable[[], None]) -> None:
+    def _attempt(self, task: str, work: Callable[[], None]) -> None:
         try:
             work()
-            self._failing.discard(chore)
+            self._failing.discard(task)
         except Exception as error:
-            if chore not in self._failing:
+            if task not in self._failing:
                 is_bug = not isinstance(error, Unavailable)
-                log.warning("%s statistics failed: %s", chore, error, exc_info=is_bug)
-            self._failing.add(chore)
+                log.warning("%s statistics failed: %s", task, error, exc_info=is_bug)
+            self._failing.add(task)
 
-    def _is_turn(self, chore: str, seconds: float) -> bool:
+    def _is_turn(self, task: str, seconds: float) -> bool:
         """True for one worker of the fleet in each interval."""
-        if time.monotonic() < self._due.get(chore, 0.0):
+        if time.monotonic() < self._due.get(task, 0.0):
             return False
-        is_ours = self._backend.index.acquire(_lease(chore, seconds))
-        self._due[chore] = time.monotonic() + seconds
+        is_ours = self._backend.index.acquire(_lease(task, seconds))
+        self._due[task] = time.monotonic() + seconds
         return is_ours
 
     def _restore(self) -> None:
@@ -120,12 +120,12 @@ class Keeper:
         # A partial index would make everything look new.
         if ranking.is_behind(self._tables) and index.is_complete() and index.acquire(lease):
             try:
-                neighbours = Neighbours(self._backend, self._chain_of)
+                neighbours = NeighbourFinder(self._backend, self._chain_of)
                 ranking.explain_queued(self._backend, neighbours, self._kept)
             finally:
                 index.release(lease)
             self._wanted.set()
 
 
-def _lease(chore: str, seconds: float) -> Lease:
-    return Lease.new([f"statistics/{chore}"], seconds)
+def _lease(task: str, seconds: float) -> Lease:
+    return Lease.new([f"statistics/{task}"], seconds)

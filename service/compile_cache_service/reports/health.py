@@ -12,7 +12,7 @@ from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import FORMAT_MARKER
 from compile_cache_service.storage.tables import Batch
 
-PATIENCE_SECONDS = 2.0
+TIMEOUT_SECONDS = 2.0
 
 
 class _Check:
@@ -21,7 +21,7 @@ class _Check:
     def __init__(self, role: Literal["index", "store"], name: str, ask: Callable[[], object]):
         self.done = threading.Event()
         self._start = time.monotonic()
-        detail = f"{name} has not answered within {PATIENCE_SECONDS:g} s"
+        detail = f"{name} has not answered within {TIMEOUT_SECONDS:g} s"
         self._health = Health(role=role, name=name, ok=False, detail=detail)
         threading.Thread(target=self._run, args=[ask], name="health", daemon=True).start()
 
@@ -38,7 +38,7 @@ class _Check:
             self.done.set()
 
     def result(self) -> Health:
-        self.done.wait(self._start + PATIENCE_SECONDS - time.monotonic())
+        self.done.wait(self._start + TIMEOUT_SECONDS - time.monotonic())
         return self._health
 
 

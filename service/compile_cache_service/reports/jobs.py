@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank
+from compile_cache_service.batching import batched
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import NotFound
 from compile_cache_service.reports import counters
@@ -28,8 +29,7 @@ def list_jobs(backend: Backend, scope: Scope, search: str, since: float, page: s
         for (run, row), size in zip(runs.items(), sizes, strict=True)
     }
     several = [run for run, job in jobs.items() if job.rank_count > 1]
-    for start in range(0, len(several), _READ_TOGETHER):
-        some = several[start : start + _READ_TOGETHER]
+    for some in batched(several, _READ_TOGETHER):
         graphs = tables.read([run.table("graphs").name for run in some])
         for run, rows in zip(some, graphs, strict=True):
             jobs[run].disagreeing_ranks = len(Timeline(rows, []).disagreeing)
@@ -42,7 +42,7 @@ def one_job(
     tables, folded = backend.events.tables, fold_label(name)
     runs = {Run(*field): row for field, row in _runs(tables, scope, kept) if field[1] == folded}
     if not runs:
-        raise NotFound(f"the job {name.strip()!r} has no recent events{scope.words}")
+        raise NotFound(f"the job {name.strip()!r} has no recent events{scope.message_suffix}")
     # Of a name that several namespaces use, the one that used it last.
     namespace = next(iter(runs)).namespace
     numbers = sorted((run.number for run in runs if run.namespace == namespace), reverse=True)

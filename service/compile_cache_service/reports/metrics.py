@@ -53,7 +53,7 @@ def fleet_metrics(backend: Backend) -> list[Metric]:
     usage = backend.index.usage()
     # The oldest keep their labels, so that no count moves from one series to another.
     oldest = [field[0] for field, _ in sorted(heard, key=lambda each: (each[1], each[0]))]
-    silent = sorted({tally.namespace for tally in usage} - set(oldest))
+    silent = sorted({counter.namespace for counter in usage} - set(oldest))
     named = set((oldest + silent)[:MAX_NAMESPACES])
 
     def labels(namespace: str, kind: str) -> tuple[str, str]:
@@ -64,8 +64,8 @@ def fleet_metrics(backend: Backend) -> list[Metric]:
         rows[labels(*field[:2])].append(row)
     totals = {each: counters.total(group) for each, group in rows.items()}
     stored: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-    for tally, amount in sorted(usage.items()):
-        stored[tally.name][labels(tally.namespace, tally.kind)] += int(amount)
+    for counter, amount in sorted(usage.items()):
+        stored[counter.name][labels(counter.namespace, counter.kind)] += int(amount)
     return [*_counters(totals), _latency(totals), *_gauges(stored)]
 
 

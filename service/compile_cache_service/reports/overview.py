@@ -65,12 +65,12 @@ def _broken_down(
     for name, value in _fields(sums.values()).items():
         setattr(answer, name, value)
     answer.namespaces, answer.kinds, answer.torch_versions = (_by(sums, n) for n in range(3))
-    for tally, amount in sorted(backend.index.usage().items()):
-        if amount and tally.namespace in scope and tally.name in USAGE:
-            of_kind = answer.kinds.setdefault(tally.kind, Counts())
-            of_namespace = answer.namespaces.setdefault(tally.namespace, Counts())
+    for counter, amount in sorted(backend.index.usage().items()):
+        if amount and counter.namespace in scope and counter.name in USAGE:
+            of_kind = answer.kinds.setdefault(counter.kind, Counts())
+            of_namespace = answer.namespaces.setdefault(counter.namespace, Counts())
             for counts in (answer, of_kind, of_namespace):
-                setattr(counts, tally.name, getattr(counts, tally.name) + int(amount))
+                setattr(counts, counter.name, getattr(counts, counter.name) + int(amount))
     for namespace, limit in limits.namespace_max_bytes.items():
         if namespace in scope:
             answer.namespaces.setdefault(namespace, Counts()).max_bytes = limit

@@ -43,7 +43,7 @@ def table_of(period: Period) -> Table:
     return Table(f"sums/{period.name}", "+", period.until)
 
 
-def generation(tables: Tables) -> str:
+def current_generation(tables: Tables) -> str:
     """Names this life of the tables. Another begins when they are lost."""
     while (row := tables.get([_GENERATION])[0]) is None:
         batch = Batch()
@@ -81,14 +81,14 @@ def version_group(version: str) -> str:
 
 
 def add_events(
-    batch: Batch, life: str, namespace: str, version: str, events: Sequence[Event], now: float
+    batch: Batch, generation: str, namespace: str, version: str, events: Sequence[Event], now: float
 ) -> None:
     """`version` comes from `admitted_version`."""
     rows: dict[tuple[float, str], Row] = defaultdict(counters.new_row)
     for event in events:
         counters.count(rows[event.time // MINUTE * MINUTE, kind_group(event.kind)], event)
     for (minute, kind), row in rows.items():
-        _add_new(batch, life, (namespace, kind, version), row, minute, now)
+        _add_new(batch, generation, (namespace, kind, version), row, minute, now)
 
 
 def count_evictions(backend: Backend, variants: Iterable[Variant]) -> None:
@@ -102,21 +102,25 @@ def count_evictions(backend: Backend, variants: Iterable[Variant]) -> None:
         row[COLUMN["evictions"]] += 1
         row[COLUMN["evicted_bytes"]] += float(manifest.blob.size)
     if rows:
-        batch, life, now = Batch(), generation(backend.events.tables), time.time()
+        batch, generation, now = Batch(), current_generation(backend.events.tables), time.time()
         for field, row in rows.items():
-            _add_new(batch, life, field, row, now, now)
+            _add_new(batch, generation, field, row, now, now)
         backend.events.tables.apply(batch)
 
 
-def add(batch: Batch, life: str, field: Field, row: Row, moment: float, now: float) -> None:
+def add(batch: Batch, generation: str, field: Field, row: Row, moment: float, now: float) -> None:
     batch.add(ALL_TIME, field, row)
     for period in periods.holding(moment, now):
-        batch.add(table_of(period), (*field, life) if period.resolution is HOURLY else field, row)
+        batch.add(
+            table_of(period), (*field, generation) if period.resolution is HOURLY else field, row
+        )
     batch.add(NAMESPACES, field[:1], [moment])
     batch.add(_versions_of(field[0]), field[2:3], [1])
-    batch.add(HOURS, (life, Period.around(moment, HOURLY).start), [row[CHANGES]])
+    batch.add(HOURS, (generation, Period.around(moment, HOURLY).start), [row[CHANGES]])
 
 
-def _add_new(batch: Batch, life: str, field: Field, row: Row, moment: float, now: float) -> None:
-    add(batch, life, field, row, moment, now)
-    batch.add(UNSAVED_HOURS, (life, Period.around(moment, HOURLY).start), [row[CHANGES]])
+def _add_new(
+    batch: Batch, generation: str, field: Field, row: Row, moment: float, now: float
+) -> None:
+    add(batch, generation, field, row, moment, now)
+    batch.add(UNSAVED_HOURS, (generation, Period.around(moment, HOURLY).start), [row[CHANGES]])

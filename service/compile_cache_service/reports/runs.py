@@ -73,24 +73,24 @@ def join(
     Ranks that race to begin the next run all arrive at the same number.
     """
     job, rank = fold_label(report.source.job), report.source.rank
-    seats = Table(f"job/{digest(namespace, job)}", ">", until)
+    job_runs = Table(f"job/{digest(namespace, job)}", ">", until)
     # By day of start, so that a job which is launched for ever does not keep every process.
-    processes = Table(f"{seats.name}/{int(report.started // DAY)}", "<", until)
+    processes = Table(f"{job_runs.name}/{int(report.started // DAY)}", "<", until)
     process = (rank, report.started)
-    known, latest, seat = tables.get(
-        [(processes.name, process), (seats.name, ()), (seats.name, (rank,))]
+    known, latest, ranks_run = tables.get(
+        [(processes.name, process), (job_runs.name, ()), (job_runs.name, (rank,))]
     )
     if known:
         number = known[0]
     elif latest is None:
         number = 1
     else:
-        is_taken = seat is not None and seat[0] == latest[0]
+        is_taken = ranks_run is not None and ranks_run[0] == latest[0]
         is_late = min(report.started, now) > latest[1] + _STRAGGLER_SECONDS
         number = latest[0] + (is_taken or is_late)
     batch.add(processes, process, [number])
-    batch.add(seats, (rank,), [number])
-    batch.add(seats, (), [number, max(event.time for event in report.events)])
+    batch.add(job_runs, (rank,), [number])
+    batch.add(job_runs, (), [number, max(event.time for event in report.events)])
     return Run(namespace, job, number)
 
 

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import msgpack
 
+from compile_cache_service.batching import batched
 from compile_cache_service.reports import counters, rollups
 from compile_cache_service.reports.counters import CHANGES
 from compile_cache_service.reports.periods import HOURLY, Period
@@ -48,15 +49,15 @@ class _Copy(NamedTuple):
 
 def save(backend: Backend) -> None:
     tables = backend.events.tables
-    for (life, hour), unsaved in tables.read([UNSAVED_HOURS.name])[0]:
-        if rows := _held(tables, life, hour):
-            copy = _Copy(hour, life, int(sum(row[CHANGES] for row in rows.values())))
+    for (generation, hour), unsaved in tables.read([UNSAVED_HOURS.name])[0]:
+        if rows := _held(tables, generation, hour):
+            copy = _Copy(hour, generation, int(sum(row[CHANGES] for row in rows.values())))
             record = _Record(saved_at=time.time(), rows=list(rows.items()))
             backend.store.put(copy.name, io.BytesIO(msgpack.encode(record)))
             others = _copies(backend.store.names(_folder_of(hour)))
             backend.store.delete([c.name for c in others if c[:2] == copy[:2] and c < copy])
         batch = Batch()
-        cell = (UNSAVED_HOURS.name, (life, hour))
+        cell = (UNSAVED_HOURS.name, (generation, hour))
         batch.expected[cell] = unsaved
         batch.removed.append(cell)
         tables.apply(batch)
@@ -69,22 +70,21 @@ def is_restored(tables: Tables) -> bool:
 def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
     """Adds whatever the records hold and the tables lack. Replicas may do so at the same time."""
     tables = backend.events.tables
-    life = rollups.generation(tables)
+    generation = rollups.current_generation(tables)
     latest = {(c.generation, c.hour): c for c in _copies(backend.store.names(FOLDER))}
     known = dict(tables.read([HOURS.name])[0])
     wanted = [copy for hour, copy in latest.items() if copy.changes > known.get(hour, [0])[0]]
     is_whole = True
-    for start in range(0, len(wanted), _READ_TOGETHER):
+    for copies in batched(wanted, _READ_TOGETHER):
         if is_stopping():
             return
-        copies = wanted[start : start + _READ_TOGETHER]
         contents = backend.store.read_many([copy.name for copy in copies])
         for copy, content in zip(copies, contents, strict=True):
             # One that is gone has been replaced, which the next round will see.
             is_whole &= content is not None and _absorb(tables, copy, content)
     if is_whole:
         batch = Batch()
-        rollups.expect_generation(batch, life)
+        rollups.expect_generation(batch, generation)
         batch.add(STATE, _RESTORED[1], [1])
         tables.apply(batch)
 
@@ -113,9 +113,9 @@ def _absorb(tables: Tables, copy: _Copy, content: bytes) -> bool:
     return tables.apply(batch)
 
 
-def _held(tables: Tables, life: str, hour: int) -> dict[Field, Row]:
+def _held(tables: Tables, generation: str, hour: int) -> dict[Field, Row]:
     [rows] = tables.read([rollups.table_of(Period(HOURLY, hour)).name])
-    return {field[:3]: row for field, row in rows if field[3] == life}
+    return {field[:3]: row for field, row in rows if field[3] == generation}
 
 
 def _folder_of(hour: int) -> str:

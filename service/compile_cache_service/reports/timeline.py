@@ -20,7 +20,7 @@ _MAX_INTERLEAVED = 32
 
 
 @dataclass
-class _Strand:
+class _RankGroup:
     """What some ranks did with one key."""
 
     kind: str
@@ -39,18 +39,18 @@ class _Strand:
 
 class Timeline:
     def __init__(self, graphs: Rows, kernels: Rows) -> None:
-        self._graphs, self._kernels = _strands(graphs), _strands(kernels)
-        of_function: dict[Hashable, list[_Strand]] = defaultdict(list)
-        for strand in self._graphs:
-            if strand.outcome in _LOOKUP_OUTCOMES:
-                of_function[strand.kind, strand.function].append(strand)
-        for strands in of_function.values():
-            _mark_minorities(strands)
+        self._graphs, self._kernels = _rank_groups(graphs), _rank_groups(kernels)
+        of_function: dict[Hashable, list[_RankGroup]] = defaultdict(list)
+        for group in self._graphs:
+            if group.outcome in _LOOKUP_OUTCOMES:
+                of_function[group.kind, group.function].append(group)
+        for groups in of_function.values():
+            _mark_minorities(groups)
         self.disagreeing = RankSet.union(each.ranks for each in self._graphs if each.disagrees)
 
     def steps(self) -> list[Step]:
         """Minorities that differ only by key make one step, lest each rank have its own."""
-        alike: dict[Hashable, list[_Strand]] = defaultdict(list)
+        alike: dict[Hashable, list[_RankGroup]] = defaultdict(list)
         for s in self._graphs + self._kernels:
             key = None if s.disagrees else s.key
             alike[s.kind, s.function, key, s.outcome, s.is_loaded_along].append(s)
@@ -75,54 +75,54 @@ def _nest(steps: list[Step]) -> list[Step]:
     return [step for family in families for step in family]
 
 
-def _strands(rows: Rows) -> list[_Strand]:
+def _rank_groups(rows: Rows) -> list[_RankGroup]:
     blocks: dict[Field, dict[int, Row]] = defaultdict(dict)
     for field, row in rows:
         blocks[field[:-1]][field[-1]] = row
-    strands = []
+    groups = []
     for (kind, function, key, outcome, along), found in sorted(blocks.items()):
         ranks = RankSet((block, row[runs.MASK]) for block, row in found.items())
         in_order = [found[block] for block in sorted(found)]
-        strands.append(_Strand(kind, function, key, outcome, bool(along), in_order, ranks))
-    return strands
+        groups.append(_RankGroup(kind, function, key, outcome, bool(along), in_order, ranks))
+    return groups
 
 
-def _mark_minorities(strands: list[_Strand]) -> None:
+def _mark_minorities(groups: list[_RankGroup]) -> None:
     """Marks what fewer than half of a function's ranks did. The lowest rank breaks a tie."""
-    if len(strands) == 1:
+    if len(groups) == 1:
         return
-    everyone = RankSet.union(strand.ranks for strand in strands)
+    everyone = RankSet.union(group.ranks for group in groups)
     total, lowest = len(everyone), everyone.ranges()[0][0]
     # One rank compiling while the others wait for its result is how they agree.
-    shared = {s.key for s in strands if any(row[runs.WAITS] for row in s.rows)}
+    shared = {s.key for s in groups if any(row[runs.WAITS] for row in s.rows)}
     # So is one compiling what the others then find, which is all that a layer with no lease does.
-    first_miss = {s.key: s.start for s in strands if s.outcome == "miss"}
+    first_miss = {s.key: s.start for s in groups if s.outcome == "miss"}
     late = {
         s.key
-        for s in strands
+        for s in groups
         if s.outcome == "hit" and first_miss.get(s.key, 0.0) > s.start + _TOGETHER_SECONDS
     }
     shared |= first_miss.keys() - late
-    camps: dict[Hashable, list[_Strand]] = defaultdict(list)
-    for s in strands:
-        camps[s.key, "hit" if s.outcome == "miss" and s.key in shared else s.outcome].append(s)
-    for camp in camps.values():
-        ranks = camp[0].ranks if len(camp) == 1 else RankSet.union(s.ranks for s in camp)
+    by_result: dict[Hashable, list[_RankGroup]] = defaultdict(list)
+    for s in groups:
+        by_result[s.key, "hit" if s.outcome == "miss" and s.key in shared else s.outcome].append(s)
+    for alike in by_result.values():
+        ranks = alike[0].ranks if len(alike) == 1 else RankSet.union(s.ranks for s in alike)
         if 2 * len(ranks) + (lowest in ranks) <= total:
-            for strand in camp:
-                strand.disagrees = True
+            for group in alike:
+                group.disagrees = True
 
 
-def _step(strands: list[_Strand]) -> Step:
-    first = strands[0]
-    ranks = RankSet.union(strand.ranks for strand in strands)
-    columns = list(zip(*(row for strand in strands for row in strand.rows), strict=False))
+def _step(groups: list[_RankGroup]) -> Step:
+    first = groups[0]
+    ranks = RankSet.union(group.ranks for group in groups)
+    columns = list(zip(*(row for group in groups for row in group.rows), strict=False))
     return Step(
         start=min(columns[runs.START]),
         end=max(columns[runs.END]),
         kind=first.kind,
         function=first.function,
-        key=first.key if first.key and len(strands) == 1 else None,
+        key=first.key if first.key and len(groups) == 1 else None,
         outcome=first.outcome,
         nested=any(columns[runs.NESTED]),
         reason=next(filter(None, columns[runs.REASON]), ""),

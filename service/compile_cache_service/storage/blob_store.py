@@ -26,7 +26,7 @@ class BlobStore(Protocol):
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         """Reads small objects whole."""
 
-    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+    def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
         """The small objects that take no wait on S3. None here does not mean absent."""
 
     def delete(self, names: Sequence[str]) -> None:

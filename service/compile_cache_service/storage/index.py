@@ -22,7 +22,7 @@ class Lease(NamedTuple):
         return cls(names, uuid.uuid4().hex, seconds)
 
 
-class Tally(NamedTuple):
+class UsageKey(NamedTuple):
     """Names a counter; `name` is a field of `Counts`."""
 
     namespace: str
@@ -34,14 +34,14 @@ class Change(NamedTuple):
     before: Record
     after: Record
 
-    def usage(self) -> dict[Tally, int]:
+    def usage(self) -> dict[UsageKey, int]:
         before, after = self
         growth = {
             "entries": bool(after.variants) - bool(before.variants),
             "variants": len(after.variants) - len(before.variants),
             "stored_bytes": after.stored_bytes - before.stored_bytes,
         }
-        return {Tally(after.id.namespace, after.id.kind, name): n for name, n in growth.items()}
+        return {UsageKey(after.id.namespace, after.id.kind, name): n for name, n in growth.items()}
 
     def listings(self) -> tuple[set[tuple[Facet, str]], set[tuple[Facet, str]]]:
         """The facets, each with the entry's position, that the entry leaves and that it joins."""
@@ -105,12 +105,14 @@ class Index(Protocol):
 
     def uses(self, ids: Sequence[EntryId]) -> list[Use]: ...
 
-    def stalest(self, namespace: str, used_by: float, limit: int) -> list[tuple[float, EntryId]]:
+    def least_recently_used(
+        self, namespace: str, used_by: float, limit: int
+    ) -> list[tuple[float, EntryId]]:
         """The stored entries last used by that time, with the times, earliest first."""
 
     def referrers(self, blobs: Sequence[BlobId]) -> list[list[EntryId]]: ...
 
-    def usage(self) -> Mapping[Tally, float]: ...
+    def usage(self) -> Mapping[UsageKey, float]: ...
 
     def add_purge(self, rule: PurgeRule) -> None:
         """Of rules with one selector, only the latest is kept."""

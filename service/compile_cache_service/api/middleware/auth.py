@@ -9,7 +9,7 @@ from compile_cache_service.access.caller import EVERY_RIGHT, Caller
 from compile_cache_service.api.bodies import header
 from compile_cache_service.api.context import CALLER, Context
 from compile_cache_service.api.middleware.rate_limit import RateLimit
-from compile_cache_service.api.problems import answer
+from compile_cache_service.api.problems import error_response
 from compile_cache_service.errors import ServiceError, Unauthenticated
 
 _PUBLIC_PATHS = {"/", "/favicon.ico", "/healthz", "/readyz"}
@@ -18,10 +18,10 @@ _PUBLIC_FOLDER = "/assets/"
 _READING_POSTS = ("/lookup", "/events", "/revocations", "/recall", "/claim", "/renew")
 
 
-class Entrance:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app = app
-        self._authority = context.access
+        self._access = context.access
         self._public_metrics = context.settings.public_metrics
         self._limit = RateLimit(context.settings.rate_limit)
 
@@ -31,7 +31,7 @@ class Entrance:
             try:
                 scope[CALLER] = await self._admit(scope)
             except ServiceError as error:
-                app = await answer(Request(scope), error)
+                app = await error_response(Request(scope), error)
         await app(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> Caller:
@@ -42,9 +42,7 @@ class Entrance:
         else:
             only_reads = path.endswith(_READING_POSTS) or scope["method"] == "GET"
             try:
-                caller = await self._authority.identify(
-                    _bearer(scope), address, only_reads=only_reads
-                )
+                caller = await self._access.identify(_bearer(scope), address, only_reads=only_reads)
             except Unauthenticated:
                 self._limit.admit(f"the address {address}", time.monotonic())
                 raise

@@ -14,14 +14,14 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from compile_cache_service.api.context import Context
-from compile_cache_service.api.problems import answer
+from compile_cache_service.api.problems import error_response
 from compile_cache_service.errors import Forbidden
 
 
-class BrowserGuard:
+class CrossOriginMiddleware:
     def __init__(self, app: ASGIApp, context: Context, loopback_only: bool) -> None:
         self._app = app
-        self._authority = context.access
+        self._access = context.access
         self._allowed_hosts = set(map(_host_name, context.settings.allowed_hosts)) - {""}
         self._loopback_only = loopback_only
         # Parsing a host costs a tenth of a lookup.
@@ -29,14 +29,14 @@ class BrowserGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http" and (objection := self._objection(dict(scope["headers"]))):
-            app = await answer(Request(scope), Forbidden(objection))
+        if scope["type"] == "http" and (refusal := self._refusal(dict(scope["headers"]))):
+            app = await error_response(Request(scope), Forbidden(refusal))
         await app(scope, receive, send)
 
-    def _objection(self, headers: dict[bytes, bytes]) -> str | None:
+    def _refusal(self, headers: dict[bytes, bytes]) -> str | None:
         # On a network, jobs reach the server by names that it cannot know.
         host = headers.get(b"host", b"").decode("latin-1")
-        is_open = not self._authority.asks_for_tokens
+        is_open = not self._access.asks_for_tokens
         names = [host] if self._allowed_hosts or (is_open and self._loopback_only) else []
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1")

@@ -8,7 +8,7 @@ from compile_cache_service.api.request_metrics import RequestMetrics
 from compile_cache_service.reports.rollups import OTHER
 
 
-class MeasureRequests:
+class MetricsMiddleware:
     def __init__(self, app: ASGIApp, metrics: RequestMetrics) -> None:
         self._app = app
         self._metrics = metrics

@@ -17,11 +17,11 @@ from compile_cache_service.api.context import Context
 def access_routes(context: Context) -> APIRouter:
     """None needs the index, so a token can be revoked while Redis is down."""
     router = APIRouter(prefix="/v1")
-    backend, authority = context.backend, context.access
+    backend, access = context.backend, context.access
 
     @router.get("/whoami")
     async def get_identity(request: Request) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         return json_response(
             Identity(
                 authenticated=bool(caller.name),
@@ -33,39 +33,37 @@ def access_routes(context: Context) -> APIRouter:
 
     @router.post("/tokens")
     async def post_token(request: Request) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         message = await read_message(request, NewToken, JSON_CONTENT_TYPE)
         response = json_response(
-            await run_in_threadpool(tokens.issue, backend, authority, caller, message)
+            await run_in_threadpool(tokens.issue, backend, access, caller, message)
         )
         response.headers["Cache-Control"] = "no-store"
         return response
 
     @router.get("/tokens")
     async def get_tokens(request: Request) -> Response:
-        caller = await context.caller(request)
-        return json_response(await run_in_threadpool(tokens.listing, authority, caller))
+        caller = context.caller(request)
+        return json_response(await run_in_threadpool(tokens.listing, access, caller))
 
     @router.post("/tokens/revoke")
     async def post_revocation(request: Request) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         name = (await read_message(request, RevokeToken, JSON_CONTENT_TYPE)).name
-        return json_response(
-            await run_in_threadpool(tokens.revoke, backend, authority, caller, name)
-        )
+        return json_response(await run_in_threadpool(tokens.revoke, backend, access, caller, name))
 
     @router.post("/read-through")
     async def post_read_through(request: Request) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         message = await read_message(request, ReadThrough, JSON_CONTENT_TYPE)
         return json_response(
-            await run_in_threadpool(read_through.link, backend, authority, caller, message)
+            await run_in_threadpool(read_through.link, backend, access, caller, message)
         )
 
     @router.get("/read-through")
     async def get_read_throughs(request: Request) -> Response:
-        caller = await context.caller(request)
-        return json_response(await run_in_threadpool(read_through.listing, authority, caller))
+        caller = context.caller(request)
+        return json_response(await run_in_threadpool(read_through.listing, access, caller))
 
     @router.get("/audit")
     async def get_audit(
@@ -74,7 +72,7 @@ def access_routes(context: Context) -> APIRouter:
         since_seconds: Annotated[float | None, Query(ge=0)] = None,
         cursor: str | None = None,
     ) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         since = 0.0 if since_seconds is None else time.time() - since_seconds
         return json_response(
             await run_in_threadpool(audit.read, backend, caller, limit, since, cursor)

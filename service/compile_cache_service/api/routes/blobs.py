@@ -13,7 +13,7 @@ from compile_cache_service.api.bodies import refuse_declared_excess
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.streams import Stream
 from compile_cache_service.cache import blobs
-from compile_cache_service.cache.lookup import home_of
+from compile_cache_service.cache.lookup import locate_blob
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import CHUNK_BYTES
@@ -24,19 +24,19 @@ from compile_cache_service.storage.records import BlobId
 PRESIGNED_SECONDS = 60
 
 
-def client_routes(context: Context) -> APIRouter:
+def blob_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1/namespaces/{namespace}")
     presign_above = context.settings.presign_above_bytes
 
     @router.get("/blobs/{digest}")
     async def get_blob(digest: str, request: Request) -> Response:
-        _, namespace = await context.admit(request, "read")
+        _, namespace = context.authorize(request, "read")
         chain = context.access.chain(namespace)
         return await context.run(_answer_download, chain, _parse_digest(digest), presign_above)
 
     @router.put("/blobs/{digest}")
     async def put_blob(digest: str, request: Request) -> Response:
-        _, namespace = await context.admit(request, "write")
+        _, namespace = context.authorize(request, "write")
         blob = BlobId(namespace, _parse_digest(digest))
         refuse_declared_excess(request, "a blob", MAX_BLOB_BYTES)
         with closing(await context.run(blobs.Upload, blob)) as upload:
@@ -57,7 +57,7 @@ def client_routes(context: Context) -> APIRouter:
 def _answer_download(
     backend: Backend, chain: Sequence[str], digest: str, presign_above: int | None
 ) -> Response:
-    blob = home_of(backend, chain, digest)
+    blob = locate_blob(backend, chain, digest)
     if presign_above is not None and backend.presign:
         name = blob_name(blob)
         if (backend.blobs.size(name) or 0) > presign_above:

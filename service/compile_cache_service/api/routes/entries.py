@@ -15,7 +15,7 @@ from compile_cache.protocol.inventory import (
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.access.control import Authority
+from compile_cache_service.access.control import AccessControl
 from compile_cache_service.access.secret import holds_token
 from compile_cache_service.api.bodies import json_response, read_message
 from compile_cache_service.api.context import Context
@@ -24,36 +24,38 @@ from compile_cache_service.cache.admin import inventory
 from compile_cache_service.cache.admin.pins import pin
 from compile_cache_service.cache.admin.purge import purge
 from compile_cache_service.cache.search import Query
-from compile_cache_service.errors import Invalid, parsed
+from compile_cache_service.errors import Invalid, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import Selector, fold_label
 
 _TEXT_FILTERS = ("key", "namespace", "kind", "job", "writer", "function", "search", "pinned")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
-Order = TypeVar("Order", Purge, Pin, Collect)
+AdminRequest = TypeVar("AdminRequest", Purge, Pin, Collect)
 
 
 def entry_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1")
     chain_of = context.access.chain
 
-    async def read_order(request: Request, kind: type[Order]) -> tuple[Caller, Order]:
-        caller = await context.caller(request)
-        order = await read_message(request, kind, JSON_CONTENT_TYPE)
-        _refuse_secrets(context.access, order)
-        order.namespace = optional_namespace(order.namespace)
-        caller.require("admin", order.namespace)
-        return caller, order
+    async def read_admin_request(
+        request: Request, kind: type[AdminRequest]
+    ) -> tuple[Caller, AdminRequest]:
+        caller = context.caller(request)
+        message = await read_message(request, kind, JSON_CONTENT_TYPE)
+        _refuse_secrets(context.access, message)
+        message.namespace = optional_namespace(message.namespace)
+        caller.require("admin", message.namespace)
+        return caller, message
 
     @router.get("/entries")
     async def get_entries(request: Request) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         given = _filters(request)
         if (pinned := given.get("pinned")) and pinned not in _TRUTH:
             raise Invalid("'pinned' must be true or false")
         query = Query(
-            key=given.get("key") and parsed(parse_key_prefix, given["key"]),
+            key=given.get("key") and parse_or_invalid(parse_key_prefix, given["key"]),
             namespaces=readable_scope(caller, given.get("namespace")).namespaces,
             kind=given.get("kind"),
             job=given.get("job"),
@@ -67,7 +69,7 @@ def entry_routes(context: Context) -> APIRouter:
 
     @router.get("/entries/{key}")
     async def get_entry(key: str, request: Request) -> Response:
-        caller = await context.caller(request)
+        caller = context.caller(request)
         given = _filters(request)
         namespaces = readable_scope(caller, given.get("namespace")).namespaces
         return json_response(
@@ -76,22 +78,22 @@ def entry_routes(context: Context) -> APIRouter:
 
     @router.post("/purge")
     async def post_purge(request: Request) -> Response:
-        caller, order = await read_order(request, Purge)
+        caller, message = await read_admin_request(request, Purge)
 
         def announce(selector: Selector) -> None:
             audit.record(context.backend, caller, "purge", to_builtins(selector) or {"all": True})
 
-        return json_response(await context.run(purge, order, caller.name, announce))
+        return json_response(await context.run(purge, message, caller.name, announce))
 
     @router.post("/pins")
     async def post_pins(request: Request) -> Response:
-        caller, order = await read_order(request, Pin)
+        caller, message = await read_admin_request(request, Pin)
 
         def logged_pin(backend: Backend) -> Struct:
-            result = pin(backend, order, chain_of, caller.name)
-            if not order.dry_run:
-                details = to_builtins(structs.replace(order, pinned=True))
-                action = "pin" if order.pinned else "unpin"
+            result = pin(backend, message, chain_of, caller.name)
+            if not message.dry_run:
+                details = to_builtins(structs.replace(message, pinned=True))
+                action = "pin" if message.pinned else "unpin"
                 audit.record(backend, caller, action, {**details, "entries": result.changed})
             return result
 
@@ -99,22 +101,22 @@ def entry_routes(context: Context) -> APIRouter:
 
     @router.post("/gc")
     async def post_gc(request: Request) -> Response:
-        caller, order = await read_order(request, Collect)
+        caller, message = await read_admin_request(request, Collect)
 
         def logged_gc(backend: Backend) -> Struct:
-            if not order.dry_run:
-                audit.record(backend, caller, "gc", order)
-            return context.collector.run(order)
+            if not message.dry_run:
+                audit.record(backend, caller, "gc", message)
+            return context.collector.run(message)
 
         return json_response(await context.run(logged_gc))
 
     return router
 
 
-def _refuse_secrets(authority: Authority, order: Struct) -> None:
-    """One would match nothing, look like success, and be stored with the order."""
-    for name, value in structs.asdict(order).items():
-        if isinstance(value, str) and (holds_token(value) or authority.is_bootstrap(value.strip())):
+def _refuse_secrets(access: AccessControl, message: Struct) -> None:
+    """One would match nothing, look like success, and be stored with the request."""
+    for name, value in structs.asdict(message).items():
+        if isinstance(value, str) and (holds_token(value) or access.is_bootstrap(value.strip())):
             raise Invalid(
                 f"{name!r} holds a token itself; give the token's name as the writer, "
                 "which `cachectl token list` shows"

@@ -9,14 +9,14 @@ from compile_cache_service.cache.admin.export import archive
 from compile_cache_service.cache.admin.export_plan import plan_job, plan_namespaces
 
 
-def transfer_routes(context: Context) -> APIRouter:
+def export_routes(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.get("/v1/export")
     async def get_export(
         request: Request, job: str | None = None, namespace: str | None = None
     ) -> Response:
-        scope = readable_scope(await context.caller(request), namespace)
+        scope = readable_scope(context.caller(request), namespace)
         namespace = optional_namespace(namespace)
         chain = context.access.policy.chain
         if job is None:

@@ -13,7 +13,7 @@ def lease_routes(context: Context) -> APIRouter:
 
     @router.post("/claim")
     async def post_claim(request: Request) -> Response:
-        caller, namespace = await context.admit(request, "read")
+        caller, namespace = context.authorize(request, "read")
         claim = await read_message(request, Claim)
         # A reader may wait for others, but nobody waits for a reader.
         claim.take &= caller.may("write", namespace)
@@ -22,7 +22,7 @@ def lease_routes(context: Context) -> APIRouter:
 
     @router.post("/renew")
     async def post_renew(request: Request) -> Response:
-        _, namespace = await context.admit(request, "write")
+        _, namespace = context.authorize(request, "write")
         await context.run_on_index(leases.renew, namespace, await read_message(request, Renewal))
         return Response(status_code=204)
 

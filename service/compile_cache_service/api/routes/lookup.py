@@ -16,11 +16,11 @@ from compile_cache.protocol.entries import Lookup
 from compile_cache.protocol.limits import MAX_BLOB_BYTES
 from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE, read_message
 from compile_cache_service.api.context import Context
-from compile_cache_service.api.problems import answer
+from compile_cache_service.api.problems import error_response
 from compile_cache_service.api.routes.lookup_queue import LookupQueue
 from compile_cache_service.api.streams import Stream
 from compile_cache_service.cache.lookup import attach
-from compile_cache_service.cache.lookup_batch import Question, answer_all
+from compile_cache_service.cache.lookup_batch import LookupRequest, look_up_batch
 from compile_cache_service.errors import ServiceError
 
 log = logging.getLogger(__name__)
@@ -35,9 +35,9 @@ class LookupRoute:
         max_blob_bytes = MAX_BLOB_BYTES if presign_above is None else presign_above
         self._queue = LookupQueue(
             partial(
-                answer_all,
+                look_up_batch,
                 context.backend,
-                context.upkeep.require_index,
+                context.maintenance.require_index,
                 max_blob_bytes=max_blob_bytes,
             )
         )
@@ -54,15 +54,17 @@ class LookupRoute:
         except Exception as error:
             if not isinstance(error, ServiceError | ClientDisconnect | HTTPException):
                 log.exception("a lookup failed")
-            response = await answer(request, error)
+            response = await error_response(request, error)
         return await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
         context = self._context
-        _, namespace = await context.admit(request, "read")
+        _, namespace = context.authorize(request, "read")
         lookup = await read_message(request, Lookup)
         chain = context.access.chain(namespace)
-        found = await self._queue.ask(Question(chain, tuple(lookup.refs), tuple(lookup.have)))
+        found = await self._queue.submit(
+            LookupRequest(chain, tuple(lookup.refs), tuple(lookup.have))
+        )
         if found.rest:
             return Stream(attach(context.backend, found.rest), start=found.start)
         return Response(found.start, media_type=BYTES_CONTENT_TYPE)

@@ -9,23 +9,25 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from compile_cache.protocol.limits import MAX_BATCH
-from compile_cache_service.cache.lookup_batch import Answer, Question
+from compile_cache_service.cache.lookup_batch import LookupRequest, LookupResponse
 
-MAX_QUESTIONS = 64
+MAX_BATCH_LOOKUPS = 64
 
-_Waiting = dict[Question, list["asyncio.Future[Answer]"]]
+_Waiting = dict[LookupRequest, list["asyncio.Future[LookupResponse]"]]
 
 
 class LookupQueue:
-    def __init__(self, answer_all: Callable[[Sequence[Question]], list[Answer]]) -> None:
-        self._answer_all = answer_all
+    def __init__(
+        self, look_up_batch: Callable[[Sequence[LookupRequest]], list[LookupResponse]]
+    ) -> None:
+        self._look_up_batch = look_up_batch
         self._waiting: _Waiting = {}
         self._task: asyncio.Task[None] | None = None
 
-    def ask(self, question: Question) -> "asyncio.Future[Answer]":
+    def submit(self, request: LookupRequest) -> "asyncio.Future[LookupResponse]":
         loop = asyncio.get_running_loop()
         future = loop.create_future()
-        self._waiting.setdefault(question, []).append(future)
+        self._waiting.setdefault(request, []).append(future)
         if self._task is None:
             self._task = loop.create_task(self._work())
         return future
@@ -35,7 +37,7 @@ class LookupQueue:
         while batch := self._take():
             try:
                 # Not the routes' threads, all of which may be waiting for S3.
-                answers = await loop.run_in_executor(None, self._answer_all, list(batch))
+                answers = await loop.run_in_executor(None, self._look_up_batch, list(batch))
             except Exception as error:
                 # Those behind would only wait out the same timeout, one batch after another.
                 failed, self._waiting = [*batch.values(), *self._waiting.values()], {}
@@ -50,11 +52,11 @@ class LookupQueue:
 
     def _take(self) -> _Waiting:
         batch, refs = {}, 0
-        for question, futures in self._waiting.items():
-            batch[question] = futures
-            refs += len(question.refs)
-            if len(batch) == MAX_QUESTIONS or refs >= MAX_BATCH:
+        for request, futures in self._waiting.items():
+            batch[request] = futures
+            refs += len(request.refs)
+            if len(batch) == MAX_BATCH_LOOKUPS or refs >= MAX_BATCH:
                 break
-        for question in batch:
-            del self._waiting[question]
+        for request in batch:
+            del self._waiting[request]
         return batch

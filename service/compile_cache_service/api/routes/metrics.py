@@ -26,19 +26,19 @@ def metrics_routes(context: Context, requests: RequestMetrics) -> APIRouter:
     router = APIRouter()
 
     def scrape() -> bytes:
-        health, index_answers = context.keeper.health.run()
+        health, index_answers = context.statistics.health.run()
         found = [metrics.health_metric(health), *metrics.limit_metrics(context.settings.retention)]
         if index_answers:
             # Better absent than too low, which would read as a counter's reset.
             with suppress(Unavailable):
-                context.upkeep.require_index()
-                context.keeper.require_history()
+                context.maintenance.require_index()
+                context.statistics.require_history()
                 found += metrics.fleet_metrics(context.backend)
         return generate_latest(_Scrape([*found, *requests.collect()]))
 
     @router.get("/metrics")
     async def get_metrics(request: Request) -> Response:
-        (await context.caller(request)).require("read", None)
+        context.caller(request).require("read", None)
         return Response(await run_in_threadpool(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

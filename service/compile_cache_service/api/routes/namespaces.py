@@ -3,11 +3,11 @@
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.cache.scope import Scope
-from compile_cache_service.errors import parsed
+from compile_cache_service.errors import parse_or_invalid
 
 
 def optional_namespace(text: str | None) -> str | None:
-    return None if text is None else parsed(parse_namespace, text)
+    return None if text is None else parse_or_invalid(parse_namespace, text)
 
 
 def readable_scope(caller: Caller, text: str | None) -> Scope:

@@ -19,7 +19,7 @@ def probe_routes(context: Context) -> APIRouter:
 
     @router.post("/v1/namespaces/{namespace}/probe")
     async def post_probe(request: Request) -> Response:
-        await context.admit(request, "write")
+        context.authorize(request, "write")
         return msgpack_response(await context.run(_echo, await read_message(request, Probe)))
 
     return router

@@ -13,7 +13,7 @@ def publish_routes(context: Context) -> APIRouter:
 
     @router.post("/publish")
     async def post_publish(request: Request) -> Response:
-        caller, namespace = await context.admit(request, "write")
+        caller, namespace = context.authorize(request, "write")
         offers = (await read_message(request, Publish)).offers
         chain = context.access.chain(namespace)
         verdicts = await context.run(publish, context.publishers, chain, offers, caller.name)
@@ -22,7 +22,7 @@ def publish_routes(context: Context) -> APIRouter:
     @router.post("/quarantine")
     async def post_quarantine(request: Request) -> Response:
         # It removes entries, so a token that may only read could empty the cache with it.
-        caller, namespace = await context.admit(request, "write")
+        caller, namespace = context.authorize(request, "write")
         message = await read_message(request, Quarantine)
         await context.run(quarantine, namespace, message, caller.name)
         return Response(status_code=204)

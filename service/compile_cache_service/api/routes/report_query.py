@@ -7,7 +7,7 @@ from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.reports import DEFAULT_PAGE, MAX_PAGE, parse_grouping
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.api.routes.namespaces import readable_scope
-from compile_cache_service.errors import Invalid, parsed
+from compile_cache_service.errors import Invalid, parse_or_invalid
 
 _MAX_DIGITS = 15
 
@@ -41,7 +41,7 @@ class Query:
         return slice(offset, offset + (limit or default_limit))
 
     def grouping(self) -> str:
-        return parsed(parse_grouping, self._given.get("by", "kind"))
+        return parse_or_invalid(parse_grouping, self._given.get("by", "kind"))
 
 
 def _age(text: str) -> float:

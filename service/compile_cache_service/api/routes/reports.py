@@ -17,7 +17,7 @@ from compile_cache_service.errors import Invalid, Unavailable
 from compile_cache_service.reports import csv_export, ingest, jobs, overview
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.explanations.explain import explain_job, explain_key
-from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 
 
 class _Views:
@@ -26,7 +26,7 @@ class _Views:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._backend = context.backend
-        self._keeper = context.keeper
+        self._statistics = context.statistics
         self._limits = context.settings.retention
         self._kept = context.settings.event_ttl_seconds
 
@@ -39,7 +39,7 @@ class _Views:
         return overview.overview(self._backend, query.scope, query.since, self._limits)
 
     def overview(self, query: Query) -> Overview:
-        health, index_answers = self._keeper.health.run()
+        health, index_answers = self._statistics.health.run()
         answer = Overview(available=False)
         if index_answers:
             try:
@@ -50,8 +50,8 @@ class _Views:
         return answer
 
     def causes(self, query: Query) -> Causes:
-        self._keeper.require_history()
-        self._keeper.catch_up()
+        self._statistics.require_history()
+        self._statistics.catch_up()
         return ranking.ranked(self._backend, query.scope, self._recent(query), query.page())
 
     def jobs(self, query: Query) -> Jobs:
@@ -61,14 +61,14 @@ class _Views:
     def job(self, query: Query) -> Job:
         if (name := query.text("job")) is None:
             raise Invalid("give the name of a job, as in ?job=train")
-        self._keeper.catch_up()
+        self._statistics.catch_up()
         run, page = query.whole_number("run"), query.page(MAX_PAGE)
         return jobs.one_job(self._backend, query.scope, name, run, self._kept, page)
 
     def explanation(self, query: Query) -> Explained:
         key, job = query.text("key"), query.text("job")
-        self._context.upkeep.require_index()
-        neighbours = Neighbours(self._backend, self._context.access.policy.chain)
+        self._context.maintenance.require_index()
+        neighbours = NeighbourFinder(self._backend, self._context.access.policy.chain)
         if key is not None and job is None:
             return explain_key(self._backend, key, query.scope, neighbours)
         if job is not None and key is None:
@@ -76,8 +76,8 @@ class _Views:
         raise Invalid("give either a key or a job to explain")
 
     def _require_sums(self) -> None:
-        self._context.upkeep.require_index()
-        self._keeper.require_history()
+        self._context.maintenance.require_index()
+        self._statistics.require_history()
 
     def _recent(self, query: Query) -> float:
         return self._kept if query.since is None else min(query.since, self._kept)
@@ -90,7 +90,7 @@ def report_routes(context: Context) -> APIRouter:
     @router.post("/namespaces/{namespace}/events")
     async def post_events(request: Request) -> Response:
         # A job that may only read has hits and misses to report too.
-        _, namespace = await context.admit(request, "read")
+        _, namespace = context.authorize(request, "read")
         report = await read_message(request, Report)
         # Needs no index, so the errors that jobs meet during a rebuild are still counted.
         kept = context.settings.event_ttl_seconds
@@ -102,7 +102,7 @@ def report_routes(context: Context) -> APIRouter:
     def add_json(name: str, view: Callable[[Query], object]) -> None:
         @router.get(f"/{name}")
         async def get_json(request: Request) -> Response:
-            query = Query(request.query_params, await context.caller(request))
+            query = Query(request.query_params, context.caller(request))
             return json_response(await run_in_threadpool(view, query))
 
     def add_csv(name: str, table: Callable[[Query], bytes]) -> None:
@@ -113,7 +113,7 @@ def report_routes(context: Context) -> APIRouter:
 
         @router.get(f"/{name}.csv")
         async def get_csv(request: Request) -> Response:
-            query = Query(request.query_params, await context.caller(request), paged=False)
+            query = Query(request.query_params, context.caller(request), paged=False)
             content = await run_in_threadpool(table, query)
             return Response(content, headers=headers, media_type="text/csv")
 

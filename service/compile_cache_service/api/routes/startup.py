@@ -25,7 +25,7 @@ _SHARED_SECONDS = 2.0
 log = logging.getLogger(__name__)
 
 
-def start_routes(context: Context) -> APIRouter:
+def startup_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1/namespaces/{namespace}")
 
     recalls: dict[tuple[tuple[str, ...], tuple[str, ...]], asyncio.Task[Recalled]] = {}
@@ -38,8 +38,8 @@ def start_routes(context: Context) -> APIRouter:
             loop = asyncio.get_running_loop()
             loop.call_later(_SHARED_SECONDS, recalls.pop, (chain, tuple(names)), None)
 
-    async def chain_for(request: Request, right: Right) -> tuple[str, ...]:
-        _, namespace = await context.admit(request, right)
+    def chain_for(request: Request, right: Right) -> tuple[str, ...]:
+        _, namespace = context.authorize(request, right)
         return context.access.chain(namespace)
 
     async def remember(namespace: str, message: Remember) -> None:
@@ -56,7 +56,7 @@ def start_routes(context: Context) -> APIRouter:
 
     @router.post("/usage/recall")
     async def post_recall(request: Request) -> Response:
-        chain = await chain_for(request, "read")
+        chain = chain_for(request, "read")
         names = (await read_message(request, Recall)).names
         if (asked := (chain, tuple(names))) not in recalls:
             recalls[asked] = asyncio.create_task(read_usages(chain, names))
@@ -64,20 +64,20 @@ def start_routes(context: Context) -> APIRouter:
 
     @router.post("/usage/remember")
     async def post_remember(request: Request) -> Response:
-        chain = await chain_for(request, "write")
+        chain = chain_for(request, "write")
         message = await read_message(request, Remember)
         # The job is exiting, and need not wait while its ranks take turns at one object.
         return Response(status_code=202, background=BackgroundTask(remember, chain[0], message))
 
     @router.post("/revocations")
     async def post_revocations(request: Request) -> Response:
-        chain = await chain_for(request, "read")
+        chain = chain_for(request, "read")
         holdings = await read_message(request, Holdings)
         return msgpack_response(await context.run_on_index(revocations, chain, holdings))
 
     @router.post("/directory")
     async def post_directory(request: Request) -> Response:
-        chain = await chain_for(request, "read")
+        chain = chain_for(request, "read")
         within = (await read_message(request, DirectoryRequest)).within_seconds
         if within is not None:
             return msgpack_response(await context.run_on_index(directory, chain, within))

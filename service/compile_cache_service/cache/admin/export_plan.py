@@ -11,8 +11,8 @@ from compile_cache_service.batching import batched
 from compile_cache_service.cache.catalog import BATCH, scan
 from compile_cache_service.cache.namespace_chain import (
     along_chain,
-    gravest_removal,
     is_quarantined,
+    most_severe_removal,
     served,
 )
 from compile_cache_service.cache.scope import Scope
@@ -55,7 +55,9 @@ def plan_job(
     contents = list(_with_needs(backend, chain, [*looked_up, *written], set(), never_hit))
     sizes = [each.variant.manifest.blob.size for each in contents if isinstance(each, Chosen)]
     if not sizes:
-        raise NotFound(f"no stored entry was used or written by the job {job!r}{scope.words}")
+        raise NotFound(
+            f"no stored entry was used or written by the job {job!r}{scope.message_suffix}"
+        )
     header = Header(
         FORMAT,
         created_at=time.time(),
@@ -70,7 +72,7 @@ def plan_job(
 def plan_namespaces(backend: Backend, namespace: str | None, scope: Scope, chain: ChainOf) -> Plan:
     usage = [(t.name, n) for t, n in backend.index.usage().items() if t.namespace in scope]
     if not any(count for name, count in usage if name == "variants"):
-        raise NotFound(f"there is no entry to export{scope.words}")
+        raise NotFound(f"there is no entry to export{scope.message_suffix}")
     header = Header(
         FORMAT,
         created_at=time.time(),
@@ -137,5 +139,5 @@ def _needs(chosen: list[Chosen]) -> list[EntryId]:
 
 
 def _why_gone(records: list[Record]) -> str:
-    removal = gravest_removal(records)
+    removal = most_severe_removal(records)
     return removal.cause if removal else "not stored"

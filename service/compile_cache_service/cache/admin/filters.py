@@ -4,13 +4,13 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.inventory import KINDS
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.cache.key_prefix import resolve_key
-from compile_cache_service.errors import Invalid, parsed
+from compile_cache_service.errors import Invalid, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import Selector, fold_label
 
 
-def scope_of(namespace: str | None) -> list[str] | None:
-    return None if namespace is None else [parsed(parse_namespace, namespace)]
+def namespaces_of(namespace: str | None) -> list[str] | None:
+    return None if namespace is None else [parse_or_invalid(parse_namespace, namespace)]
 
 
 def optional_label(name: str, text: str | None, action: str = "match") -> str | None:
@@ -28,10 +28,12 @@ def selector_for(backend: Backend, request: Purge, resolved_key: str | None = No
 
     key = request.key
     if key is not None:
-        key = resolved_key or resolve_key(backend, key, scope_of(request.namespace))
+        key = resolved_key or resolve_key(backend, key, namespaces_of(request.namespace))
     selector = Selector(
         key=key,
-        namespace=None if request.namespace is None else parsed(parse_namespace, request.namespace),
+        namespace=None
+        if request.namespace is None
+        else parse_or_invalid(parse_namespace, request.namespace),
         kind=label("kind", request.kind),
         job=label("job", request.job),
         writer=label("writer", request.writer),

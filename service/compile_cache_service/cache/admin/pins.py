@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from compile_cache.protocol.inventory import Pin, Pinned
 from compile_cache_service.batching import batched
-from compile_cache_service.cache.admin.filters import optional_label, scope_of
-from compile_cache_service.cache.catalog import BATCH, exclusive
+from compile_cache_service.cache.admin.filters import namespaces_of, optional_label
+from compile_cache_service.cache.catalog import BATCH, write_lock
 from compile_cache_service.cache.key_prefix import resolve_key
 from compile_cache_service.cache.needs import needed_by
 from compile_cache_service.cache.search import Query, matches
@@ -21,7 +21,7 @@ from compile_cache_service.storage.records import ChainOf, EntryId, PinChanges, 
 def pin(backend: Backend, request: Pin, chain_of: ChainOf, by: str = "") -> Pinned:
     if Pin(pinned=request.pinned, dry_run=request.dry_run) == request:
         raise Invalid("say what to pin or unpin: a key, a job, a kind or a namespace")
-    namespaces = scope_of(request.namespace)
+    namespaces = namespaces_of(request.namespace)
     query = Query(
         key=None if request.key is None else resolve_key(backend, request.key, namespaces),
         namespaces=namespaces,
@@ -41,7 +41,7 @@ def pin(backend: Backend, request: Pin, chain_of: ChainOf, by: str = "") -> Pinn
                 # An eviction that has already chosen these spares what was used since.
                 backend.index.note_uses(needs, time.time(), {})
             ids = [record.id for record in records]
-            with exclusive(backend, ids) as lease:
+            with write_lock(backend, ids) as lease:
                 records = [record for record in backend.index.get(ids) if record.variants]
                 set_pins(backend, records, request.pinned, by, lease)
         result.entries += len(records)

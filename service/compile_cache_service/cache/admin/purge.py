@@ -14,7 +14,7 @@ from compile_cache_service.cache.admin.filters import selector_for
 from compile_cache_service.cache.admin.inventory import rows
 from compile_cache_service.cache.admin.pins import set_pins
 from compile_cache_service.cache.blobs import collect
-from compile_cache_service.cache.catalog import exclusive, scan, withdraw
+from compile_cache_service.cache.catalog import scan, withdraw, write_lock
 from compile_cache_service.cache.key_prefix import KEY_LENGTH
 from compile_cache_service.cache.purge_rules import covers, selects_entry, selects_whole_entries
 from compile_cache_service.errors import Invalid
@@ -40,7 +40,7 @@ _WRONG_CURSOR = "'after' must be the 'next' of this purge's last step"
 log = logging.getLogger(__name__)
 
 
-class _Doomed(NamedTuple):
+class _Match(NamedTuple):
     record: Record
     variants: list[Variant]
 
@@ -73,22 +73,22 @@ def purge(
         raise Invalid(_WRONG_CURSOR)
     is_announced, cursor = after is None, after
 
-    def before_removing(doomed: list[_Doomed]) -> None:
+    def before_removing(matching: list[_Match]) -> None:
         nonlocal is_announced
-        if not is_announced and any(each.is_newer_than(rule) for each in doomed):
+        if not is_announced and any(each.is_newer_than(rule) for each in matching):
             announce(rule.selector)
             is_announced = True
 
     deadline = time.monotonic() + (STEP_SECONDS if request.stepwise else math.inf)
     for records in scan(backend, rule.selector.key or "", after):
-        doomed = _doomed(rule, records)
+        matching = _matches(rule, records)
         if wanted := PURGE_SAMPLE - len(result.sample):
-            result.sample += rows(backend, [record for record, gone in doomed if gone][:wanted])
-        if doomed and not request.dry_run:
-            doomed = _remove(
-                backend, rule, [record.id for record, _ in doomed], by, before_removing
+            result.sample += rows(backend, [record for record, gone in matching if gone][:wanted])
+        if matching and not request.dry_run:
+            matching = _remove(
+                backend, rule, [record.id for record, _ in matching], by, before_removing
             )
-        for record, variants in doomed:
+        for record, variants in matching:
             result.entries += bool(variants)
             result.variants += len(variants)
             result.stored_bytes += sum(variant.manifest.blob.size for variant in variants)
@@ -126,28 +126,28 @@ def _remove(
     rule: PurgeRule,
     ids: list[EntryId],
     by: str,
-    before_removing: Callable[[list[_Doomed]], None],
-) -> list[_Doomed]:
-    with exclusive(backend, ids) as lease:
-        doomed = _doomed(rule, backend.index.get(ids))
-        before_removing(doomed)
-        withdraw(backend, doomed, Removal("purged", time.time(), by=by), lease)
-        emptied = [r.id for r, gone in doomed if r.pinned and len(gone) == len(r.variants)]
+    before_removing: Callable[[list[_Match]], None],
+) -> list[_Match]:
+    with write_lock(backend, ids) as lease:
+        matching = _matches(rule, backend.index.get(ids))
+        before_removing(matching)
+        withdraw(backend, matching, Removal("purged", time.time(), by=by), lease)
+        emptied = [r.id for r, gone in matching if r.pinned and len(gone) == len(r.variants)]
         set_pins(backend, backend.index.get(emptied), False, by, lease)
-    return doomed
+    return matching
 
 
-def _doomed(rule: PurgeRule, records: list[Record]) -> list[_Doomed]:
-    doomed = []
+def _matches(rule: PurgeRule, records: list[Record]) -> list[_Match]:
+    matching = []
     for record in records:
         if selects_entry(rule.selector, record.id):
             gone = [v for v in record.variants if covers(rule, record.id, v.origin, v.stored_at)]
-            if gone or _concerns_the_past_of(rule, record):
-                doomed.append(_Doomed(record, gone))
-    return doomed
+            if gone or _covers_removed_variants(rule, record):
+                matching.append(_Match(record, gone))
+    return matching
 
 
-def _concerns_the_past_of(rule: PurgeRule, record: Record) -> bool:
+def _covers_removed_variants(rule: PurgeRule, record: Record) -> bool:
     """A key with nothing to remove may still be quarantined, or have copies on machines."""
     if selects_whole_entries(rule.selector):
         return not (record.removals and record.removals[0].cause == "purged")

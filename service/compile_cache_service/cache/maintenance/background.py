@@ -17,9 +17,9 @@ from compile_cache_service.waiting import wait_for
 TICK_SECONDS = 1.0
 INTERVAL_SECONDS = 30.0
 # The chores that list the whole store run on one replica, this often.
-THOROUGH_INTERVAL_SECONDS = 6 * 3600.0
+FULL_GC_INTERVAL_SECONDS = 6 * 3600.0
 # Not at once, so that a server which keeps restarting does not keep listing the store.
-THOROUGH_DELAY_SECONDS = 600.0
+FULL_GC_DELAY_SECONDS = 600.0
 # A small index is back within this, and then no client notices its loss.
 REBUILD_WAIT_SECONDS = 0.5
 # Every chore can be cut off anywhere, so a shutdown waits no longer than this for one.
@@ -28,7 +28,7 @@ STOP_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
 
-class Upkeep:
+class MaintenanceThreads:
     """A thread for each kind of work, so that a long one delays no other."""
 
     def __init__(self, collector: GarbageCollector) -> None:
@@ -39,17 +39,17 @@ class Upkeep:
         self._interval = min([INTERVAL_SECONDS, *(ttl / 4 for ttl in ttls if ttl is not None)])
         self._next_round = 0.0
         self._is_held_by_pins = False
-        self._next_thorough = time.monotonic() + THOROUGH_DELAY_SECONDS
+        self._next_full_gc = time.monotonic() + FULL_GC_DELAY_SECONDS
         self._has_turn = False
         self._wanted = threading.Event()
         self._stopping = threading.Event()
         self._threads = [
-            threading.Thread(target=self._repeat, args=job, name="upkeep", daemon=True)
+            threading.Thread(target=self._repeat, args=job, name="maintenance", daemon=True)
             for job in [
                 (self._watch, self._stopping),
                 (self._restore, self._wanted),
                 (self._evict, self._stopping),
-                (self._collect_thoroughly, self._stopping),
+                (self._run_full_gc, self._stopping),
             ]
         ]
         for thread in self._threads:
@@ -114,12 +114,12 @@ class Upkeep:
                 log.warning("pinned entries and those in use keep the cache above its size limit")
             self._is_held_by_pins = bool(result.excess_bytes)
 
-    def _collect_thoroughly(self) -> None:
-        if time.monotonic() < self._next_thorough or not self._backend.index.is_complete():
+    def _run_full_gc(self) -> None:
+        if time.monotonic() < self._next_full_gc or not self._backend.index.is_complete():
             return
-        self._next_thorough = time.monotonic() + THOROUGH_DELAY_SECONDS
+        self._next_full_gc = time.monotonic() + FULL_GC_DELAY_SECONDS
         # It is never released: its expiry is what makes the next turn due.
-        turn = Lease.new(["chore/turn"], THOROUGH_INTERVAL_SECONDS)
+        turn = Lease.new(["chore/turn"], FULL_GC_INTERVAL_SECONDS)
         # After a failure the turn is still ours, and nobody else will do its work.
         self._has_turn = self._has_turn or self._backend.index.acquire(turn)
         if self._has_turn:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
-from compile_cache_service.cache.catalog import exclusive, scan
+from compile_cache_service.cache.catalog import scan, write_lock
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
@@ -23,7 +23,7 @@ EVICTIONS_KEPT_SECONDS = 30 * DAY
 # A purge's filters refuse the offers of machines that have been away for up to this long.
 RULES_KEPT_SECONDS = 90 * DAY
 # The entries that one folded object names, roughly.
-FOLD_SIZE = 5000
+COMPACTED_ENTRIES = 5000
 
 T = TypeVar("T", bound=Struct)
 
@@ -92,12 +92,12 @@ def _groups(
             backend.index.renew(lease)
             live = [part for part in map(live_part, records) if part]
             its_size = sum(len(getattr(part, "entries", [part])) for part in live)
-            if live == records and its_size >= FOLD_SIZE:
+            if live == records and its_size >= COMPACTED_ENTRIES:
                 continue
             names.append(name)
             kept += live
             size, has_shrunk = size + its_size, has_shrunk or live != records
-            if size >= FOLD_SIZE:
+            if size >= COMPACTED_ENTRIES:
                 yield names, kept
                 names, kept, size, has_shrunk = [], [], 0, False
     if len(names) > 1 or has_shrunk:
@@ -116,5 +116,5 @@ def _forget_evictions(backend: Backend, made_by: float, lease: Lease) -> None:
     for records in scan(backend):
         backend.index.renew(lease)
         if ids := [change.before.id for change in changes(records)]:
-            with exclusive(backend, ids) as of_entries:
+            with write_lock(backend, ids) as of_entries:
                 backend.index.put(changes(backend.index.get(ids)), of_entries)

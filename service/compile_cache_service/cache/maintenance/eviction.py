@@ -10,8 +10,8 @@ from itertools import islice
 
 from compile_cache.protocol.inventory import Collected
 from compile_cache_service.batching import batched
-from compile_cache_service.cache.catalog import BATCH, exclusive, withdraw
-from compile_cache_service.cache.maintenance.eviction_order import Candidate, by_worth
+from compile_cache_service.cache.catalog import BATCH, withdraw, write_lock
+from compile_cache_service.cache.maintenance.eviction_order import Candidate, eviction_order
 from compile_cache_service.cache.needs import needed_by
 from compile_cache_service.cache.search import Query, matches
 from compile_cache_service.settings import Retention
@@ -33,9 +33,9 @@ log = logging.getLogger(__name__)
 def stored_bytes(backend: Backend) -> Counter[str]:
     """By namespace."""
     sizes: Counter[str] = Counter()
-    for tally, amount in backend.index.usage().items():
-        if tally.name == "stored_bytes":
-            sizes[tally.namespace] += round(amount)
+    for counter, amount in backend.index.usage().items():
+        if counter.name == "stored_bytes":
+            sizes[counter.namespace] += round(amount)
     return sizes
 
 
@@ -58,22 +58,22 @@ def evict(
     if retention == Retention():
         return
     backend.recency.flush()
-    round_ = _Round(
+    eviction = _EvictionPass(
         backend, _protected_by_pins(backend, chain_of), lease, result.dry_run, on_evicted
     )
-    namespaces = [name for name in round_.sizes if namespace in (None, name)]
+    namespaces = [name for name in eviction.sizes if namespace in (None, name)]
     for name in namespaces:
         if (ttl := retention.namespace_ttl_seconds.get(name, retention.ttl_seconds)) is not None:
-            for size in round_.expire(name, ttl):
+            for size in eviction.expire(name, ttl):
                 result.expired_entries += 1
                 result.expired_bytes += size
     limits = [([name], retention.namespace_max_bytes.get(name)) for name in namespaces]
     for scope, limit in [*limits, (namespaces, None if namespace else retention.max_bytes)]:
         if limit is not None:
-            for size in round_.shrink(scope, limit):
+            for size in eviction.shrink(scope, limit):
                 result.evicted_entries += 1
                 result.evicted_bytes += size
-    result.excess_bytes = _excess(retention, round_.sizes, namespace)
+    result.excess_bytes = _excess(retention, eviction.sizes, namespace)
 
 
 def _excess(retention: Retention, sizes: Counter[str], namespace: str | None) -> int:
@@ -87,7 +87,7 @@ def _excess(retention: Retention, sizes: Counter[str], namespace: str | None) ->
     return max(of_namespaces, sizes.total() - retention.max_bytes)
 
 
-class _Round:
+class _EvictionPass:
     """Its methods yield the size of each entry that they remove."""
 
     def __init__(
@@ -108,7 +108,7 @@ class _Round:
 
     def expire(self, namespace: str, ttl_seconds: float) -> Iterator[int]:
         used_by = time.time() - ttl_seconds
-        while candidates := self._stalest([namespace], used_by):
+        while candidates := self._least_recently_used([namespace], used_by):
             yield from self._remove(candidates, "it went unused for its time-to-live")
 
     def shrink(self, namespaces: Collection[str], limit: int) -> Iterator[int]:
@@ -117,25 +117,25 @@ class _Round:
 
         if size() <= limit:
             return
-        while size() > limit and (candidates := self._stalest(namespaces, math.inf)):
+        while size() > limit and (candidates := self._least_recently_used(namespaces, math.inf)):
             # No other entry should make room for one that can never fit.
-            victims = [candidate for candidate in candidates if candidate.stored_bytes > limit]
-            if not victims:
+            chosen = [candidate for candidate in candidates if candidate.stored_bytes > limit]
+            if not chosen:
                 wanted = size() - limit * LOW_WATER
-                order = by_worth(candidates, time.time())
+                order = eviction_order(candidates, time.time())
                 # The rest of a full window is weighed again, against the entries behind it.
-                for victim in islice(order, WINDOW // 2):
-                    victims.append(victim)
-                    if (wanted := wanted - victim.stored_bytes) <= 0:
+                for candidate in islice(order, WINDOW // 2):
+                    chosen.append(candidate)
+                    if (wanted := wanted - candidate.stored_bytes) <= 0:
                         break
-            yield from self._remove(victims, "the cache was over its size limit")
+            yield from self._remove(chosen, "the cache was over its size limit")
 
-    def _stalest(self, namespaces: Collection[str], used_by: float) -> list[Candidate]:
+    def _least_recently_used(self, namespaces: Collection[str], used_by: float) -> list[Candidate]:
         index = self._backend.index
         uses: list[tuple[float, EntryId]] = []
         for namespace in namespaces:
             index.renew(self._lease)
-            found = index.stalest(namespace, used_by, WINDOW + len(self._passed_over))
+            found = index.least_recently_used(namespace, used_by, WINDOW + len(self._passed_over))
             eligible = (use for use in found if use[1] not in self._passed_over)
             uses = list(islice(heapq.merge(uses, eligible), WINDOW))
         candidates = []
@@ -145,35 +145,37 @@ class _Round:
                 candidates.append(Candidate(r.id, at, r.stored_bytes, r.compile_seconds, r.needs))
         return candidates
 
-    def _remove(self, victims: list[Candidate], reason: str) -> Iterator[int]:
-        for batch in batched(victims, BATCH):
+    def _remove(self, chosen: list[Candidate], reason: str) -> Iterator[int]:
+        for batch in batched(chosen, BATCH):
             self._backend.index.renew(self._lease)
             if self._dry_run:
-                gone = {victim.id: victim.stored_bytes for victim in batch}
+                gone = {candidate.id: candidate.stored_bytes for candidate in batch}
                 self._passed_over.update(gone)
             else:
                 gone = {record.id: record.stored_bytes for record in self._withdraw(batch, reason)}
-                self._passed_over.update(victim.id for victim in batch if victim.id not in gone)
+                self._passed_over.update(
+                    candidate.id for candidate in batch if candidate.id not in gone
+                )
             for entry, size in gone.items():
                 self.sizes[entry.namespace] -= size
                 yield size
 
-    def _withdraw(self, victims: list[Candidate], reason: str) -> list[Record]:
-        backend, ids = self._backend, [victim.id for victim in victims]
+    def _withdraw(self, chosen: list[Candidate], reason: str) -> list[Record]:
+        backend, ids = self._backend, [candidate.id for candidate in chosen]
         backend.recency.flush()
-        with exclusive(backend, ids) as lease:
-            states = zip(victims, backend.index.get(ids), backend.index.uses(ids), strict=True)
+        with write_lock(backend, ids) as lease:
+            states = zip(chosen, backend.index.get(ids), backend.index.uses(ids), strict=True)
             records = [
                 record
-                for victim, record, use in states
+                for candidate, record, use in states
                 # It may have been used, published again or pinned since it was chosen.
-                if record.variants and use.at == victim.used_at and not record.pinned
+                if record.variants and use.at == candidate.used_at and not record.pinned
             ]
-            doomed = [(record, list(record.variants)) for record in records]
-            withdraw(backend, doomed, Removal("evicted", time.time(), reason), lease)
+            to_remove = [(record, list(record.variants)) for record in records]
+            withdraw(backend, to_remove, Removal("evicted", time.time(), reason), lease)
         if records:
             log.info("evicted entries because %s: %d", reason, len(records))
-            self._on_evicted(variant for _, gone in doomed for variant in gone)
+            self._on_evicted(variant for _, gone in to_remove for variant in gone)
         return records
 
 

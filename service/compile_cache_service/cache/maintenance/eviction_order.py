@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
     needs: Sequence[EntryId] = ()
 
 
-def by_worth(candidates: Sequence[Candidate], now: float) -> Iterator[Candidate]:
+def eviction_order(candidates: Sequence[Candidate], now: float) -> Iterator[Candidate]:
     """Every candidate once, the least worth keeping first."""
     left = {candidate.id: candidate for candidate in candidates}
     needs = {c.id: {n for n in c.needs if n in left and n != c.id} for c in candidates if c.needs}
@@ -44,8 +44,8 @@ def by_worth(candidates: Sequence[Candidate], now: float) -> Iterator[Candidate]
         # What is left when the queue runs dry needs itself, in a circle.
         queue = queue or sorted(map(rank, left.values()))
         _, entry = heapq.heappop(queue)
-        if victim := left.pop(entry, None):
-            yield victim
+        if chosen := left.pop(entry, None):
+            yield chosen
             for need in needs.get(entry, ()):
                 users[need] -= 1
                 if not users[need] and need in left:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import UPLOAD_GRACE_SECONDS
-from compile_cache_service.cache.catalog import BATCH, LEASE_SECONDS, exclusive, indexed
+from compile_cache_service.cache.catalog import BATCH, LEASE_SECONDS, indexed, write_lock
 from compile_cache_service.cache.purge_rules import Rules
 from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
@@ -86,23 +86,23 @@ def _adopt(backend: Backend, variants: Sequence[Variant], rules: Rules, lease: L
     """
     before = {old.id: old for old in backend.index.get([v.entry_id for v in variants])}
     after = dict(before)
-    condemned, notes = [], []
+    to_delete, notes = [], []
     for variant in variants:
         entry = variant.entry_id
         if rule := rules.covering(entry, variant.origin, variant.stored_at):
             notes.append(Withdrawals(Removal("purged", rule.at), [entry]))
             after[entry] = after[entry].with_removal(notes[-1].removal)
         if rule or _was_quarantined(after[entry], variant):
-            condemned.append(layout.manifest_name(variant))
+            to_delete.append(layout.manifest_name(variant))
         else:
             after[entry] = after[entry].with_variant(indexed(variant))
     if notes:
         write_record(backend, layout.WITHDRAWALS, time.time(), notes)
-    if condemned:
+    if to_delete:
         backend.index.renew(lease)
-        backend.store.delete(condemned)
+        backend.store.delete(to_delete)
     backend.index.put([Change(before[entry], new) for entry, new in after.items()], lease)
-    return len(variants) - len(condemned)
+    return len(variants) - len(to_delete)
 
 
 def _was_quarantined(record: Record, variant: Variant) -> bool:
@@ -117,11 +117,13 @@ def reconcile(
     folder = f"{layout.MANIFESTS}{namespace}/" if namespace else layout.MANIFESTS
     for names in batched(backend.store.names(folder), BATCH):
         backend.index.renew(lease)
-        for strays in batched(_unindexed(backend, names), READ_BATCH):
-            with exclusive(backend, filter(None, map(layout.entry_named, strays))) as of_entries:
+        for unindexed in batched(_unindexed(backend, names), READ_BATCH):
+            with write_lock(
+                backend, filter(None, map(layout.entry_named, unindexed))
+            ) as of_entries:
                 # Most were only on their way in or out.
                 indexed_now, gone = _settle(
-                    backend, _unindexed(backend, strays), of_entries, dry_run
+                    backend, _unindexed(backend, unindexed), of_entries, dry_run
                 )
             recovered, deleted = recovered + indexed_now, deleted + gone
     return recovered, deleted
@@ -144,7 +146,7 @@ def _settle(backend: Backend, names: list[str], lease: Lease, dry_run: bool) -> 
     ]
     if not variants:
         return 0, 0
-    with exclusive(backend, {variant.blob_id for variant in variants}):
+    with write_lock(backend, {variant.blob_id for variant in variants}):
         whole = [
             variant
             for variant in variants

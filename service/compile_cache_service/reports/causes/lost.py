@@ -21,15 +21,15 @@ def causes(
     tables: Tables, scope: Scope, first: Period, now: float, known: Mapping[str, list[Sum]]
 ) -> list[RankedCause]:
     """One for each namespace and layer. `known` has the range's other causes, by namespace."""
-    life = rollups.generation(tables)
+    generation = rollups.current_generation(tables)
     hours = {
         Period(HOURLY, hour)
         for (other, hour), _ in tables.read([rollups.HOURS.name])[0]
-        if other != life and hour + HOURLY.step > first.start
+        if other != generation and hour + HOURLY.step > first.start
     }
     if not hours:
         return []
-    earlier = _not_hits(each for each in _rows(tables, hours) if each[0][3] != life)
+    earlier = _not_hits(each for each in _rows(tables, hours) if each[0][3] != generation)
     in_range = _not_hits(_rows(tables, periods.cover(first, now)))
     found = []
     for (namespace, kind), (events, seconds) in earlier.items():

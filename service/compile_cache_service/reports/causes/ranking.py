@@ -23,8 +23,12 @@ from compile_cache_service.reports import periods
 from compile_cache_service.reports.causes import frame_links, lost
 from compile_cache_service.reports.causes.frame_links import Sum
 from compile_cache_service.reports.counters import rounded
-from compile_cache_service.reports.explanations.event import because, explain_event, removal_behind
-from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.explanations.event import (
+    explain_event,
+    explanation_of,
+    removal_behind,
+)
+from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.periods import MINUTE, Period
 from compile_cache_service.reports.runs import Run, digest
 from compile_cache_service.storage.backend import Backend
@@ -37,7 +41,7 @@ MAX_QUEUED = 200_000
 MAX_DIFFERENCES = 50
 _EXPLAINED_TOGETHER = 1000
 # These read the same whichever function they befell.
-_IMPERSONAL = ("first_seen", "purged", "evicted", "unknown")
+_CAUSES_OF_ANY_FUNCTION = ("first_seen", "purged", "evicted", "unknown")
 
 
 class _Queued(NamedTuple):
@@ -77,7 +81,7 @@ def add_events(
             logged = LoggedEvent(run.namespace, source, event, now)
             # Addresses in an exception's text would make a cause of each process.
             reason = re.sub(r"\b0x[0-9a-f]{6,}", "0x...", event.reason) or "no reason was given"
-            why = because(logged, "reported", reason)
+            why = explanation_of(logged, "reported", reason)
             _add(batch, run, logged, why, [int(not is_sequel), cost], now, kept)
         elif event.kind in GRAPH_KINDS or (is_sequel and event.kind != "job"):
             # A kernel's miss counts only when its sequel shows that no graph bears its cost.
@@ -91,7 +95,7 @@ def is_behind(tables: Tables) -> bool:
     return bool(tables.some(QUEUE.name, 1))
 
 
-def explain_queued(backend: Backend, neighbours: Neighbours, kept: float) -> None:
+def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -> None:
     """Takes some of the queue."""
     tables, now = backend.events.tables, time.time()
     is_swamped = tables.sizes([QUEUE.name])[0] > MAX_QUEUED
@@ -101,7 +105,7 @@ def explain_queued(backend: Backend, neighbours: Neighbours, kept: float) -> Non
         queued = _Queued(*field)
         logged = queued.logged
         if is_swamped:
-            why = because(logged, "unknown", "too many misses were waiting to be explained")
+            why = explanation_of(logged, "unknown", "too many misses were waiting to be explained")
         else:
             removal = removal_behind(logged, neighbours)
             alike = (queued._replace(time=0, is_sequel=False), removal)
@@ -144,7 +148,7 @@ def _add(
     kept: float,
 ) -> None:
     is_personal = why.kind in GRAPH_KINDS and why.outcome in ("miss", "bypass", "store_failure")
-    function = why.function if is_personal and why.cause not in _IMPERSONAL else ""
+    function = why.function if is_personal and why.cause not in _CAUSES_OF_ANY_FUNCTION else ""
     cause = digest(why.namespace, why.kind, function, why.outcome, why.reasons, why.remedy)
     functions, keys = [why.function], [logged.event.key] if logged.event.key else []
     # A range begins up to a step earlier than was asked for.

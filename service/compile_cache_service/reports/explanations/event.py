@@ -4,7 +4,7 @@ import time
 
 from compile_cache.protocol.admin import Cause, Difference, Explanation
 from compile_cache.protocol.parts import describe_changes, differing
-from compile_cache_service.reports.explanations.nearest import Neighbours, nearest
+from compile_cache_service.reports.explanations.nearest import NeighbourFinder, nearest
 from compile_cache_service.storage.records import EntryId, LoggedEvent, Removal
 
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
@@ -27,7 +27,7 @@ def entry_of(logged: LoggedEvent) -> EntryId | None:
     return EntryId(event.key, logged.namespace, event.kind) if event.key else None
 
 
-def removal_behind(logged: LoggedEvent, neighbours: Neighbours) -> Removal | None:
+def removal_behind(logged: LoggedEvent, neighbours: NeighbourFinder) -> Removal | None:
     """The removal that a miss is due to: the last before it, unless the key was stored again."""
     entry = entry_of(logged)
     if entry is None or logged.event.outcome != "miss":
@@ -42,7 +42,7 @@ def removal_behind(logged: LoggedEvent, neighbours: Neighbours) -> Removal | Non
     return removal
 
 
-def because(logged: LoggedEvent, cause: Cause, *reasons: str) -> Explanation:
+def explanation_of(logged: LoggedEvent, cause: Cause, *reasons: str) -> Explanation:
     event = logged.event
     return Explanation(
         namespace=logged.namespace,
@@ -57,28 +57,28 @@ def because(logged: LoggedEvent, cause: Cause, *reasons: str) -> Explanation:
 
 
 def explain_event(
-    logged: LoggedEvent, removal: Removal | None, neighbours: Neighbours
+    logged: LoggedEvent, removal: Removal | None, neighbours: NeighbourFinder
 ) -> Explanation:
     event = logged.event
     if removal:
-        return because(logged, removal.cause, describe_removal(removal))
+        return explanation_of(logged, removal.cause, describe_removal(removal))
     entry = entry_of(logged)
     if event.outcome != "miss" or entry is None:
-        return because(logged, "reported", event.reason or "no reason was given")
+        return explanation_of(logged, "reported", event.reason or "no reason was given")
     if event.reason:
-        return because(logged, "no_variant", event.reason)
+        return explanation_of(logged, "no_variant", event.reason)
     candidates = neighbours.candidates(entry, event.function, logged.time)
     if not candidates:
-        return because(logged, "first_seen", "first seen")
+        return explanation_of(logged, "first_seen", "first seen")
     parts, stored = neighbours.parts_of(entry), neighbours.stored(candidates)
     if not parts or not stored:
         reason = "its key is new, and the parts to compare it by are not kept"
-        return because(logged, "unknown", reason)
+        return explanation_of(logged, "unknown", reason)
     near = nearest(parts, event.function, logged.source.job, stored)
     if near is None:
-        return because(logged, "first_seen", "first seen")
+        return explanation_of(logged, "first_seen", "first seen")
     changes = describe_changes(parts, near.parts) or ["its key differs, but in no named part"]
-    explanation = because(logged, "changed", *changes)
+    explanation = explanation_of(logged, "changed", *changes)
     explanation.nearest_key = near.key
     explanation.differences = [
         Difference(subject, parts.get(subject), near.parts.get(subject))

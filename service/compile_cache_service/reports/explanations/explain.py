@@ -16,7 +16,7 @@ from compile_cache_service.reports.explanations.event import (
     explain_event,
     removal_behind,
 )
-from compile_cache_service.reports.explanations.nearest import Neighbours
+from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import LoggedEvent, Record, Removal
 
@@ -44,7 +44,9 @@ class _Group:
         self.ranks.add(logged.source.rank)
 
 
-def explain_key(backend: Backend, text: str, scope: Scope, neighbours: Neighbours) -> Explained:
+def explain_key(
+    backend: Backend, text: str, scope: Scope, neighbours: NeighbourFinder
+) -> Explained:
     key = _resolve(backend, text, scope)
     result = _explain(neighbours, backend.events.of_key(key), scope, routine=())
     result.key = key
@@ -55,15 +57,17 @@ def explain_key(backend: Backend, text: str, scope: Scope, neighbours: Neighbour
         if record.id.namespace in scope
     ]
     if not (result.entries or result.outcomes):
-        raise NotFound(f"the key {key} is not stored{scope.words} and has no recent events")
+        raise NotFound(
+            f"the key {key} is not stored{scope.message_suffix} and has no recent events"
+        )
     return result
 
 
-def explain_job(backend: Backend, job: str, scope: Scope, neighbours: Neighbours) -> Explained:
+def explain_job(backend: Backend, job: str, scope: Scope, neighbours: NeighbourFinder) -> Explained:
     result = _explain(neighbours, backend.events.of_job(job), scope, ROUTINE_KINDS)
     result.job = job.strip()
     if not result.outcomes:
-        raise NotFound(f"the job {result.job!r} has no recent events{scope.words}")
+        raise NotFound(f"the job {result.job!r} has no recent events{scope.message_suffix}")
     return result
 
 
@@ -85,7 +89,10 @@ def _resolve(backend: Backend, text: str, scope: Scope) -> str:
 
 
 def _explain(
-    neighbours: Neighbours, events: Iterable[LoggedEvent], scope: Scope, routine: Collection[str]
+    neighbours: NeighbourFinder,
+    events: Iterable[LoggedEvent],
+    scope: Scope,
+    routine: Collection[str],
 ) -> Explained:
     outcomes: Counter[str] = Counter()
     routine_misses: Counter[str] = Counter()
@@ -109,7 +116,7 @@ def _explain(
     )
 
 
-def _fold(groups: Iterable[_Group], neighbours: Neighbours) -> list[Explanation]:
+def _fold(groups: Iterable[_Group], neighbours: NeighbourFinder) -> list[Explanation]:
     alike: dict[Hashable, tuple[Explanation, list[_Group]]] = {}
     for group in sorted(groups, key=lambda group: group.earliest.time):
         why = explain_event(group.earliest, group.removal, neighbours)

@@ -49,7 +49,7 @@ def _may_be_edited(parts: Parts, function: str, job: str, other: Neighbour) -> b
     return "." in function and _INPUT_COUNT not in changed
 
 
-class Neighbours:
+class NeighbourFinder:
     """Lives for one request, in which many misses are compared with the same entries."""
 
     def __init__(self, backend: Backend, chain: Callable[[str], Sequence[str]]) -> None:

@@ -77,7 +77,7 @@ class DiskTier:
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         return list(self._readers.map(self._read, names))
 
-    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+    def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
         return [None] * len(names)
 
     def delete(self, names: Sequence[str]) -> None:

@@ -61,7 +61,7 @@ class FolderStore:
         with _folder_errors():
             return [_read(f"{self._root}/{name}") for name in names]
 
-    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+    def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
         return self.read_many(names)
 
     def delete(self, names: Sequence[str]) -> None:

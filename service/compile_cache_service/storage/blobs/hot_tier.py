@@ -30,7 +30,7 @@ class HotTier:
         return self._cold.size(name)
 
     def open(self, name: str) -> Download | None:
-        [content] = self.read_at_hand([name])
+        [content] = self.read_cached([name])
         if content is None:
             found = self._cold.open(name)
             if found is None or found.size > SMALL_BLOB_BYTES:
@@ -40,7 +40,7 @@ class HotTier:
         return Download(len(content), (chunk for chunk in [content]))
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
-        found = dict(zip(names, self.read_at_hand(names), strict=True))
+        found = dict(zip(names, self.read_cached(names), strict=True))
         absent = [name for name, content in found.items() if content is None]
         fetched = dict(zip(absent, self._cold.read_many(absent), strict=True))
         self._admit(fetched)
@@ -54,7 +54,7 @@ class HotTier:
     def names(self, folder: str) -> Iterator[str]:
         return self._cold.names(folder)
 
-    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+    def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
         contents = self._hot.get(names)
         with suppress(Unavailable):  # A full Redis refuses writes and still serves reads.
             self._hot.touch([n for n, content in zip(names, contents, strict=True) if content])

@@ -9,6 +9,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from compile_cache_service.batching import batched
 from compile_cache_service.errors import Invalid, Unavailable
 from compile_cache_service.settings import Bucket
 from compile_cache_service.storage.blob_store import CHUNK_BYTES, Download
@@ -72,12 +73,12 @@ class S3Store:
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
         return list(self._readers.map(self._read, names))
 
-    def read_at_hand(self, names: Sequence[str]) -> list[bytes | None]:
+    def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
         return [None] * len(names)
 
     def delete(self, names: Sequence[str]) -> None:
-        for start in range(0, len(names), DELETE_BATCH):
-            objects = [{"Key": self._prefix + n} for n in names[start : start + DELETE_BATCH]]
+        for batch in batched(names, DELETE_BATCH):
+            objects = [{"Key": self._prefix + n} for n in batch]
             with _s3_errors():
                 answer = self._s3.delete_objects(
                     Bucket=self._bucket, Delete={"Objects": objects, "Quiet": True}

@@ -10,7 +10,7 @@ from redis.sentinel import SentinelConnectionPool
 
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.failures import unavailable_on
-from compile_cache_service.storage.index import Tally
+from compile_cache_service.storage.index import UsageKey
 from compile_cache_service.storage.redis.pool import open_pool
 from compile_cache_service.storage.redis.primary import PrimaryWatch
 
@@ -69,16 +69,16 @@ class RedisClient:
         """To be called within a session."""
         return self._redis.register_script(source)
 
-    def tallies(self, key: str) -> dict[Tally, float]:
+    def read_usage(self, key: str) -> dict[UsageKey, float]:
         with self.session() as db:
             fields = db.hgetall(key)
-        return {Tally(*name.decode().split("/")): float(value) for name, value in fields.items()}
+        return {UsageKey(*name.decode().split("/")): float(value) for name, value in fields.items()}
 
 
-def add_tallies(pipeline: Any, key: str, amounts: Mapping[Tally, float]) -> None:
-    for tally, amount in amounts.items():
+def add_usage(pipeline: Any, key: str, amounts: Mapping[UsageKey, float]) -> None:
+    for counter, amount in amounts.items():
         if amount:
-            pipeline.hincrbyfloat(key, "/".join(tally), amount)
+            pipeline.hincrbyfloat(key, "/".join(counter), amount)
 
 
 def short_hash(text: str) -> str:

@@ -12,7 +12,7 @@ from msgspec import msgpack
 from redis import WatchError
 
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Tally, Use
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, UsageKey, Use
 from compile_cache_service.storage.records import (
     SEARCHABLE,
     BlobId,
@@ -25,7 +25,7 @@ from compile_cache_service.storage.records import (
 from compile_cache_service.storage.redis.client import (
     AFTER_ALL,
     RedisClient,
-    add_tallies,
+    add_usage,
     short_hash,
 )
 
@@ -126,12 +126,12 @@ class RedisIndex:
         return _decoded(ids, found)
 
     def put(self, changes: Sequence[Change], lease: Lease) -> None:
-        growth: Counter[Tally] = Counter()
+        growth: Counter[UsageKey] = Counter()
         with self._while_held(lease) as transaction:
             for change in changes:
                 self._apply(transaction, change)
                 growth.update(change.usage())
-            add_tallies(transaction, self._usage, growth)
+            add_usage(transaction, self._usage, growth)
         self._client.watch.note_write()
 
     def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
@@ -193,7 +193,9 @@ class RedisIndex:
             hits, *times = pipeline.execute()
         return [Use(at, int(count or 0)) for at, count in zip(chain(*times), hits, strict=True)]
 
-    def stalest(self, namespace: str, used_by: float, limit: int) -> list[tuple[float, EntryId]]:
+    def least_recently_used(
+        self, namespace: str, used_by: float, limit: int
+    ) -> list[tuple[float, EntryId]]:
         with self._client.session() as db:
             found = db.zrangebyscore(self._used(namespace), "-inf", used_by, 0, limit, True)
         return [(at, EntryId.parse(text.decode())) for text, at in found]
@@ -208,8 +210,8 @@ class RedisIndex:
             for blob, pairs in zip(blobs, found, strict=True)
         ]
 
-    def usage(self) -> Mapping[Tally, float]:
-        return self._client.tallies(self._usage)
+    def usage(self) -> Mapping[UsageKey, float]:
+        return self._client.read_usage(self._usage)
 
     def add_purge(self, rule: PurgeRule) -> None:
         with self._client.session() as db:

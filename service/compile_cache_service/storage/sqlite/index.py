@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import msgpack
 
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Tally, Use
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, UsageKey, Use
 from compile_cache_service.storage.records import (
     SEARCHABLE,
     BlobId,
@@ -155,7 +155,9 @@ class SqliteIndex:
         with self._database.transaction() as db:
             return [Use(*db.execute(query, [str(e)]).fetchone() or (None, 0)) for e in ids]
 
-    def stalest(self, namespace: str, used_by: float, limit: int) -> list[tuple[float, EntryId]]:
+    def least_recently_used(
+        self, namespace: str, used_by: float, limit: int
+    ) -> list[tuple[float, EntryId]]:
         with self._database.transaction() as db:
             rows = db.execute(
                 "SELECT at, id FROM uses WHERE namespace = ? AND at <= ? ORDER BY at, id LIMIT ?",
@@ -171,10 +173,10 @@ class SqliteIndex:
                 for blob in blobs
             ]
 
-    def usage(self) -> Mapping[Tally, float]:
+    def usage(self) -> Mapping[UsageKey, float]:
         with self._database.transaction() as db:
             rows = db.execute("SELECT namespace, kind, name, value FROM tallies").fetchall()
-        return {Tally(*row[:3]): row[3] for row in rows}
+        return {UsageKey(*row[:3]): row[3] for row in rows}
 
     def add_purge(self, rule: PurgeRule) -> None:
         with self._database.transaction() as db:
@@ -267,7 +269,7 @@ def _apply(db: sqlite3.Connection, change: Change) -> None:
     db.executemany(
         "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (namespace, kind, name) "
         "DO UPDATE SET value = value + excluded.value",
-        [(*tally, amount) for tally, amount in change.usage().items()],
+        [(*counter, amount) for counter, amount in change.usage().items()],
     )
 
 
