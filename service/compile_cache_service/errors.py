@@ -4,38 +4,40 @@ from collections.abc import Callable
 
 
 class ServiceError(Exception):
-    """Its message is shown to the user."""
+    """The base of every failure whose message is shown to the user."""
 
 
 class Invalid(ServiceError):
-    pass
+    """The request or a setting is malformed."""
 
 
 class Unauthenticated(ServiceError):
-    pass
+    """The token is missing, unknown, expired or revoked."""
 
 
 class Forbidden(ServiceError):
-    pass
+    """The caller is not allowed to do this."""
 
 
 class NotFound(ServiceError):
-    pass
+    """The entry, blob, job or token does not exist."""
 
 
 class Ambiguous(ServiceError):
-    pass
+    """The request matches several things, or conflicts with something that exists."""
 
 
 class TooLarge(ServiceError):
-    pass
+    """A message or a blob is over its limit."""
 
 
 class WrongContentType(ServiceError):
-    pass
+    """The body is not of the type that the route takes."""
 
 
 class TooManyRequests(ServiceError):
+    """The client should wait and then send the same request again."""
+
     def __init__(self, message: str, retry_after_seconds: float = 1.0) -> None:
         super().__init__(message)
         self.retry_after_seconds = retry_after_seconds
@@ -50,6 +52,7 @@ class StorageFull(Unavailable):
 
 
 def parse_or_invalid(parse: Callable[[str], str], text: str) -> str:
+    """Calls one of the protocol's parsers, and turns its ValueError into `Invalid`."""
     try:
         return parse(text)
     except ValueError as error:

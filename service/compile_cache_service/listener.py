@@ -1,4 +1,4 @@
-"""The server's port, and its certificate."""
+"""Opens the server's port, and checks its TLS certificate."""
 
 import ipaddress
 import resource
@@ -15,7 +15,7 @@ OPEN_FILES = 1 << 20
 
 
 def bind(settings: Settings) -> socket.socket:
-    """Takes the address. No one can connect until `listen`."""
+    """Takes the address. Nobody can connect until `listen` is called."""
     with _explaining(settings):
         choices = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         # IPv4 first, so that "localhost" is the address that clients use by default.
@@ -44,7 +44,7 @@ def url(settings: Settings, port: socket.socket) -> str:
 
 
 def allow_many_connections() -> None:
-    """Every rank keeps a connection, and the usual soft limit is 1,024 open files."""
+    """Raises the limit on open files, which is usually 1,024. Every rank keeps a connection."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS says that it has no hard limit, and refuses more than 10,240.
     wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)

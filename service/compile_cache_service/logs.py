@@ -1,4 +1,4 @@
-"""The server's log, on standard error."""
+"""Writes the server's log to standard error, with tokens hidden."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
-    """One object a line. `extra={"fields": {...}}` adds to it."""
+    """Writes one JSON object on each line. A record's `extra={"fields": {...}}` is added to it."""
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, timezone.utc)

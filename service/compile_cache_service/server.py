@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
-    """Calls `announce` with the server's URL once it accepts connections."""
+    """Runs the server, and calls `announce` with its URL once it accepts connections."""
     _prepare_process(settings)
     listener.check_certificate(settings)
     with listener.bind(settings) as port:

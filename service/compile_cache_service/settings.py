@@ -10,6 +10,8 @@ from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
 
 @dataclass(frozen=True, kw_only=True)
 class Bucket:
+    """An S3 bucket, and the prefix under which the cache keeps its objects."""
+
     name: str
     prefix: str = ""
     endpoint_url: str | None = None
@@ -19,11 +21,15 @@ class Bucket:
 
 @dataclass(frozen=True, kw_only=True)
 class Embedded:
+    """Storage in SQLite and a folder, which one process owns."""
+
     data_dir: Path
 
 
 @dataclass(frozen=True, kw_only=True)
 class RedisAndS3:
+    """Storage that any number of replicas can share."""
+
     redis_url: str = field(repr=False)  # May hold a password.
     bucket: Bucket
     hot_tier_bytes: int
@@ -32,7 +38,7 @@ class RedisAndS3:
 
 @dataclass(frozen=True)
 class Retention:
-    """How much is kept and for how long. None is no limit."""
+    """How much the cache keeps and for how long. None means that there is no limit."""
 
     max_bytes: int | None = None
     ttl_seconds: float | None = None
@@ -42,6 +48,8 @@ class Retention:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Everything that configures one server."""
+
     host: str
     port: int
     storage: Embedded | RedisAndS3

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def wait_for(condition: Callable[[], bool], wake: threading.Event, seconds: float) -> bool:
-    """Keeps waking the thread until the condition holds. False if the time ran out first."""
+    """Keeps waking the thread until the condition holds. Returns False if the time runs out."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:

@@ -19,7 +19,7 @@ def supervise(
     """Replaces workers that die, until a signal raises SystemExit. `work` must pickle."""
 
     def start() -> BaseProcess:
-        # Not a fork, which would share the state of boto3 and of TLS.
+        # A fork would share the state of boto3 and of TLS.
         worker = multiprocessing.get_context("spawn").Process(target=work, name="worker")
         worker.start()
         log.info("worker %s started", worker.pid)
@@ -49,6 +49,6 @@ def supervise(
 
 
 def is_orphan() -> bool:
-    """True in a worker whose supervisor was killed."""
+    """Returns True in a worker whose supervisor has been killed."""
     parent = multiprocessing.parent_process()
     return parent is not None and not parent.is_alive()

@@ -1,1 +1,1 @@
-"""Who may do what: tokens, rights, read-through and the log of admin actions."""
+"""Decides who may do what, by tokens, rights and read-through, and logs what admins do."""

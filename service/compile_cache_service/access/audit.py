@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 def record(
     backend: Backend, caller: Caller, action: str, details: Mapping[str, object] | msgspec.Struct
 ) -> None:
-    """Blocks on the store. With a `namespace` in `details`, that namespace's admins see it too."""
+    """Adds an action to the log, and blocks until it is stored.
+
+    If `details` has a `namespace`, the admins of that namespace can see the action too.
+    """
     summary = msgspec.json.encode(
         details if isinstance(details, msgspec.Struct) else {**details}
     ).decode()
@@ -43,7 +46,7 @@ def record(
 
 
 def read(backend: Backend, caller: Caller, limit: int, since: float, cursor: str | None) -> Actions:
-    """The actions that concern only namespaces of which the caller is an admin."""
+    """Returns a page of the actions in namespaces of which the caller is an admin."""
     caller.require_somewhere("admin")
     # Names begin with the time.
     listed = (

@@ -1,4 +1,4 @@
-"""Whoever made a request, and what they may do."""
+"""The sender of a request, and what they may do."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,6 +12,12 @@ _STRENGTH = {None: 0, "read": 1, "write": 2, "admin": 3}
 
 
 class Caller(Struct, frozen=True):
+    """The sender of a request, with the right that their token has in each namespace.
+
+    The admin right includes the write right, and that includes the read right. Entries are code, so
+    whoever may write to a namespace can run code in every job that reads it.
+    """
+
     # The token's name; empty on a server that asks for no token.
     name: str
     grants: Mapping[str, Right]
@@ -19,7 +25,7 @@ class Caller(Struct, frozen=True):
     expires_at: float | None = None
 
     def may(self, right: Right, namespace: str | None) -> bool:
-        """A namespace of None stands for all of them."""
+        """Says whether the caller has this right. A namespace of None stands for all of them."""
         here = _STRENGTH[self.grants.get(namespace or ALL_NAMESPACES)]
         return max(here, _STRENGTH[self.grants.get(ALL_NAMESPACES)]) >= _STRENGTH[right]
 
@@ -37,7 +43,7 @@ class Caller(Struct, frozen=True):
         return all(self.may("admin", namespace) for namespace in namespaces)
 
     def namespaces(self, right: Right) -> frozenset[str] | None:
-        """Where the caller has this right; None is everywhere."""
+        """Returns the namespaces in which the caller has this right, or None for all of them."""
         if self.may(right, None):
             return None
         return frozenset(name for name in self.grants if self.may(right, name))

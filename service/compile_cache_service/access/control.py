@@ -41,6 +41,12 @@ log = logging.getLogger(__name__)
 
 
 class AccessControl:
+    """Identifies callers by their tokens, and stores changes to the policy.
+
+    A background thread keeps `policy` current. While the store is down, a token from the last
+    policy that was read may still read, but may not write.
+    """
+
     def __init__(self, backend: Backend, admin_token: str) -> None:
         self._backend = backend
         self._bootstrap_hash = hash_of(admin_token) if admin_token else ""
@@ -98,7 +104,7 @@ class AccessControl:
         return Caller(token.name, token.grants, address, token.expires_at)
 
     def latest(self) -> Policy:
-        """Blocks until the policy holds every change that any replica has acknowledged."""
+        """Returns the policy once it holds every change that any replica has acknowledged."""
         if (policy := self._request_refresh().result()) is None:
             raise Unavailable("tokens cannot be read from the store; the server's log says why")
         return policy
@@ -110,7 +116,7 @@ class AccessControl:
         return self.latest()
 
     def _request_refresh(self) -> "Future[Policy | None]":
-        """The result of a refresh that has not begun yet, shared by all who ask meanwhile."""
+        """Returns the next refresh's result, which all who ask before it begins share."""
         pending = self._next
         self._wanted.set()
         return pending

@@ -10,6 +10,8 @@ from compile_cache.protocol.limits import MAX_READ_THROUGH_DEPTH
 
 
 class Issued(Struct, frozen=True, kw_only=True, tag="issued"):
+    """A token was created. Only the hash of its secret is stored."""
+
     at: float
     sha256: str
     name: str
@@ -19,11 +21,15 @@ class Issued(Struct, frozen=True, kw_only=True, tag="issued"):
 
 
 class Revoked(Struct, frozen=True, kw_only=True, tag="revoked"):
+    """The token with this hash was revoked."""
+
     at: float
     sha256: str
 
 
 class Linked(Struct, frozen=True, kw_only=True, tag="linked"):
+    """A namespace began to read through to `trusted`, or stopped if that is None."""
+
     at: float
     namespace: str
     trusted: str | None
@@ -33,13 +39,16 @@ Change = Issued | Revoked | Linked
 
 
 class Policy:
-    """The same changes give the same policy, in whatever order a server comes upon them."""
+    """The tokens and read-through links that a set of changes adds up to.
+
+    The order in which a server reads the changes does not matter.
+    """
 
     def __init__(self, changes: Iterable[Change]) -> None:
-        # Both by a token's hash.
+        # Both of these are keyed by a token's hash.
         self.tokens: dict[str, Issued] = {}
         self._revoked_at: dict[str, float] = {}
-        # From a namespace to the one that it trusts.
+        # This maps a namespace to the one that it trusts.
         self.links: dict[str, str] = {}
         self.changed_at = 0.0
         for change in sorted(changes, key=lambda change: (change.at, repr(change))):
@@ -55,10 +64,11 @@ class Policy:
                 self.links[change.namespace] = change.trusted
 
     def chain(self, namespace: str) -> tuple[str, ...]:
-        """The namespaces that a job in `namespace` reads, that one first."""
+        """Returns the namespaces that a job in `namespace` reads, with that one first."""
         return _chain(self.links, namespace)
 
     def link_error(self, namespace: str, trusted: str) -> str | None:
+        """Returns the reason why this link cannot be made, or None if it can."""
         if namespace in (beyond := self.chain(trusted)):
             cycle = " -> ".join([namespace, *beyond[: beyond.index(namespace) + 1]])
             return f"that would make a cycle: {cycle}"

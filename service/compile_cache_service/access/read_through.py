@@ -1,4 +1,4 @@
-"""Says which namespace reads through to which."""
+"""Sets and lists the links by which one namespace also reads another."""
 
 import time
 
@@ -34,7 +34,7 @@ def link(
             caller.require("admin", namespace)
         if current is None:
             raise NotFound(f"the namespace {namespace} reads through to no other")
-    # Later than every change so far, even if that came from a clock that runs ahead.
+    # It must sort after every change so far, even one from a clock that runs ahead.
     at = max(time.time(), policy.changed_at + 0.001)
     policy = access.commit(Linked(at=at, namespace=namespace, trusted=trusted))
     action = "read-through set" if trusted else "read-through remove"

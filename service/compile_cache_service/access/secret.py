@@ -1,4 +1,4 @@
-"""The spelling of tokens."""
+"""Makes, recognises, hashes and hides the secrets of tokens."""
 
 import hashlib
 import re
@@ -30,5 +30,5 @@ def hash_of(secret: str) -> str:
 
 
 def redact(text: str) -> str:
-    """For messages that quote input, where a token may have been pasted by mistake."""
+    """Hides any token in the text. A message may quote input into which one was pasted."""
     return _PART_OF_TOKEN.sub(f"{_PREFIX}[hidden]", text)

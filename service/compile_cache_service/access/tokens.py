@@ -100,7 +100,7 @@ def _parse_name(access: AccessControl, text: str) -> str:
 
 
 def _expiry(caller: Caller, lifetime_seconds: float | None, now: float) -> float | None:
-    """No token outlives the expiry of the one that issued it."""
+    """Returns when a new token expires, which is never later than the caller's own does."""
     if lifetime_seconds is None:
         return caller.expires_at
     if lifetime_seconds == 0:

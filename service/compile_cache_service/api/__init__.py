@@ -1,1 +1,1 @@
-"""Thin HTTP routes over the cache."""
+"""The HTTP layer. `app` wraps the routes in the middleware."""

@@ -25,7 +25,7 @@ from compile_cache_service.api.routes.startup import startup_routes
 
 
 def create_app(context: Context, loopback_only: bool) -> ASGIApp:
-    """From the inside out: the last layer sees a request first."""
+    """Wraps the routes in the middleware. The layer that is added last sees a request first."""
     requests = RequestMetrics()
     app: ASGIApp = LookupRoute(routed_app(context, requests), context)
     app = AuthMiddleware(app, context)

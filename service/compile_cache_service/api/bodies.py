@@ -39,7 +39,7 @@ async def read_message(
         raise WrongContentType(f"this route needs the header Content-Type: {content_type}")
     refuse_declared_excess(request, "a message", MAX_MESSAGE_BYTES)
     body, more = bytearray(), True
-    # Not `request.stream()`: an asynchronous generator is dear beside a lookup.
+    # `request.stream()` is an asynchronous generator, which is slow compared with a lookup.
     while more:
         piece = await request.receive()
         if piece["type"] == "http.disconnect":

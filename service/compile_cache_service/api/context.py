@@ -1,4 +1,4 @@
-"""What routes work with."""
+"""Holds what the routes share, and runs their blocking work on threads."""
 
 import asyncio
 import threading
@@ -31,6 +31,8 @@ CALLER = "compile_cache.caller"
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
+    """The long-lived parts of one worker process, which every route is given."""
+
     settings: Settings
     backend: Backend
     access: AccessControl
@@ -38,18 +40,18 @@ class Context:
     maintenance: MaintenanceThreads
     statistics: StatisticsThread
     publishers: Executor
-    # For work that never waits for the store. The common threads may all be waiting for S3.
+    # These run work that needs only the index, as the common threads may all be waiting for S3.
     index_threads: Executor
     # Set once the server has been told to stop.
     draining: threading.Event = field(default_factory=threading.Event)
 
     def caller(self, request: Request) -> Caller:
-        """Their token is valid. It is for the route to check their rights."""
+        """Returns the caller, whose token is valid. The route must still check their rights."""
         caller: Caller = request.scope[CALLER]
         return caller
 
     def authorize(self, request: Request, right: Right) -> tuple[Caller, str]:
-        """The caller and the path's namespace, if they have this right in it."""
+        """Returns the caller and the path's namespace, or raises if they lack this right in it."""
         namespace = parse_or_invalid(parse_namespace, request.path_params["namespace"])
         caller = self.caller(request)
         caller.require(right, namespace)
@@ -58,7 +60,7 @@ class Context:
     async def run(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Runs an operation on a complete index. Storage blocks, so it is off the event loop."""
+        """Runs an operation once the index is complete. Storage blocks, so it runs on a thread."""
         return await run_in_threadpool(
             self._on_complete_index, partial(operation, self.backend, *args, **kwargs)
         )
@@ -66,7 +68,7 @@ class Context:
     async def run_on_index(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """`run`, for an operation that does not touch the store."""
+        """Does what `run` does, for an operation that never waits for the blob store."""
         work = partial(operation, self.backend, *args, **kwargs)
         return await self.on_index_thread(partial(self._on_complete_index, work))
 

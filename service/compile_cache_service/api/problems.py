@@ -45,7 +45,7 @@ async def error_response(request: Request, error: Exception) -> Response:
         status, headers = error.status_code, error.headers
         message = f"{error.detail}: {request.method} {path}"
     elif isinstance(error, RequestValidationError):
-        # Not FastAPI's own answer, which is no Problem and echoes the input.
+        # FastAPI's own answer is not a `Problem`, and it echoes the input.
         first = error.errors()[0]
         status, message = 400, f"the parameter {first['loc'][-1]}: {first['msg']}"
     elif kind := next((each for each in type(error).__mro__ if each in _STATUSES), None):

@@ -27,6 +27,8 @@ def shared_by_workers() -> Iterator[None]:
 
 
 class RequestMetrics:
+    """The Prometheus counters and histograms of this replica's requests."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         own = None if _FOLDER_VARIABLE in os.environ else self._registry

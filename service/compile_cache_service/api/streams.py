@@ -12,7 +12,8 @@ from starlette.types import Receive, Scope, Send
 from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE
 from compile_cache_service.errors import Unavailable
 
-# A hop to a thread costs about as much as reading a chunk. Many streams mind memory instead.
+# Switching to a thread costs about as much as reading a chunk, so each switch reads several.
+# With many streams open, it reads one, to save memory.
 CHUNKS_PER_READ = 4
 FEW_STREAMS = 8
 
@@ -20,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class Stream(Response):
-    """Releases its source as soon as the client hangs up, and takes a storage fault calmly."""
+    """A response that is read from storage as it is sent.
+
+    It stops reading when the client hangs up. If storage fails, it closes the connection.
+    """
 
     _running = 0
 
@@ -34,7 +38,7 @@ class Stream(Response):
         self.init_headers({**length, "X-Content-Type-Options": "nosniff"})
         self._chunks = chunks
         self._start = start
-        # A lookup's blobs are each of use alone, so none waits for the next.
+        # The client can use each blob of a lookup as it arrives, so none waits for the next.
         self._chunks_per_read = 1 if size is None else CHUNKS_PER_READ
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -88,7 +88,7 @@ def download(backend: Backend, blob: BlobId) -> Download:
 
 
 def is_damaged(backend: Backend, blob: BlobId) -> bool:
-    """Reads the durable copy through. One that is absent is not damaged."""
+    """Says whether the stored blob differs from its digest. An absent blob is not damaged."""
     found = backend.store.open(blob_name(blob))
     if found is None:
         return False

@@ -66,6 +66,7 @@ def holding(
 def scan(
     backend: Backend, key_prefix: str = "", after: EntryId | None = None
 ) -> Iterator[list[Record]]:
+    """Yields the index's records in batches, in order of their keys."""
     while ids := backend.index.ids(key_prefix, after, BATCH):
         records = backend.index.get_if_complete(ids)
         if records is None:
@@ -78,11 +79,12 @@ def scan(
 
 
 def indexed(variant: Variant) -> Variant:
-    """Parts are most of a manifest and only explanations need them, so the index has none."""
+    """Returns the variant without its key's parts, which are large and only explain misses."""
     return structs.replace(variant, manifest=structs.replace(variant.manifest, parts={}))
 
 
 def add_variant(backend: Backend, record: Record, variant: Variant, lease: Lease) -> None:
+    """Stores and indexes a variant, and drops the entry's oldest if it has too many."""
     backend.store.put(layout.manifest_name(variant), io.BytesIO(msgpack.encode(variant)))
     grown = record.with_variant(indexed(variant))
     surplus = list(grown.variants[MAX_VARIANTS:])
@@ -96,7 +98,7 @@ def withdraw(
     removal: Removal,
     lease: Lease,
 ) -> None:
-    """Removes variants from entries, and leaves a durable note of it on each entry."""
+    """Removes variants from entries, and stores a record of the removal for each entry."""
     if not to_remove:
         return
     removals = [_with_origins(removal, gone) for _, gone in to_remove]

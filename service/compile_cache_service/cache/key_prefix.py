@@ -11,7 +11,7 @@ KEY_LENGTH = 64
 
 
 def resolve_key(backend: Backend, text: str, within: Collection[str] | None = None) -> str:
-    """The one key, stored or looked up lately, that starts with `text` in these namespaces."""
+    """Returns the one key, stored or recently looked up, that starts with `text`."""
     prefix = parse_or_invalid(parse_key_prefix, text)
     if len(prefix) == KEY_LENGTH:
         return prefix

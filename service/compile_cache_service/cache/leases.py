@@ -24,9 +24,12 @@ PROPOSAL_SECONDS = 60.0
 
 
 def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
-    """`chain` is the claimant's namespace, and those that it reads through to."""
+    """Tells a process that missed whether to compile, to wait or to look the key up again.
+
+    `chain` is the process's namespace, followed by those that it reads through to.
+    """
     lease = _in_index(chain[0], request.lease)
-    # Read first: a holder publishes, and only then lets go.
+    # The leases are read before the entry, because a holder publishes before it releases.
     holder, given_up_by = backend.index.holders([*lease.names, *_given_up_marker(lease).names])
     [records] = records_of(backend, chain, [request.lease.ref])
     if is_quarantined(records):
@@ -49,7 +52,7 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
 
 
 def _propose(backend: Backend, lease: Lease, record: Record, request: Claim) -> Ruling:
-    """The proposal is a lease's token, so the first one wins with no call to the store."""
+    """Lets the first proposal win. It is kept as a lease's token, so the store is not needed."""
     # One that was purged, or stored and found unusable, must not bind those who come after.
     last_change = max(
         [it.at for it in record.removals] + [it.stored_at for it in record.variants] + [0.0]
@@ -63,6 +66,7 @@ def _propose(backend: Backend, lease: Lease, record: Record, request: Claim) -> 
 
 
 def renew(backend: Backend, namespace: str, renewal: Renewal) -> None:
+    """Extends the leases of compiles that are still running, and releases the others."""
     for each in renewal.working:
         lease = _in_index(namespace, each)
         try:

@@ -34,13 +34,18 @@ log = logging.getLogger(__name__)
 
 
 class Attachment(NamedTuple):
+    """A blob that is sent along with a lookup's answer."""
+
     blob: Blob
     # Where it is stored, which for an entry that was read through is the trusted namespace.
     id: BlobId
 
 
 class IndexLookup:
-    """One lookup's reading of the index. `chain` is its namespace, then those that it trusts."""
+    """Reads the entries of one lookup from the index, with everything that they need.
+
+    `chain` is the job's namespace, followed by those that it reads through to.
+    """
 
     def __init__(self, read: Callable[[list[EntryId]], list[Record]], chain: Sequence[str]) -> None:
         self._read_records = read
@@ -94,7 +99,7 @@ class IndexLookup:
                 self.used.append(record.id)
             for variant in record.variants:
                 entry.variants.append(variant.manifest)
-                # The nearer of two copies, so that a compile heals a damaged trusted one.
+                # The nearer copy wins, so that a new compile hides a damaged trusted one.
                 self._homes.setdefault(variant.manifest.blob, variant.namespace)
         return entry
 
@@ -104,7 +109,7 @@ def entry_ids(chain: Sequence[str], refs: Sequence[Ref]) -> list[EntryId]:
 
 
 def locate_blob(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:
-    """Where to read a blob. A trusted namespace shows only those that one of its entries names."""
+    """Finds a blob's namespace. A trusted one counts only if one of its entries names the blob."""
     places = [BlobId(namespace, digest) for namespace in chain]
     named = zip(places, backend.index.referrers(places), strict=True) if chain[1:] else ()
     return next((blob for blob, entries in named if entries), places[0])
@@ -121,7 +126,7 @@ def _trim(entries: list[Entry], room: int) -> int:
 def _choose_blobs(
     found: Found, asked: Sequence[Ref], have: Sequence[str], max_blob_bytes: int
 ) -> list[Blob]:
-    """The newest variants with all that they need, then the second newest, and so on."""
+    """Picks the blobs of the newest variants and their needs, then older ones, while they fit."""
     unvisited = {entry.ref: entry for entry in found.entries}
     arrival = itertools.count()
     queue: list[tuple[int, int, Blob, list[Ref]]] = []
@@ -148,7 +153,7 @@ def _choose_blobs(
 
 
 def attach(backend: Backend, attachments: list[Attachment]) -> Generator[bytes, None, None]:
-    """Each blob's frame and bytes. If storage fails between two blobs, the body ends there."""
+    """Yields each blob's frame and bytes. If storage fails between two, the body ends there."""
     for window in _windows(attachments):
         try:
             if window[0].blob.size > SMALL_BLOB_BYTES:
@@ -162,7 +167,7 @@ def attach(backend: Backend, attachments: list[Attachment]) -> Generator[bytes, 
 
 
 def _windows(attachments: list[Attachment]) -> Iterator[list[Attachment]]:
-    """Runs of small blobs, and each large one alone."""
+    """Groups neighbouring small blobs, and yields each large one alone."""
     window: list[Attachment] = []
     size = 0
     for attachment in attachments:

@@ -14,12 +14,12 @@ from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
 from compile_cache_service.storage.layout import blob_name
 from compile_cache_service.storage.records import BlobId, EntryId, Record
 
-# Of each answer's blobs, so that a batch's memory is bounded. The rest are streamed.
+# An answer holds this much of its blobs in memory, and streams the rest.
 INLINE_BYTES = MIB
 
 
 class LookupRequest(Struct, frozen=True, cache_hash=True, gc=False):
-    """A lookup in a form that compares and hashes, since a job's ranks all ask the same."""
+    """A lookup in a hashable form, so that the equal lookups of a job's ranks are answered once."""
 
     chain: tuple[str, ...]
     refs: tuple[Ref, ...]
@@ -27,6 +27,8 @@ class LookupRequest(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class LookupResponse(Struct, gc=False):
+    """The bytes that can be sent at once, and the blobs that must be streamed after them."""
+
     # The first frame, and the blobs that were at hand.
     start: bytes
     rest: list[Attachment]
@@ -38,7 +40,7 @@ def look_up_batch(
     requests: Sequence[LookupRequest],
     max_blob_bytes: int,
 ) -> list[LookupResponse]:
-    """Never waits for S3, which would hold up the whole batch."""
+    """Answers each request. It never waits for S3, which would hold up the whole batch."""
     records = _Records(backend, require_index)
     records.fetch([entry for q in requests for entry in entry_ids(q.chain, q.refs)])
     heads, used = [], []
@@ -54,6 +56,8 @@ def look_up_batch(
 
 
 class _Records:
+    """Reads each record from the index only once in a batch."""
+
     def __init__(self, backend: Backend, require_index: Callable[[], None]) -> None:
         self._index = backend.index
         self._require_index = require_index

@@ -9,7 +9,7 @@ from compile_cache_service.storage.records import ChainOf, Record
 
 
 def needed_by(backend: Backend, records: Sequence[Record], chain_of: ChainOf) -> Iterator[Record]:
-    """All that these need, directly or not, each once. One that is gone has no variants."""
+    """Yields everything that these entries need, once each. A missing entry has no variants."""
     seen = {record.id for record in records}
     level = list(records)
     while wanted := list(dict.fromkeys(need for record in level for need in record.needs)):

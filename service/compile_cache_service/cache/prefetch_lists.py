@@ -15,19 +15,22 @@ from compile_cache_service.storage.index import Lease
 
 FOLDER = "v1/usage/"
 SLOTS = 1 << 14
-# Different models and ranks under one name, and the keys in all of them.
+# A name keeps this many lists, for different models and ranks, with this many keys in all.
 MAX_USAGES = 32
 MAX_REFS = 4000
 _WRITE_SECONDS = 10.0
 
 
 class _Slot(Struct):
+    """The stored object, which holds the lists of one job or script."""
+
     name: str
     # Newest first.
     usages: list[Usage]
 
 
 def recall(backend: Backend, chain: Sequence[str], names: list[str]) -> list[Usage]:
+    """Returns the lists that are stored under these names, along the chain of namespaces."""
     places = [(namespace, name) for namespace in chain for name in names]
     contents = backend.store.read_many([_object_name(*place) for place in places])
     found: dict[str, Usage] = {}
@@ -38,7 +41,7 @@ def recall(backend: Backend, chain: Sequence[str], names: list[str]) -> list[Usa
 
 
 def remember(backend: Backend, namespace: str, name: str, usage: Usage) -> bool:
-    """False if another request is writing the same slot."""
+    """Stores a list. Returns False if another request is writing the same slot."""
     object_name = _object_name(namespace, name)
     lease = Lease.new([f"write/{object_name}"], _WRITE_SECONDS)
     if not backend.index.acquire(lease):
@@ -53,7 +56,7 @@ def remember(backend: Backend, namespace: str, name: str, usage: Usage) -> bool:
 
 
 def merged(usages: list[Usage], new: Usage) -> list[Usage]:
-    """Unchanged if one says the same already, as every rank of a large job may."""
+    """Adds a list, unless an equal one is there. Every rank of a large job may send the same."""
     if any(_content(old) == _content(new) for old in usages):
         return usages
     kept, room = [new], MAX_REFS - len(new.refs)

@@ -28,10 +28,12 @@ _GROUP = 64
 
 
 class _Candidate(NamedTuple):
+    """An offer, with what the server knows of it."""
+
     offer: Offer
     entry: EntryId
     blob: BlobId
-    # By the server's clock.
+    # This time is by the server's clock.
     compiled_at: float
     writer: str
     chain: Sequence[str]
@@ -40,7 +42,10 @@ class _Candidate(NamedTuple):
 def publish(
     backend: Backend, pool: Executor, chain: Sequence[str], offers: list[Offer], writer: str = ""
 ) -> list[Verdict]:
-    """`chain` is the writer's namespace, and those that it reads through to."""
+    """Stores the offered variants that are wanted, and returns a verdict for each offer.
+
+    `chain` is the writer's namespace, followed by those that it reads through to.
+    """
     for offer in offers:
         _refuse_excess(offer.manifest)
     namespace = chain[0]
@@ -75,7 +80,10 @@ def publish(
 
 
 def _refuse_excess(manifest: Manifest) -> None:
-    """Not a verdict, which older clients could not read. On a 413 they offer each one alone."""
+    """Raises for a manifest that is too large.
+
+    Older clients could not read a new verdict. After a 413 they offer each manifest alone.
+    """
     for what, content, limit in [
         ("the manifest", manifest, MAX_MANIFEST_BYTES),
         (
@@ -91,7 +99,7 @@ def _refuse_excess(manifest: Manifest) -> None:
 
 
 def _groups(candidates: list[_Candidate]) -> Iterator[list[int]]:
-    """Places whose keys all differ, with the offers of one key in their order."""
+    """Yields groups of positions in which no key repeats. One key's offers keep their order."""
     rounds = defaultdict(list)
     seen: Counter[EntryId] = Counter()
     for place, candidate in enumerate(candidates):
@@ -104,7 +112,7 @@ def _groups(candidates: list[_Candidate]) -> Iterator[list[int]]:
 def _settle(
     backend: Backend, pool: Executor, group: list[_Candidate], rules: Rules
 ) -> list[Verdict]:
-    """One lease covers the group, or offers that share a blob would take turns at the store."""
+    """Decides on a group under one lease, so that offers which share a blob need not take turns."""
     # Most offers are refused, by a thousand ranks at once, so that takes no lease.
     seen = _records(backend, group)
     blobs = [candidate.blob for candidate in group]
@@ -154,7 +162,7 @@ def _store(
 
 
 def _each(pool: Executor, work: Callable[..., T], *arguments: Sequence[object]) -> list[T]:
-    """Unlike `Executor.map`, leaves nothing running when it raises: the lease ends with it."""
+    """Maps in parallel. Unlike `Executor.map`, it leaves nothing running to outlive the lease."""
     futures = [pool.submit(work, *each) for each in zip(*arguments, strict=True)]
     wait(futures, return_when=FIRST_EXCEPTION)
     wait([future for future in futures if not future.cancel()])
@@ -214,7 +222,7 @@ def _take_back(backend: Backend, candidate: _Candidate) -> None:
 
 
 def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Verdict]) -> None:
-    """An upload whose offer is settled waits for no manifest, so it can be collected."""
+    """Lets the blobs of settled offers be collected, since no manifest is still to come."""
     pairs = zip(candidates, verdicts, strict=True)
     blobs = [candidate.blob for candidate, verdict in pairs if verdict != "needs_blob"]
     times = zip(blobs, backend.index.due_times(blobs), strict=True)
@@ -222,6 +230,7 @@ def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Ve
 
 
 def quarantine(backend: Backend, namespace: str, request: Quarantine, writer: str = "") -> None:
+    """Removes a key's variants, and refuses new ones until the key is purged."""
     entry = EntryId(request.ref.key, namespace, request.ref.kind)
     with write_lock(backend, [entry]) as lease:
         [record] = backend.index.get([entry])

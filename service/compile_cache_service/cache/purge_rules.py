@@ -9,7 +9,7 @@ from compile_cache_service.storage.records import EntryId, Origin, PurgeRule, Se
 
 
 class Rules:
-    """Past purges. Most name one key, and those are not tried on every other."""
+    """The filters of past purges, indexed by key because most of them name one."""
 
     def __init__(self, rules: Iterable[PurgeRule]) -> None:
         self._by_key = defaultdict(list)
@@ -17,7 +17,7 @@ class Rules:
             self._by_key[rule.selector.key].append(rule)
 
     def covering(self, entry: EntryId, origin: Origin, made_at: float) -> PurgeRule | None:
-        """A purge that came after this variant was made, and would have removed it."""
+        """Returns a purge that came after this variant was made and would have removed it."""
         for rule in chain(self._by_key.get(entry.key, ()), self._by_key.get(None, ())):
             if rule.at > made_at and covers(rule, entry, origin, made_at):
                 return rule
@@ -49,7 +49,7 @@ def selects_whole_entries(selector: Selector, but_for_writer: str | None = None)
 
 
 def _is_version(version: str, wanted: str | None) -> bool:
-    """2.13 covers 2.13.0+cpu, and 2.1 does not."""
+    """Matches a version by its start: 2.13 covers 2.13.0+cpu, and 2.1 does not."""
     if wanted is None:
         return True
     whole_number = r"(?!\d)" if wanted[-1].isdigit() else ""

@@ -12,7 +12,7 @@ _FIRST_PAGE, _LARGEST_PAGE = 64, 8192
 def listed_since(
     index: Index, facets: Sequence[Facet], since: float, limit: int
 ) -> list[EntryId] | None:
-    """The entries that these facets list at that time or later; None if more than `limit`."""
+    """Returns the entries listed under these facets since then, or None if over `limit`."""
     last = time_position(max(0.0, since))
     entries: list[EntryId] = []
     for facet in facets:

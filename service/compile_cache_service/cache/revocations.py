@@ -32,7 +32,7 @@ def revocations(backend: Backend, chain: Sequence[str], request: Holdings) -> Re
 
 
 def _among(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Revocation]:
-    """Unlike a lookup, it does not make the entries recent."""
+    """Returns the revocations of these keys. Unlike a lookup, this does not count as a use."""
     chains = records_of(backend, chain, refs)
     now = time.time()
     found = []

@@ -1,10 +1,12 @@
-"""Which namespaces a report covers."""
+"""Says which namespaces a report or an export covers."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Scope:
+    """A set of namespaces, which may be all of them."""
+
     # None is every namespace.
     namespaces: frozenset[str] | None = None
 
@@ -17,5 +19,5 @@ class Scope:
 
     @property
     def message_suffix(self) -> str:
-        """For the end of a message about what was not found."""
+        """Returns the words that end a message about something that was not found."""
         return f" in the namespace {self.only}" if self.only else ""

@@ -15,7 +15,7 @@ from compile_cache_service.storage.records import PINNED, SEARCHABLE, EntryId, F
 
 # Text that more functions or jobs than this contain is common enough to be found by walking.
 MAX_MERGED_FACETS = 1000
-# Listings longer than this are all as bad to walk.
+# Counting stops here, because longer listings are all about as slow to walk.
 _LONG = 20_000
 _POSITIONS_PER_ROUND = 8000
 _LIKE_A_KEY = re.compile(r"[0-9a-f]{6,64}")
@@ -23,7 +23,7 @@ _LIKE_A_KEY = re.compile(r"[0-9a-f]{6,64}")
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
-    """Text is in its folded form. None matches anything."""
+    """The filters of a search. Text has been through `fold_label`, and None matches anything."""
 
     key: str | None = None
     namespaces: Collection[str] | None = None
@@ -31,7 +31,7 @@ class Query:
     job: str | None = None
     writer: str | None = None
     pinned: bool | None = None
-    # Any part of a function's name, and any part of a function's or a job's.
+    # `function` matches any part of a function's name. `text` matches a job's name too.
     function: str | None = None
     text: str | None = None
 
@@ -46,7 +46,7 @@ class Query:
 
     @property
     def searches(self) -> list[tuple[tuple[str, ...], str]]:
-        """Each text, with the fields of which one must contain it."""
+        """Returns each text to search for, with the fields of which one must contain it."""
         wanted = [(("function",), self.function), (SEARCHABLE, self.text)]
         return [(fields, text) for fields, text in wanted if text]
 
@@ -72,7 +72,7 @@ def matches(backend: Backend, query: Query) -> Iterator[Record]:
 def walk(
     backend: Backend, query: Query, after: str, first_batch: int
 ) -> Iterator[list[tuple[str, Record | None]]]:
-    """Batches of cursors in order, each with its record if that matches."""
+    """Yields batches of cursors in order, each with its record if that matches the query."""
     index = backend.index
     text = query.text
     if text and not query.key and _LIKE_A_KEY.fullmatch(text) and index.ids(text, None, 1):
@@ -90,7 +90,7 @@ def walk(
 
 
 def entry_at(cursor: str) -> EntryId:
-    """A cursor is an id, or a position, which ends with one."""
+    """Returns the entry of a cursor, which is an entry's id or a position that ends with one."""
     return EntryId(*cursor.split("/")[-3:])
 
 
@@ -120,7 +120,7 @@ def _by_age(index: Index, facets: list[Facet], after: str, size: int) -> Iterato
 
 
 def _shortest_listing(index: Index, query: Query) -> list[Facet]:
-    """Facets of which every matching entry has one."""
+    """Returns the facets with the fewest entries that between them list every match."""
     choices = [[facet] for facet in query.exact_facets]
     if query.pinned:
         choices.append([PINNED])

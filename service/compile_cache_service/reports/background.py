@@ -1,4 +1,4 @@
-"""The background thread that explains misses, archives the sums and forgets what is old."""
+"""Explains misses, saves the sums and forgets old events, in the background."""
 
 import logging
 import threading
@@ -31,7 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class StatisticsThread:
-    """Every worker has one. Leases only spare them each other's work: all of it is safe twice."""
+    """The thread that keeps the reports up to date. Every worker process has one.
+
+    Leases only keep workers from repeating each other's work. All of it is safe to do twice.
+    """
 
     def __init__(self, backend: Backend, settings: Settings, chain_of: ChainOf) -> None:
         self._backend = backend
@@ -56,7 +59,7 @@ class StatisticsThread:
             self._attempt("archiving", lambda: snapshots.save(self._backend))
 
     def require_history(self) -> None:
-        """Sums that fell and rose again would look like a burst of lookups."""
+        """Raises until the saved sums are restored. A dip in them would look like a reset."""
         if self._keeps_snapshots and not wait_for(
             lambda: snapshots.is_restored(self._tables), self._wanted, _RESTORE_WAIT_SECONDS
         ):
@@ -90,7 +93,7 @@ class StatisticsThread:
             self._failing.add(task)
 
     def _is_turn(self, task: str, seconds: float) -> bool:
-        """True for one worker of the fleet in each interval."""
+        """Returns True for one worker of the fleet in each interval."""
         if time.monotonic() < self._due.get(task, 0.0):
             return False
         is_ours = self._backend.index.acquire(_lease(task, seconds))

@@ -55,7 +55,7 @@ def count(row: Row, event: Event) -> None:
 
 
 def own_seconds(event: Event) -> float:
-    """What a lookup took apart from waiting for another machine."""
+    """Returns what a lookup took, apart from waiting for another machine."""
     return max(0.0, event.seconds - event.waited_seconds)
 
 
@@ -64,12 +64,12 @@ def total(rows: Iterable[Row]) -> Row:
 
 
 def rounded(seconds: float) -> float:
-    """Hides the order in which floats were added."""
+    """Rounds a sum, so that it does not depend on the order in which floats were added."""
     return round(float(seconds), 6)
 
 
 def activity(row: Sequence[float]) -> dict[str, Any]:
-    """The fields of an `Activity`."""
+    """Returns a row as the fields of an `Activity`."""
     fields: dict[str, Any] = {
         name: rounded(value) if name.endswith("_seconds") else int(value)
         for name, value in zip(ACTIVITY, row, strict=False)

@@ -16,7 +16,7 @@ TIMEOUT_SECONDS = 2.0
 
 
 class _Check:
-    """One question, on a thread of its own because storage may never answer."""
+    """One health check. It runs on a thread of its own, because storage may never answer."""
 
     def __init__(self, role: Literal["index", "store"], name: str, ask: Callable[[], object]):
         self.done = threading.Event()
@@ -43,7 +43,7 @@ class _Check:
 
 
 class HealthChecks:
-    """Requests share a check that is under way, so a hung store holds up one thread only."""
+    """Checks the index and the store. Requests share a check, so a hang costs one thread."""
 
     def __init__(self, backend: Backend, *, shared: bool) -> None:
         self._backend = backend
@@ -53,7 +53,7 @@ class HealthChecks:
         self._store: _Check | None = None
 
     def run(self) -> tuple[list[Health], bool]:
-        """Also says whether the index answered at all, and so is worth asking for more."""
+        """Returns both results, and whether the index answered at all."""
         with self._lock:
             if self._index is None or self._index.done.is_set():
                 self._index = _Check("index", self._names[0], self._ask_index)
@@ -63,7 +63,7 @@ class HealthChecks:
         return [index.result(), store.result()], index.done.is_set()
 
     def _ask_index(self) -> None:
-        # A write, because a Redis that is full or has become a replica still answers reads.
+        # This writes, because a Redis that is full or has become a replica still answers reads.
         batch = Batch()
         batch.add(STATE, ("checked",), [time.time()])
         self._backend.events.tables.apply(batch)

@@ -15,18 +15,18 @@ from compile_cache_service.storage.tables import Batch
 
 
 def record(backend: Backend, namespace: str, report: Report, kept: float) -> None:
-    """`kept` is for how many seconds events, jobs and causes are kept."""
+    """Counts and logs a report. Its events, jobs and causes are kept for `kept` seconds."""
     if not report.events:
         return
     now, source, tables = time.time(), report.source, backend.events.tables
     parts = {EntryId(e.key, namespace, e.kind): e.parts for e in report.events if e.key and e.parts}
     if parts:
-        # First, so that they are there when the miss is explained.
+        # The parts are stored first, so that they are there when the miss is explained.
         packed = {entry: zstandard.compress(msgpack.encode(each)) for entry, each in parts.items()}
         backend.events.put_parts(packed)
     events = [_as_kept(event, now) for event in report.events]
     report = structs.replace(report, events=events)
-    # In whole minutes, so that most reports leave a table's lifetime as it is.
+    # It is rounded to minutes, so that most reports leave a table's lifetime as it is.
     until = (now + kept) // MINUTE * MINUTE + 2 * MINUTE
     batch = Batch()
     run = runs.join(tables, batch, namespace, report, now, until)
@@ -43,7 +43,7 @@ def record(backend: Backend, namespace: str, report: Report, kept: float) -> Non
 
 
 def _as_kept(event: Event, now: float) -> Event:
-    """Without its parts, and dated by our clock if the client's is plainly wrong."""
+    """Drops an event's parts, and dates it by our clock if the client's is plainly wrong."""
     is_plausible = now - MAX_EVENT_AGE <= event.time <= now
     if is_plausible and not event.parts:
         return event

@@ -15,7 +15,7 @@ from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import fold_label
 from compile_cache_service.storage.tables import Row, Rows, Tables
 
-# So that an export of every job never holds all their timelines at once.
+# Timelines are read in batches, so that an export of every job never holds them all.
 _READ_TOGETHER = 50
 
 
@@ -43,7 +43,7 @@ def one_job(
     runs = {Run(*field): row for field, row in _runs(tables, scope, kept) if field[1] == folded}
     if not runs:
         raise NotFound(f"the job {name.strip()!r} has no recent events{scope.message_suffix}")
-    # Of a name that several namespaces use, the one that used it last.
+    # If several namespaces have a job of this name, the one that was active last is shown.
     namespace = next(iter(runs)).namespace
     numbers = sorted((run.number for run in runs if run.namespace == namespace), reverse=True)
     run = Run(namespace, folded, numbers[0] if number is None else number)
@@ -70,7 +70,7 @@ def one_job(
 
 
 def _runs(tables: Tables, scope: Scope, since: float) -> Rows:
-    """The latest active first."""
+    """Returns the recent runs, starting with the one that was active last."""
     start = time.time() - since
     rows = [(f, row) for f, row in tables.read([RUNS.name])[0] if row[3] >= start and f[0] in scope]
     return sorted(rows, key=lambda each: (-each[1][3], each[0]))

@@ -41,7 +41,7 @@ def overview(backend: Backend, scope: Scope, since: float | None, limits: Retent
 
 
 def _first_period(since: float | None, now: float) -> Period | None:
-    """None is all time, which also answers for a range longer than any roll-up is kept."""
+    """Returns where a range begins, or None for all time and for ranges that no roll-up covers."""
     return None if since is None or since > RESOLUTIONS[-1].reach else Period.first(since, now)
 
 

@@ -8,6 +8,8 @@ MAX_EVENT_AGE = 30 * DAY
 
 
 class Resolution(NamedTuple):
+    """A step of time by which events are summed, and for how many seconds those sums are kept."""
+
     step: int
     # The longest range that is drawn with this step.
     reach: int
@@ -26,6 +28,8 @@ HOURLY = RESOLUTIONS[2]
 
 
 class Period(NamedTuple):
+    """One step of a resolution, such as a certain hour."""
+
     resolution: Resolution
     start: int
 
@@ -35,7 +39,7 @@ class Period(NamedTuple):
 
     @classmethod
     def first(cls, age: float, now: float) -> "Period":
-        """Where a range of that length begins."""
+        """Returns the period in which a range of that length begins."""
         resolution = next((each for each in RESOLUTIONS if age <= each.reach), RESOLUTIONS[-1])
         return cls.around(now - min(age, resolution.reach), resolution)
 
@@ -53,7 +57,7 @@ class Period(NamedTuple):
 
 
 def holding(moment: float, now: float) -> list[Period]:
-    """The periods that an event counts in, of those that are still kept."""
+    """Returns the periods that an event counts in, leaving out those that have expired."""
     periods = (Period.around(moment, resolution) for resolution in RESOLUTIONS)
     return [period for period in periods if period.until > now]
 
@@ -64,7 +68,7 @@ def steps(first: Period, now: float) -> list[Period]:
 
 
 def cover(first: Period, now: float) -> list[Period]:
-    """The same time as `steps`, in the fewest periods."""
+    """Covers the same time as `steps`, with the fewest periods."""
     periods = []
     start = first.start
     while start <= now:

@@ -6,6 +6,8 @@ from compile_cache_service.storage.tables import MASK_BITS
 
 
 class RankSet:
+    """An immutable set of ranks."""
+
     def __init__(self, masks: Iterable[tuple[int, int]] = ()) -> None:
         """`masks` pairs a block of `MASK_BITS` ranks with the bits of those that are members."""
         self._masks: dict[int, int] = {}
@@ -24,7 +26,7 @@ class RankSet:
         return bool(self._masks.get(block, 0) >> bit & 1)
 
     def ranges(self) -> list[tuple[int, int]]:
-        """Inclusive, in order."""
+        """Returns the ranks as inclusive ranges, in order."""
         ranges: list[tuple[int, int]] = []
         for block, mask in sorted(self._masks.items()):
             while mask:

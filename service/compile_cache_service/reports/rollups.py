@@ -44,7 +44,7 @@ def table_of(period: Period) -> Table:
 
 
 def current_generation(tables: Tables) -> str:
-    """Names this life of the tables. Another begins when they are lost."""
+    """Returns the id of the tables' contents. A new generation begins when they are lost."""
     while (row := tables.get([_GENERATION])[0]) is None:
         batch = Batch()
         batch.expected[_GENERATION] = None
@@ -62,7 +62,7 @@ def kind_group(kind: str) -> str:
 
 
 def admitted_version(tables: Tables, namespace: str, version: str) -> str:
-    """Its group, or "other" if that is new to a namespace which has its fill of them."""
+    """Returns a version's group, or "other" if the namespace already has too many groups."""
     group, known = version_group(version), _versions_of(namespace).name
     is_known = tables.get([(known, (group,))])[0] is not None
     return group if is_known or tables.sizes([known])[0] < MAX_VERSIONS else "other"
@@ -74,7 +74,7 @@ def _versions_of(namespace: str) -> Table:
 
 @lru_cache(256)
 def version_group(version: str) -> str:
-    """Nightly and source builds of a release go together, or there would be no end of groups."""
+    """Groups the nightly and source builds of a release, so that the groups stay few."""
     if match := _VERSION.match(version.strip().lower()):
         return match[1] + (".dev" if match[2] else "") + (match[3] or "")
     return "other" if version.strip() else "unknown"
@@ -83,7 +83,7 @@ def version_group(version: str) -> str:
 def add_events(
     batch: Batch, generation: str, namespace: str, version: str, events: Sequence[Event], now: float
 ) -> None:
-    """`version` comes from `admitted_version`."""
+    """Adds events to the sums. `version` must come from `admitted_version`."""
     rows: dict[tuple[float, str], Row] = defaultdict(counters.new_row)
     for event in events:
         counters.count(rows[event.time // MINUTE * MINUTE, kind_group(event.kind)], event)

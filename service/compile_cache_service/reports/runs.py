@@ -42,12 +42,14 @@ LOOKUP_SECONDS, WAITED_SECONDS, COMPILE_SECONDS, SAVED_SECONDS = range(8, 12)
 
 
 def digest(*names: object) -> str:
-    """Stands for users' text in the name of a table."""
+    """Returns a short hash, which stands for users' text in the name of a table."""
     return hashlib.sha256(field_text(names).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
 class Run:
+    """One launch of a job, with all of its ranks."""
+
     namespace: str
     # Folded.
     job: str
@@ -68,13 +70,13 @@ class Run:
 def join(
     tables: Tables, batch: Batch, namespace: str, report: Report, now: float, until: float
 ) -> Run:
-    """The run that a process belongs to: the job's latest, unless its rank is taken there.
+    """Returns a process's run: the job's latest, unless another process had its rank there.
 
     Ranks that race to begin the next run all arrive at the same number.
     """
     job, rank = fold_label(report.source.job), report.source.rank
     job_runs = Table(f"job/{digest(namespace, job)}", ">", until)
-    # By day of start, so that a job which is launched for ever does not keep every process.
+    # Each day has its own table, so that a job which is relaunched for ever keeps few processes.
     processes = Table(f"{job_runs.name}/{int(report.started // DAY)}", "<", until)
     process = (rank, report.started)
     known, latest, ranks_run = tables.get(
@@ -116,7 +118,7 @@ def add_events(
 
 
 def _add_to_step(steps: dict[Field, Row], event: Event, rank: int) -> None:
-    """A step has a row for each block of ranks, with a bit for each rank."""
+    """Adds an event to its step, which has a row for each block of ranks, and a bit a rank."""
     is_loaded_along = event.nested and event.outcome == "hit"
     if event.kind in GRAPH_KINDS:
         function, key = event.function, event.key or ""

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class _Record(msgspec.Struct, kw_only=True):
+    """The stored sums of one hour."""
+
     format: Literal[1] = 1
     saved_at: float
     # Namespace, kind and torch version, with the columns of `counters`.
@@ -38,6 +40,8 @@ class _Record(msgspec.Struct, kw_only=True):
 
 
 class _Copy(NamedTuple):
+    """Names a stored record. Of two for one hour and generation, the greater is the later."""
+
     hour: int
     generation: str
     changes: int
@@ -90,7 +94,7 @@ def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
 
 
 def _absorb(tables: Tables, copy: _Copy, content: bytes) -> bool:
-    """False if another writer came in between."""
+    """Adds what a record holds and the tables lack. Returns False if another writer interfered."""
     try:
         record = msgpack.decode(content, type=_Record)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -123,6 +127,6 @@ def _folder_of(hour: int) -> str:
 
 
 def _copies(names: Iterable[str]) -> list[_Copy]:
-    """In order, so that the latest of each hour and generation comes last."""
+    """Parses and sorts names, so that the latest of each hour and generation comes last."""
     found = (re.fullmatch(rf"{FOLDER}(\d{{12}})/([0-9a-f]+)-(\d+)", name) for name in names)
     return sorted(_Copy(int(match[1]), match[2], int(match[3])) for match in found if match)

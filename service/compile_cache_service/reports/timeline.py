@@ -21,7 +21,7 @@ _MAX_INTERLEAVED = 32
 
 @dataclass
 class _RankGroup:
-    """What some ranks did with one key."""
+    """The ranks that had the same outcome for one key."""
 
     kind: str
     function: str
@@ -38,6 +38,8 @@ class _RankGroup:
 
 
 class Timeline:
+    """A run's lookups and compiles, and the ranks whose outcomes differed from the majority's."""
+
     def __init__(self, graphs: Rows, kernels: Rows) -> None:
         self._graphs, self._kernels = _rank_groups(graphs), _rank_groups(kernels)
         of_function: dict[Hashable, list[_RankGroup]] = defaultdict(list)
@@ -49,7 +51,7 @@ class Timeline:
         self.disagreeing = RankSet.union(each.ranks for each in self._graphs if each.disagrees)
 
     def steps(self) -> list[Step]:
-        """Minorities that differ only by key make one step, lest each rank have its own."""
+        """Returns the steps in order. Disagreeing ranks that differ only by key share one step."""
         alike: dict[Hashable, list[_RankGroup]] = defaultdict(list)
         for s in self._graphs + self._kernels:
             key = None if s.disagrees else s.key

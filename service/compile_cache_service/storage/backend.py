@@ -12,9 +12,11 @@ from compile_cache_service.storage.upload_budget import UploadBudget
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    # For manifests and records.
+    """The open storage of one server: its blob store, its index and its event log."""
+
+    # Manifests and records go straight to this store.
     store: BlobStore
-    # The same store, behind the hot and disk tiers if there are any.
+    # Blobs go to the same store, through the hot and disk tiers if there are any.
     blobs: BlobStore
     index: Index
     recency: Recency

@@ -1,4 +1,4 @@
-"""The contract of the durable store, which is the truth about what the cache holds."""
+"""The interface of the durable store, which is the truth about what the cache holds."""
 
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO, NamedTuple, Protocol
@@ -9,15 +9,17 @@ SMALL_BLOB_BYTES = 512 << 10
 
 
 class Download(NamedTuple):
+    """An object that is being read."""
+
     size: int
     chunks: Generator[bytes, None, None]
 
 
 class BlobStore(Protocol):
-    """Named bytes. An absent object is None; every failure raises `Unavailable`."""
+    """Stores bytes by name. An absent object gives None, and every failure raises `Unavailable`."""
 
     def put(self, name: str, content: IO[bytes]) -> None:
-        """Writes a seekable file that is at its start. Readers see the old or the new, whole."""
+        """Writes a seekable file from its start. Readers see all of the old or all of the new."""
 
     def size(self, name: str) -> int | None: ...
 
@@ -27,10 +29,10 @@ class BlobStore(Protocol):
         """Reads small objects whole."""
 
     def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
-        """The small objects that take no wait on S3. None here does not mean absent."""
+        """Reads the small objects that need no request to S3. None does not mean absent here."""
 
     def delete(self, names: Sequence[str]) -> None:
-        """Any number of names; absent ones are ignored."""
+        """Deletes any number of objects, and ignores those that are absent."""
 
     def names(self, folder: str) -> Iterator[str]:
-        """Every name below `folder`, which ends with a slash, in any order."""
+        """Yields every name below `folder`, which ends with a slash, in any order."""

@@ -1,4 +1,4 @@
-"""The contract of the event log: a bounded window of recent events, and their roll-ups."""
+"""The interface of the event log: a bounded window of recent events, and their sums."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
@@ -12,26 +12,26 @@ PAGE = 1000
 
 
 class EventLog(Protocol):
-    """Every failure raises `Unavailable`."""
+    """Keeps the recent events that jobs reported. Every failure raises `Unavailable`."""
 
     @property
     def tables(self) -> Tables: ...
 
     def append(self, events: Sequence[LoggedEvent]) -> None:
-        """Forgets the oldest events past the limit."""
+        """Adds events, and forgets the oldest ones that exceed the limit."""
 
     def forget(self, received_before: float) -> int:
         """Forgets up to `PAGE` of the oldest events, and says how many."""
 
     def of_job(self, job: str) -> Iterator[LoggedEvent]:
-        """In order of arrival. Jobs are compared by `fold_label`."""
+        """Yields a job's events in order of arrival. Names are compared by `fold_label`."""
 
     def of_key(self, key: str) -> Iterator[LoggedEvent]: ...
 
     def keys(self, prefix: str, limit: int) -> list[str]:
-        """Distinct keys that have events, in order."""
+        """Returns the distinct keys that have events and start with `prefix`, in order."""
 
     def put_parts(self, parts: Mapping[EntryId, bytes]) -> None:
-        """Keeps one copy for each key, and forgets the stalest past a limit in bytes."""
+        """Keeps the parts of keys that missed, and forgets the oldest past a limit in bytes."""
 
     def parts(self, entry: EntryId) -> bytes | None: ...

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def fsync(path: Path) -> None:
-    """Of a file its content, and of a folder its names."""
+    """Syncs a file's content, or the names in a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""The contract of the index: a fast view of the blob store, which can be rebuilt from it."""
+"""The interface of the index: a fast view of the blob store, which can be rebuilt from it."""
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +10,7 @@ LEASE_LOST = "the index was lost or too slow during a write; try again"
 
 
 class Lease(NamedTuple):
-    """Exclusive use of some names, for `seconds` from when it was taken or renewed."""
+    """A lock on some names, which expires `seconds` after it was acquired or renewed."""
 
     names: Sequence[str]
     token: str
@@ -23,7 +23,7 @@ class Lease(NamedTuple):
 
 
 class UsageKey(NamedTuple):
-    """Names a counter; `name` is a field of `Counts`."""
+    """Names one counter of what is stored. `name` is a field of the protocol's `Counts`."""
 
     namespace: str
     kind: str
@@ -31,6 +31,8 @@ class UsageKey(NamedTuple):
 
 
 class Change(NamedTuple):
+    """An entry's record before and after a write."""
+
     before: Record
     after: Record
 
@@ -44,7 +46,7 @@ class Change(NamedTuple):
         return {UsageKey(after.id.namespace, after.id.kind, name): n for name, n in growth.items()}
 
     def listings(self) -> tuple[set[tuple[Facet, str]], set[tuple[Facet, str]]]:
-        """The facets, each with the entry's position, that the entry leaves and that it joins."""
+        """Returns the listings that the entry leaves and those that it joins."""
         before, after = self.before.listings, self.after.listings
         return before - after, after - before
 
@@ -54,16 +56,21 @@ class Change(NamedTuple):
 
 
 class Use(NamedTuple):
+    """When an entry was last used, and how often it has hit."""
+
     # The latest lookup or publish; None unless the entry is stored.
     at: float | None
     hits: int
 
 
 class Index(Protocol):
-    """Every failure raises `Unavailable`, as does a write under a lease that has been lost."""
+    """Finds entries, tracks their use and their blobs, and holds leases.
+
+    Every failure raises `Unavailable`, as does a write under a lease that has been lost.
+    """
 
     def is_complete(self) -> bool:
-        """False when new or lost, until `mark_complete`."""
+        """Returns False for an index that is new or was lost, until `mark_complete` is called."""
 
     def mark_complete(self, lease: Lease) -> None: ...
 
@@ -74,55 +81,57 @@ class Index(Protocol):
         """Empties an incomplete index of all but its entries' hits."""
 
     def get_if_complete(self, ids: Sequence[EntryId]) -> list[Record] | None:
-        """`is_complete` and `get`, in one round trip."""
+        """Does what `get` does, or returns None if the index is incomplete, in one round trip."""
 
     def get(self, ids: Sequence[EntryId]) -> list[Record]:
-        """An unknown entry has an empty record."""
+        """Returns each entry's record. An unknown entry has an empty one."""
 
     def put(self, changes: Sequence[Change], lease: Lease) -> None:
-        """Atomic. Blobs that an entry gains stop being loose; those it loses become loose.
+        """Writes all of the changes or none.
 
-        An entry that gains a variant counts as used now, and an empty record is forgotten.
+        Blobs that an entry gains stop being loose, and those that it loses become loose. An entry
+        that gains a variant counts as used now, and an empty record is forgotten.
         """
 
     def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
-        """A page of entries in order, withdrawn ones included."""
+        """Returns a page of entries in order, including those that were withdrawn."""
 
     def of_function(self, like: EntryId, function: str, before: float, limit: int) -> list[EntryId]:
-        """The function's latest entries stored by `before`, in the namespace and kind of `like`."""
+        """Returns a function's latest entries by `before`, in `like`'s namespace and kind."""
 
     def positions(self, facets: Sequence[Facet], after: str, limit: int) -> list[list[str]]:
-        """For each facet, a page of its entries' positions, in order."""
+        """Returns a page of each facet's positions, in order."""
 
     def count(self, facets: Sequence[Facet], limit: int) -> int:
-        """The sum of the facets' numbers of entries, counted no further than `limit`."""
+        """Adds up how many entries the facets list, and stops at `limit`."""
 
     def facets_containing(self, field: str, text: str, limit: int) -> list[Facet] | None:
-        """Those of a searchable field whose value has `text`; None if more than `limit` may."""
+        """Returns a field's facets whose value contains `text`, or None if there are too many."""
 
     def note_uses(self, used: Collection[EntryId], at: float, hits: Mapping[EntryId, int]) -> None:
-        """Ignores entries that are not stored."""
+        """Records uses and hits, and ignores entries that are not stored."""
 
     def uses(self, ids: Sequence[EntryId]) -> list[Use]: ...
 
     def least_recently_used(
         self, namespace: str, used_by: float, limit: int
     ) -> list[tuple[float, EntryId]]:
-        """The stored entries last used by that time, with the times, earliest first."""
+        """Returns the stored entries last used by that time, with the times, earliest first."""
 
-    def referrers(self, blobs: Sequence[BlobId]) -> list[list[EntryId]]: ...
+    def referrers(self, blobs: Sequence[BlobId]) -> list[list[EntryId]]:
+        """Returns the entries that name each blob."""
 
     def usage(self) -> Mapping[UsageKey, float]: ...
 
     def add_purge(self, rule: PurgeRule) -> None:
-        """Of rules with one selector, only the latest is kept."""
+        """Adds a purge's rule. Of the rules with one selector, only the latest is kept."""
 
     def purges(self) -> list[PurgeRule]: ...
 
     def drop_purges(self, made_by: float) -> None: ...
 
     def set_loose(self, blobs: Sequence[BlobId], due: float) -> None:
-        """Notes blobs that perhaps nothing names, to be collected from the time `due`."""
+        """Marks blobs as loose: perhaps nothing names them, and they may be collected at `due`."""
 
     def loose(self, due_by: float, limit: int) -> list[BlobId]: ...
 
@@ -131,10 +140,10 @@ class Index(Protocol):
     def clear_loose(self, blobs: Sequence[BlobId]) -> None: ...
 
     def acquire(self, lease: Lease) -> bool:
-        """Takes all of the names or none."""
+        """Takes all of the lease's names, or none of them and returns False."""
 
     def holders(self, names: Sequence[str]) -> list[str | None]:
-        """The token that holds each name."""
+        """Returns the token of the lease that holds each name."""
 
     def renew(self, lease: Lease) -> None: ...
 

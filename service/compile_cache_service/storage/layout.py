@@ -20,7 +20,7 @@ def blob_name(blob: BlobId) -> str:
 
 
 def blob_named(name: str) -> BlobId | None:
-    """None for an object that the service did not write."""
+    """Parses a blob's name. Returns None for an object that the service did not write."""
     segments = name.removeprefix(BLOBS).split("/")
     blob = BlobId(segments[0], segments[-1])
     return blob if blob_name(blob) == name else None
@@ -32,7 +32,7 @@ def manifest_name(variant: Variant) -> str:
 
 
 def entry_named(name: str) -> EntryId | None:
-    """The entry of a manifest's name; None for an object that the service did not write."""
+    """Parses a manifest's name. Returns None for an object that the service did not write."""
     match name.removeprefix(MANIFESTS).split("/"):
         case [namespace, kind, _, last]:
             return EntryId(last.partition(".")[0], namespace, kind)
@@ -40,5 +40,5 @@ def entry_named(name: str) -> EntryId | None:
 
 
 def new_record_name(family: str, at: float) -> str:
-    """Records are never rewritten, so replicas need no conditional writes."""
+    """Returns an unused name. Records are never rewritten, so no write need be conditional."""
     return f"{family}{int(at * 1000):015d}-{uuid.uuid4().hex}"

@@ -14,7 +14,7 @@ MAX_PENDING = 200_000
 
 
 class Recency:
-    """Gathers uses in memory. The server's upkeep flushes them every second."""
+    """Gathers uses and hits in memory, until a maintenance thread flushes them each second."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -23,13 +23,13 @@ class Recency:
         self._hits: Counter[EntryId] = Counter()
 
     def touch(self, ids: Iterable[EntryId]) -> None:
-        """These entries were looked up. Safe on the event loop."""
+        """Notes that these entries were looked up. It is safe to call on the event loop."""
         with self._lock:
             if len(self._used) < MAX_PENDING:
                 self._used.update(ids)
 
     def count_hits(self, ids: Iterable[EntryId]) -> None:
-        """Jobs reported a hit for each of these. Safe on the event loop."""
+        """Counts a reported hit for each of these entries. It is safe to call on the event loop."""
         with self._lock:
             if len(self._hits) < MAX_PENDING:
                 self._hits.update(ids)
@@ -45,7 +45,7 @@ class Recency:
             raise
 
     def flush_hits(self, chain_of: ChainOf) -> None:
-        """A hit belongs to the entry that served it, which a job may have read through to."""
+        """Credits each hit to the entry that served it, which may be in a trusted namespace."""
         with self._lock:
             reported, self._hits = self._hits, Counter()
         hits: Counter[EntryId] = Counter()

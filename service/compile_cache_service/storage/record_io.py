@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def read_objects(
     backend: Backend, names: Iterable[str], kind: type[T]
 ) -> Iterator[dict[str, list[T]]]:
-    """Batches of objects by name, without those that are gone or damaged."""
+    """Yields batches of decoded objects by name, and skips those that are gone or damaged."""
     one_or_many: Any = kind | list[kind]  # type: ignore[valid-type]
     for batch in batched(names, READ_BATCH):
         decoded = {}
@@ -41,6 +41,7 @@ def read_objects(
 
 
 def read_family(backend: Backend, folder: str, kind: type[T]) -> Iterator[list[T]]:
+    """Yields every record in a folder, in batches."""
     for objects in read_objects(backend, backend.store.names(folder), kind):
         yield [record for records in objects.values() for record in records]
 
@@ -48,4 +49,5 @@ def read_family(backend: Backend, folder: str, kind: type[T]) -> Iterator[list[T
 def write_record(
     backend: Backend, family: str, at: float, record: Struct | Sequence[Struct]
 ) -> None:
+    """Stores a record, or a list of them, as a new object in the folder `family`."""
     backend.store.put(layout.new_record_name(family, at), io.BytesIO(msgpack.encode(record)))

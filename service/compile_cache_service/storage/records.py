@@ -16,6 +16,8 @@ ChainOf = Callable[[str], Sequence[str]]
 
 
 class EntryId(NamedTuple):
+    """Names an entry."""
+
     # The key leads, so that sorted ids can be searched by a key's prefix.
     key: str
     namespace: str
@@ -30,6 +32,8 @@ class EntryId(NamedTuple):
 
 
 class BlobId(NamedTuple):
+    """Names a blob. Namespaces share none."""
+
     namespace: str
     digest: str
 
@@ -42,7 +46,7 @@ class BlobId(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Who made a variant, as far as a purge can ask."""
+    """The token, job and torch version that made a variant, by which a purge can select it."""
 
     writer: str
     job: str
@@ -54,6 +58,8 @@ class Origin(NamedTuple):
 
 
 class Variant(Struct, frozen=True):
+    """One stored result for a key. Dynamic shapes can give a key several."""
+
     namespace: str
     # In the index its `parts` are left out; the blob store has them.
     manifest: Manifest
@@ -75,13 +81,15 @@ class Variant(Struct, frozen=True):
 
 
 class Removal(Struct, frozen=True):
+    """A purge, quarantine or eviction of variants from an entry."""
+
     cause: Literal["purged", "quarantined", "evicted"]
     at: float
     reason: str = ""
     source: Source | None = None
     # The name of the token that asked for it.
     by: str = ""
-    # Of the variants evicted, whose copies on machines a later purge must still reach.
+    # An eviction keeps these, because a later purge must still reach the copies on machines.
     origins: tuple[Origin, ...] = ()
 
 
@@ -93,7 +101,7 @@ class Withdrawals(Struct, frozen=True):
 
 
 class PinState(Struct, frozen=True, order=True):
-    """Of an entry's states the greatest, which is the latest, holds."""
+    """A pin or an unpin. An entry's greatest state is its latest, and is the one that holds."""
 
     at: float
     pinned: bool
@@ -108,7 +116,7 @@ class PinChanges(Struct, frozen=True):
 
 
 class Facet(NamedTuple):
-    """Something by which entries can be listed. The value is folded."""
+    """A field and a value by which entries are listed. The value has been through `fold_label`."""
 
     field: Literal["namespace", "kind", "function", "job", "writer", "pinned", "revoked"]
     value: str
@@ -120,7 +128,7 @@ SEARCHABLE = ("function", "job")
 
 
 class Record(Struct, frozen=True):
-    """All that the index knows of an entry. Both sequences are newest first."""
+    """Everything that the index knows of an entry. Variants and removals are newest first."""
 
     id: EntryId
     variants: tuple[Variant, ...] = ()
@@ -157,12 +165,12 @@ class Record(Struct, frozen=True):
 
     @property
     def position(self) -> str:
-        """A stored entry's place in a listing: it sorts the newest first, and ends with the id."""
+        """Returns a stored entry's place in a listing, which sorts the newest first."""
         return f"{time_position(self.variants[0].stored_at)}/{self.id}"
 
     @property
     def listings(self) -> set[tuple[Facet, str]]:
-        """Each facet with the entry's position in it. A quarantine stays ahead of every purge."""
+        """Returns each facet with the entry's position in it. Quarantines sort before purges."""
         listings = {(facet, self.position) for facet in self.facets}
         if revocation := self.revocation:
             at = _END_OF_TIME if self.quarantined else revocation.at
@@ -171,7 +179,7 @@ class Record(Struct, frozen=True):
 
     @property
     def revocation(self) -> Removal | None:
-        """The latest purge or quarantine: unlike an eviction, it condemns machines' copies."""
+        """Returns the latest purge or quarantine. Only those revoke machines' copies."""
         return next((removal for removal in self.removals if removal.cause != "evicted"), None)
 
     @property
@@ -188,7 +196,7 @@ class Record(Struct, frozen=True):
 
     @property
     def functions(self) -> dict[str, float]:
-        """When each function's oldest variant was stored."""
+        """Returns when each function's oldest variant was stored."""
         return {variant.manifest.function: variant.stored_at for variant in self.variants}
 
     def with_variant(self, new: Variant) -> "Record":
@@ -200,7 +208,7 @@ class Record(Struct, frozen=True):
         return structs.replace(self, variants=tuple(v for v in self.variants if v not in gone))
 
     def with_removal(self, new: Removal) -> "Record":
-        """Gives the same result in any order, which is how a rebuild meets them."""
+        """Adds a removal. The order does not matter, since a rebuild reads them in any order."""
         kept: list[Removal] = []
         for removal in sorted({new, *self.removals}, key=lambda r: (r.at, r.cause), reverse=True):
             if sum(other.cause == removal.cause for other in kept) < REMOVALS_KEPT_PER_CAUSE:
@@ -212,7 +220,7 @@ class Record(Struct, frozen=True):
 
 
 class Selector(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The filters of a purge, in their clean spelling. None matches anything."""
+    """The filters of a purge, after they have been normalised. None matches anything."""
 
     key: str | None = None
     namespace: str | None = None
@@ -231,6 +239,8 @@ class PurgeRule(Struct, frozen=True):
 
 
 class LoggedEvent(Struct, frozen=True):
+    """An event that a job reported, with its sender and the time at which it arrived."""
+
     namespace: str
     source: Source
     # Without its `parts`, which are kept once for each key.
@@ -244,10 +254,10 @@ class LoggedEvent(Struct, frozen=True):
 
 
 def time_position(at: float) -> str:
-    """Text that sorts the latest time first."""
+    """Returns text that sorts the latest time first."""
     return f"{1000 * _END_OF_TIME - int(at * 1000):014d}"
 
 
 def fold_label(label: str) -> str:
-    """The form in which jobs, functions, writers and torch versions are compared."""
+    """Returns the form in which jobs, functions, writers and torch versions are compared."""
     return label.strip().casefold()

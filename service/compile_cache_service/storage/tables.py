@@ -22,6 +22,8 @@ KEPT_EXAMPLES = 5
 
 
 class Table(NamedTuple):
+    """Names a table, and says how its rows are merged and when it expires."""
+
     name: str
     # A rule for each column; the last holds for the rest.
     #   + sum     < least     > greatest     = the latest that is not ""
@@ -32,7 +34,7 @@ class Table(NamedTuple):
 
 
 def merged(rules: str, old: Row, new: Row) -> Row:
-    """`redis_tables` does the same in Lua. A row may be shorter or longer than the other."""
+    """Merges two rows, which may differ in length. `redis.tables` does the same in Lua."""
     if rules == "+":
         row = [a + b for a, b in zip(old, new, strict=False)]
     else:
@@ -71,18 +73,18 @@ class Batch:
 
 
 class Tables(Protocol):
-    """Every failure raises `Unavailable`."""
+    """Keeps rows that merge as they are written. Every failure raises `Unavailable`."""
 
     def apply(self, batch: Batch) -> bool:
-        """False if a cell was not as expected; None expects it to be absent."""
+        """Applies a batch, or returns False if a cell is not as expected. None expects no row."""
 
     def read(self, names: Sequence[str]) -> list[Rows]:
-        """Whole tables as of one moment, each in any order. An unknown table is empty."""
+        """Reads whole tables as of one moment, in any order of rows. An unknown table is empty."""
 
     def get(self, cells: Sequence[Cell]) -> list[Row | None]: ...
 
     def some(self, name: str, limit: int) -> Rows:
-        """Up to `limit` rows, and at least one if there are any."""
+        """Returns up to `limit` rows, and at least one if there are any."""
 
     def sizes(self, names: Sequence[str]) -> list[int]: ...
 

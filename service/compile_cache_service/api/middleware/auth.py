@@ -19,6 +19,8 @@ _READING_POSTS = ("/lookup", "/events", "/revocations", "/recall", "/claim", "/r
 
 
 class AuthMiddleware:
+    """Identifies the caller and applies the rate limit, on every path that is not public."""
+
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app = app
         self._access = context.access

@@ -19,6 +19,8 @@ from compile_cache_service.errors import Forbidden
 
 
 class CrossOriginMiddleware:
+    """Refuses a request whose `Origin` or `Host` shows that another site's page sent it."""
+
     def __init__(self, app: ASGIApp, context: Context, loopback_only: bool) -> None:
         self._app = app
         self._access = context.access

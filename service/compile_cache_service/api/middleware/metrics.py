@@ -9,6 +9,8 @@ from compile_cache_service.reports.rollups import OTHER
 
 
 class MetricsMiddleware:
+    """Records the route, status and duration of each request."""
+
     def __init__(self, app: ASGIApp, metrics: RequestMetrics) -> None:
         self._app = app
         self._metrics = metrics
@@ -26,6 +28,6 @@ class MetricsMiddleware:
         try:
             await self._app(scope, receive, note_status)
         finally:
-            # The route's template, never the path, of which there is no end.
+            # The label is the route's template, because paths would make endless series.
             route = getattr(scope.get("route"), "path", OTHER)
             self._metrics.observe(route, scope["method"], status, time.perf_counter() - start)

@@ -10,7 +10,7 @@ MAX_CLIENTS = 10_000
 
 
 class RateLimit:
-    """For the event loop's thread alone."""
+    """Limits each client's requests a second. Only the event loop's thread may use it."""
 
     def __init__(self, per_second: int) -> None:
         self._per_second = per_second

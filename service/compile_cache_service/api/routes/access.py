@@ -15,7 +15,7 @@ from compile_cache_service.api.context import Context
 
 
 def access_routes(context: Context) -> APIRouter:
-    """None needs the index, so a token can be revoked while Redis is down."""
+    """None of these routes needs the index, so a token can be revoked while Redis is down."""
     router = APIRouter(prefix="/v1")
     backend, access = context.backend, context.access
 

@@ -40,7 +40,7 @@ def blob_routes(context: Context) -> APIRouter:
         blob = BlobId(namespace, _parse_digest(digest))
         refuse_declared_excess(request, "a blob", MAX_BLOB_BYTES)
         with closing(await context.run(blobs.Upload, blob)) as upload:
-            # The socket gives small pieces, and each hop to a thread is dear.
+            # The socket gives small pieces, and each switch to a thread is slow.
             pending = bytearray()
             async for chunk in request.stream():
                 pending += chunk

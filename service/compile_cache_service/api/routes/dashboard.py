@@ -12,7 +12,7 @@ from compile_cache_service.errors import NotFound
 
 FOLDER = Path(__file__).parents[2] / "dashboard"
 
-# Not from `mimetypes`, whose answers depend on the host: a browser refuses a mistyped module.
+# The answers of `mimetypes` depend on the host, and a browser refuses a module of the wrong type.
 _CONTENT_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -35,7 +35,7 @@ _POLICY = [
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
     "X-Content-Type-Options": "nosniff",
-    # Not "no-referrer", under which a browser may hide the origin of the page's own POSTs.
+    # Under "no-referrer", a browser may hide the origin of the page's own POSTs.
     "Referrer-Policy": "same-origin",
     # Checked on each load, so that an upgrade never mixes old modules with new.
     "Cache-Control": "no-cache",
@@ -48,7 +48,7 @@ class _File:
     content_type: str
     content: bytes
     gzipped: bytes
-    # Of the content and not the date, so that replicas agree.
+    # It is a digest of the content and not a date, so that replicas agree.
     etag: str
 
     @classmethod

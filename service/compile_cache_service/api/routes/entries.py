@@ -114,7 +114,7 @@ def entry_routes(context: Context) -> APIRouter:
 
 
 def _refuse_secrets(access: AccessControl, message: Struct) -> None:
-    """One would match nothing, look like success, and be stored with the request."""
+    """Refuses a filter that holds a token. It would match nothing, and would be stored."""
     for name, value in structs.asdict(message).items():
         if isinstance(value, str) and (holds_token(value) or access.is_bootstrap(value.strip())):
             raise Invalid(
@@ -124,7 +124,7 @@ def _refuse_secrets(access: AccessControl, message: Struct) -> None:
 
 
 def _filters(request: Request) -> dict[str, str]:
-    """Folded, and without the blank ones, which a form sends for "any"."""
+    """Returns the filters in lower case, without the blank ones that a form sends for "any"."""
     query = request.query_params
     if unknown := query.keys() - {*_TEXT_FILTERS, "after", "limit"}:
         raise Invalid(

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class LookupRoute:
+    """Answers lookups itself, and passes every other request on to FastAPI."""
+
     def __init__(self, others: ASGIApp, context: Context) -> None:
         self._others = others
         self._context = context

@@ -17,6 +17,8 @@ _Waiting = dict[LookupRequest, list["asyncio.Future[LookupResponse]"]]
 
 
 class LookupQueue:
+    """Answers one batch of lookups at a time. Equal lookups in a batch share one answer."""
+
     def __init__(
         self, look_up_batch: Callable[[Sequence[LookupRequest]], list[LookupResponse]]
     ) -> None:
@@ -36,7 +38,7 @@ class LookupQueue:
         loop = asyncio.get_running_loop()
         while batch := self._take():
             try:
-                # Not the routes' threads, all of which may be waiting for S3.
+                # This avoids the routes' threads, which may all be waiting for S3.
                 answers = await loop.run_in_executor(None, self._look_up_batch, list(batch))
             except Exception as error:
                 # Those behind would only wait out the same timeout, one batch after another.

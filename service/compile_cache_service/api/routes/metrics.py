@@ -29,7 +29,7 @@ def metrics_routes(context: Context, requests: RequestMetrics) -> APIRouter:
         health, index_answers = context.statistics.health.run()
         found = [metrics.health_metric(health), *metrics.limit_metrics(context.settings.retention)]
         if index_answers:
-            # Better absent than too low, which would read as a counter's reset.
+            # A value that is too low would read as a counter's reset, so it is left out instead.
             with suppress(Unavailable):
                 context.maintenance.require_index()
                 context.statistics.require_history()

@@ -13,6 +13,8 @@ _MAX_DIGITS = 15
 
 
 class Query:
+    """The parameters of a request for a report, limited to what the caller may read."""
+
     def __init__(self, given: Mapping[str, str], caller: Caller, *, paged: bool = True) -> None:
         self._given = given
         self._paged = paged

@@ -21,7 +21,7 @@ from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 
 
 class _Views:
-    """Each blocks, and answers one query."""
+    """Each method answers one query, and blocks while it does."""
 
     def __init__(self, context: Context) -> None:
         self._context = context

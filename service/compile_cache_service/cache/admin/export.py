@@ -72,7 +72,7 @@ def _decoded(stored: bytes | None, indexed: Variant) -> Variant | None:
 
 
 def _with_blobs(backend: Backend, chosen: list[Chosen]) -> Iterator[bytes]:
-    """Reads past the hot tier, which a backup would only flush."""
+    """Yields variants with their blobs. It bypasses the hot tier, which it would only flush."""
     small = [c.variant for c in chosen if c.variant.manifest.blob.size <= SMALL_BLOB_BYTES]
     names = [blob_name(variant.blob_id) for variant in small]
     contents = dict(zip(names, backend.store.read_many(names), strict=True))
@@ -96,7 +96,7 @@ def _small(chosen: Chosen, content: bytes | None) -> Iterable[bytes]:
 
 
 def _large(backend: Backend, chosen: Chosen) -> Iterator[bytes]:
-    """Held aside until its digest is known, since what has been sent cannot be taken back."""
+    """Checks a large blob in a temporary file first, since sent bytes cannot be recalled."""
     if (found := backend.store.open(blob_name(chosen.variant.blob_id))) is None:
         yield frame(_omitted(chosen, BLOB_MISSING))
         return

@@ -22,12 +22,16 @@ from compile_cache_service.storage.records import ChainOf, EntryId, Record, Vari
 
 
 class Chosen(NamedTuple):
+    """A variant that goes into the archive."""
+
     # Where a job finds it, which with read-through is not where it is stored.
     namespace: str
     variant: Variant
 
 
 class Plan(NamedTuple):
+    """An archive's header, and what it will hold or leave out."""
+
     header: Header
     contents: Iterable[Chosen | Omitted]
 
@@ -83,7 +87,7 @@ def plan_namespaces(backend: Backend, namespace: str | None, scope: Scope, chain
 
 
 def _of_namespaces(backend: Backend, scope: Scope, chain: ChainOf) -> Iterator[Chosen | Omitted]:
-    """A page at a time. Only what is borrowed from a trusted namespace is remembered."""
+    """Yields the variants page by page, and remembers only those from trusted namespaces."""
     borrowed: set[EntryId] = set()
     for page in _pages(backend, scope, chain):
         own = [Chosen(r.id.namespace, v) for r in page for v in reversed(r.variants)]
@@ -123,7 +127,7 @@ def _with_needs(
 
 
 def _served(entry: EntryId, records: list[Record]) -> list[Chosen]:
-    """The nearest of each variant. Oldest first, so that an import keeps the order."""
+    """Returns each variant from its nearest namespace, oldest first so that imports keep order."""
     variants: dict[str, Variant] = {}
     for variant in served(records):
         variants.setdefault(variant.manifest.variant, variant)

@@ -1,4 +1,4 @@
-"""Which entries an operator means, and which of them a purge covers."""
+"""Checks and normalises the filters of a purge or a pin."""
 
 from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.inventory import KINDS
@@ -21,7 +21,7 @@ def optional_label(name: str, text: str | None, action: str = "match") -> str | 
 
 
 def selector_for(backend: Backend, request: Purge, resolved_key: str | None = None) -> Selector:
-    """`resolved_key` is what the request's key, if it has one, stood for in an earlier step."""
+    """Returns a purge's filters. `resolved_key` is the whole key, if an earlier step found it."""
 
     def label(name: str, text: str | None) -> str | None:
         return optional_label(name, text, "purge")
@@ -50,7 +50,7 @@ def selector_for(backend: Backend, request: Purge, resolved_key: str | None = No
 
 
 def _require_stored_kind(backend: Backend, selector: Selector) -> None:
-    """A mistyped kind would purge nothing, and look like success."""
+    """Refuses a mistyped kind, which would purge nothing and look like success."""
     stored = {t.kind for t in backend.index.usage() if selector.namespace in (None, t.namespace)}
     if selector.kind not in stored:
         kinds = ", ".join(sorted({*KINDS, *stored}))

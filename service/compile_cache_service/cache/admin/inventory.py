@@ -119,7 +119,7 @@ def _one_entry(
 
 
 def _parts(backend: Backend, record: Record) -> Parts:
-    """Every variant has the same, as they share the key. The index has none."""
+    """Reads the key's parts from a stored manifest, because the index leaves them out."""
     for objects in read_objects(backend, map(manifest_name, record.variants[:1]), Variant):
         for [variant, *_] in objects.values():
             return variant.manifest.parts

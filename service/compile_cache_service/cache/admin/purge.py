@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 
 class _Match(NamedTuple):
+    """An entry that a purge covers, with the variants that it removes."""
+
     record: Record
     variants: list[Variant]
 
@@ -57,7 +59,11 @@ def purge(
     by: str = "",
     announce: Callable[[Selector], None] = lambda _: None,
 ) -> Purged:
-    """Calls `announce` first. A later step calls it before removing anything newer than that."""
+    """Removes the variants that match the request, or takes one step of a stepwise purge.
+
+    The first step calls `announce` before it removes anything. A later step calls it again before
+    it removes something that is newer than the first step.
+    """
     started_at, after = _resume(request.after) if request.after else (time.time(), None)
     rule = PurgeRule(selector_for(backend, request, after and after.key), started_at)
     result = Purged(dry_run=request.dry_run)
@@ -115,7 +121,7 @@ def _resume(cursor: str) -> tuple[float, EntryId]:
 
 
 def _advance(cursor: EntryId | None, selector: Selector, records: list[Record]) -> EntryId:
-    """The caller sees a cursor, so near another namespace's entry it is only a round place."""
+    """Returns the next cursor. It is rounded, so that it reveals no key of another namespace."""
     place = EntryId(records[-1].id.key[:_PLACE_DIGITS].ljust(KEY_LENGTH, "0"), "-", "-")
     own = (r.id for r in records if selector.namespace in (None, r.id.namespace))
     return max(cursor or place, place, *own, key=str)
@@ -148,7 +154,7 @@ def _matches(rule: PurgeRule, records: list[Record]) -> list[_Match]:
 
 
 def _covers_removed_variants(rule: PurgeRule, record: Record) -> bool:
-    """A key with nothing to remove may still be quarantined, or have copies on machines."""
+    """Says whether the purge lifts a quarantine, or revokes copies that machines may still hold."""
     if selects_whole_entries(rule.selector):
         return not (record.removals and record.removals[0].cause == "purged")
     if record.quarantined:

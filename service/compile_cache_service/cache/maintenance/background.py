@@ -16,20 +16,23 @@ from compile_cache_service.waiting import wait_for
 
 TICK_SECONDS = 1.0
 INTERVAL_SECONDS = 30.0
-# The chores that list the whole store run on one replica, this often.
+# The steps that list the whole store run on one replica, this often.
 FULL_GC_INTERVAL_SECONDS = 6 * 3600.0
-# Not at once, so that a server which keeps restarting does not keep listing the store.
+# The first waits, so that a server which keeps restarting does not keep listing the store.
 FULL_GC_DELAY_SECONDS = 600.0
 # A small index is back within this, and then no client notices its loss.
 REBUILD_WAIT_SECONDS = 0.5
-# Every chore can be cut off anywhere, so a shutdown waits no longer than this for one.
+# Every step can be cut off anywhere, so a shutdown waits no longer than this for one.
 STOP_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
 
 class MaintenanceThreads:
-    """A thread for each kind of work, so that a long one delays no other."""
+    """Watches the index, rebuilds it when it is lost, evicts entries and collects garbage.
+
+    Each kind of work has its own thread, so that a long one delays no other.
+    """
 
     def __init__(self, collector: GarbageCollector) -> None:
         self._collector = collector
@@ -65,7 +68,7 @@ class MaintenanceThreads:
             self._flush_uses()
 
     def require_index(self) -> None:
-        """A partial index would hide purges and quarantines, so nothing is served from one."""
+        """Raises unless the index is complete. A partial one would hide purges and quarantines."""
         if not wait_for(self._backend.index.is_complete, self._wanted, REBUILD_WAIT_SECONDS):
             raise Unavailable("the index is being rebuilt from the store; try again shortly")
 
@@ -83,7 +86,7 @@ class MaintenanceThreads:
                 self._stopping.wait(TICK_SECONDS)
                 continue
             except Exception:
-                if not self._stopping.is_set():  # Storage closes under a chore that was cut off.
+                if not self._stopping.is_set():  # Storage closes under a step that was cut off.
                     log.exception("upkeep will be tried again")
                 self._stopping.wait(INTERVAL_SECONDS)
             wake.wait(TICK_SECONDS)

@@ -1,7 +1,7 @@
-"""Reads the durable records of purges, withdrawals and pins, and folds them into fewer objects.
+"""Folds the stored records of purges, withdrawals and pins into fewer objects.
 
-An object holds one record or a list of them. Merging is the same in any order and with any
-repeats, so folding writes the new object first and may stop anywhere.
+Records merge to the same result in any order and with any repeats. So compaction writes the new
+object first, and may be interrupted anywhere.
 """
 
 import time
@@ -29,7 +29,7 @@ T = TypeVar("T", bound=Struct)
 
 
 def compact(backend: Backend, lease: Lease, dry_run: bool) -> int:
-    """Leaves out what later records supersede. Returns how many objects were replaced."""
+    """Rewrites the records without those that are superseded, and counts the objects replaced."""
     now = time.time()
     latest = {rule.selector: rule.at for rule in backend.index.purges()}
 
@@ -82,7 +82,7 @@ def _fold(
 def _groups(
     backend: Backend, family: str, kind: type[T], live_part: Callable[[T], T | None], lease: Lease
 ) -> Iterator[tuple[list[str], list[T]]]:
-    """Objects that are worth replacing together, and what to keep of them."""
+    """Yields the names of objects that are worth replacing together, with the records to keep."""
     names: list[str] = []
     kept: list[T] = []
     size, has_shrunk = 0, False

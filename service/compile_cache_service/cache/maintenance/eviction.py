@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def stored_bytes(backend: Backend) -> Counter[str]:
-    """By namespace."""
+    """Returns the size of each namespace."""
     sizes: Counter[str] = Counter()
     for counter, amount in backend.index.usage().items():
         if counter.name == "stored_bytes":
@@ -54,7 +54,10 @@ def evict(
     result: Collected,
     on_evicted: OnEvicted,
 ) -> None:
-    """Adds to `result`, and only counts if that is a dry run. A namespace meets its own limits."""
+    """Applies the times-to-live and then the size limits, and adds the counts to `result`.
+
+    A dry run only counts. If a namespace is given, only its own limits apply.
+    """
     if retention == Retention():
         return
     backend.recency.flush()
@@ -88,7 +91,7 @@ def _excess(retention: Retention, sizes: Counter[str], namespace: str | None) ->
 
 
 class _EvictionPass:
-    """Its methods yield the size of each entry that they remove."""
+    """One pass of eviction. Its methods yield the size of each entry that they remove."""
 
     def __init__(
         self,
@@ -103,7 +106,7 @@ class _EvictionPass:
         self._dry_run = dry_run
         self._on_evicted = on_evicted
         self.sizes = stored_bytes(backend)
-        # What pins protect, and then also what a dry run has counted or a real one had to spare.
+        # This starts as what pins protect. It grows by what is counted or spared.
         self._passed_over = spared
 
     def expire(self, namespace: str, ttl_seconds: float) -> Iterator[int]:
@@ -180,7 +183,7 @@ class _EvictionPass:
 
 
 def _protected_by_pins(backend: Backend, chain_of: ChainOf) -> set[EntryId]:
-    """Every pinned entry, and all that those need."""
+    """Returns every pinned entry, and everything that those need."""
     ids: set[EntryId] = set()
     for records in batched(matches(backend, Query(pinned=True)), BATCH):
         ids.update(record.id for record in records)

@@ -12,13 +12,15 @@ from typing import NamedTuple
 
 from compile_cache_service.storage.records import EntryId
 
-# So that entries which report no compile time, or no bytes, are still ordered by the rest.
+# With these floors, entries that report no compile time or no bytes are still ordered.
 _LEAST_SECONDS = 0.01
 _LEAST_BYTES = 1
 _LEAST_IDLE_SECONDS = 0.001
 
 
 class Candidate(NamedTuple):
+    """An entry that could be evicted, with what decides its worth."""
+
     id: EntryId
     used_at: float
     stored_bytes: int
@@ -27,7 +29,7 @@ class Candidate(NamedTuple):
 
 
 def eviction_order(candidates: Sequence[Candidate], now: float) -> Iterator[Candidate]:
-    """Every candidate once, the least worth keeping first."""
+    """Yields every candidate once, starting with the one that is least worth keeping."""
     left = {candidate.id: candidate for candidate in candidates}
     needs = {c.id: {n for n in c.needs if n in left and n != c.id} for c in candidates if c.needs}
     users = Counter(need for each in needs.values() for need in each)
@@ -41,7 +43,7 @@ def eviction_order(candidates: Sequence[Candidate], now: float) -> Iterator[Cand
 
     queue = sorted(rank(candidate) for candidate in candidates if not users[candidate.id])
     while left:
-        # What is left when the queue runs dry needs itself, in a circle.
+        # If the queue is empty, the entries that are left need each other in a cycle.
         queue = queue or sorted(map(rank, left.values()))
         _, entry = heapq.heappop(queue)
         if chosen := left.pop(entry, None):

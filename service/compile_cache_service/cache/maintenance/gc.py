@@ -1,4 +1,4 @@
-"""Garbage collection, as the server's upkeep and `cachectl gc` both run it."""
+"""Collects garbage, both in the background and for `cachectl gc`."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Brings the index in line with the blob store: all of a lost one, or what a live one lacks."""
+"""Rebuilds a lost index from the blob store, and repairs one that lacks some manifests."""
 
 import logging
 import time
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def rebuild(backend: Backend, should_stop: Callable[[], bool]) -> None:
-    """Does nothing if another replica is at it. An interrupted rebuild can be run again."""
+    """Rebuilds the index, unless another replica is doing so. It may be interrupted and rerun."""
     lease = Lease.new(["rebuild"], LEASE_SECONDS)
     if not backend.index.acquire(lease):
         return
@@ -112,7 +112,7 @@ def _was_quarantined(record: Record, variant: Variant) -> bool:
 def reconcile(
     backend: Backend, namespace: str | None, lease: Lease, dry_run: bool
 ) -> tuple[int, int]:
-    """Settles the manifests that a complete index lacks. Counts those indexed and deleted."""
+    """Indexes or deletes the manifests that a complete index lacks, and returns both counts."""
     recovered = deleted = 0
     folder = f"{layout.MANIFESTS}{namespace}/" if namespace else layout.MANIFESTS
     for names in batched(backend.store.names(folder), BATCH):

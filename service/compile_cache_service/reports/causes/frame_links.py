@@ -1,6 +1,6 @@
-"""Charges a graph that merely changed to the frame's miss that says why it did.
+"""Charges the compile time of a changed graph to the frame's miss that says why it changed.
 
-The two are explained apart and arrive in any order, so they are joined only when they are read.
+The two are explained separately and arrive in any order, so they are joined when they are read.
 """
 
 from collections import defaultdict
@@ -12,6 +12,8 @@ from compile_cache_service.reports.runs import Run, digest
 
 
 class Sum(NamedTuple):
+    """The events and compile seconds of one cause, in one layer and under one link."""
+
     cause: str
     kind: str
     link: str
@@ -20,7 +22,7 @@ class Sum(NamedTuple):
 
 
 def link_of(run: Run, why: Explanation) -> str:
-    """What a frame's reason and the graphs that it explains have in common; "" for all else."""
+    """Returns an id that a frame's miss shares with the graphs that it explains, or ""."""
     if why.kind == "frame":
         is_linked = why.cause in ("changed", "no_variant")
     else:
@@ -29,7 +31,7 @@ def link_of(run: Run, why: Explanation) -> str:
 
 
 def totals(sums: Iterable[Sum]) -> tuple[dict[str, int], dict[str, float]]:
-    """Events and seconds by cause. Several reasons of one frame share its graphs' time evenly."""
+    """Returns events and seconds by cause. A frame's reasons share its graphs' time evenly."""
     sums = list(sums)
     frames: dict[str, set[str]] = defaultdict(set)
     for each in sums:

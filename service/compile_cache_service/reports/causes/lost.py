@@ -20,7 +20,10 @@ _REASON = "the details were lost with Redis's data; only the counts were restore
 def causes(
     tables: Tables, scope: Scope, first: Period, now: float, known: Mapping[str, list[Sum]]
 ) -> list[RankedCause]:
-    """One for each namespace and layer. `known` has the range's other causes, by namespace."""
+    """Returns a stand-in cause for each namespace and layer whose real causes were lost.
+
+    `known` has the other causes in the range, by namespace.
+    """
     generation = rollups.current_generation(tables)
     hours = {
         Period(HOURLY, hour)
@@ -62,7 +65,7 @@ def _rows(tables: Tables, wanted: Iterable[Period]) -> Iterable[tuple[Field, Row
 
 
 def _not_hits(rows: Iterable[tuple[Field, Row]]) -> dict[Field, Row]:
-    """Events and seconds by namespace and layer. A kernel's miss is part of its graph's."""
+    """Sums events and seconds by namespace and layer. A kernel's miss is part of its graph's."""
     sums: dict[Field, Row] = defaultdict(lambda: [0, 0.0])
     for field, row in rows:
         names = ["bypasses", "errors", "timeouts", *["misses"] * (field[1] in GRAPH_KINDS)]

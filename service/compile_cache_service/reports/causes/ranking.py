@@ -40,11 +40,13 @@ QUEUE = Table("unexplained", "+")
 MAX_QUEUED = 200_000
 MAX_DIFFERENCES = 50
 _EXPLAINED_TOGETHER = 1000
-# These read the same whichever function they befell.
+# These causes read the same for every function, so functions share one row.
 _CAUSES_OF_ANY_FUNCTION = ("first_seen", "purged", "evicted", "unknown")
 
 
 class _Queued(NamedTuple):
+    """A miss that is waiting to be explained. It is stored as a field of the queue's table."""
+
     time: float
     namespace: str
     job: str
@@ -53,7 +55,7 @@ class _Queued(NamedTuple):
     function: str
     key: str
     reason: str
-    # Apart, so that a row does not change while it is being explained.
+    # A miss's compile time gets its own row, so that no row changes while it is being explained.
     is_sequel: bool
 
     @property
@@ -96,7 +98,7 @@ def is_behind(tables: Tables) -> bool:
 
 
 def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -> None:
-    """Takes some of the queue."""
+    """Explains a batch of the queued misses, and adds them to the sums."""
     tables, now = backend.events.tables, time.time()
     is_swamped = tables.sizes([QUEUE.name])[0] > MAX_QUEUED
     known: dict[Hashable, Explanation] = {}
@@ -111,7 +113,7 @@ def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -
             alike = (queued._replace(time=0, is_sequel=False), removal)
             if alike not in known:
                 known[alike] = _abridged(explain_event(logged, removal, neighbours))
-                if removal:  # whose wording would change with the clock
+                if removal:  # Its usual wording has an age, which would change.
                     detail = f": {removal.reason}" if removal.reason else ""
                     known[alike].reasons = [f"its entry had been {removal.cause}{detail}"]
             why = known[alike]
@@ -123,7 +125,7 @@ def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -
 
 
 def _abridged(why: Explanation) -> Explanation:
-    """`cachectl explain KEY` still has it whole."""
+    """Shortens a long explanation. `cachectl explain KEY` still shows all of it."""
 
     def cut(text: str | None) -> str | None:
         return text and text[:MAX_TEXT_LENGTH]
@@ -162,12 +164,12 @@ def _add(
 
 
 def _details(cause: str, until: float = 0.0) -> Table:
-    """Its one row: the latest time and explanation, then examples of functions, jobs and keys."""
+    """This table has one row: the latest time and explanation, then functions, jobs and keys."""
     return Table(f"cause/{cause}", ">=~", until)
 
 
 def _sums(period: Period, until: float = 0.0) -> Table:
-    """By namespace, cause, kind and link: events and compile seconds."""
+    """This table holds events and compile seconds by namespace, cause, kind and link."""
     return Table(f"causes/{period.name}", "+", until)
 
 

@@ -28,7 +28,7 @@ def entry_of(logged: LoggedEvent) -> EntryId | None:
 
 
 def removal_behind(logged: LoggedEvent, neighbours: NeighbourFinder) -> Removal | None:
-    """The removal that a miss is due to: the last before it, unless the key was stored again."""
+    """Returns the last removal before a miss, unless the key was stored again in between."""
     entry = entry_of(logged)
     if entry is None or logged.event.outcome != "miss":
         return None

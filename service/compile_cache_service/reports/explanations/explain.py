@@ -72,7 +72,7 @@ def explain_job(backend: Backend, job: str, scope: Scope, neighbours: NeighbourF
 
 
 def _resolve(backend: Backend, text: str, scope: Scope) -> str:
-    """`resolve_key` sees the log only when every namespace may be seen."""
+    """Finds a key by its start, also among misses in the scope, which `resolve_key` may not see."""
     try:
         return resolve_key(backend, text, scope.namespaces)
     except NotFound:

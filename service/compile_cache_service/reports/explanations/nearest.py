@@ -13,7 +13,7 @@ from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import manifest_name
 from compile_cache_service.storage.records import EntryId, Record, Variant, fold_label
 
-# Of one function, the most recently stored entries that a miss is compared with.
+# A miss is compared with at most this many of its function's latest entries.
 MAX_CANDIDATES = 256
 
 # The parts that say what a function computes, and those that say on what.
@@ -24,20 +24,22 @@ _INPUT = re.compile(r"\binputs?\b")
 
 
 class Neighbour(NamedTuple):
+    """A stored entry of the same function, with which a missed key can be compared."""
+
     key: str
     parts: Parts
     job: str
 
 
 def nearest(parts: Parts, function: str, job: str, stored: list[Neighbour]) -> Neighbour | None:
-    """The same program if there is one, else an edited one. Of equally near ones, the first."""
+    """Returns the entry that differs in the fewest parts, preferring those of the same program."""
     same = [each for each in stored if all(parts.get(s) == each.parts.get(s) for s in _PROGRAM)]
     related = same or [each for each in stored if _may_be_edited(parts, function, job, each)]
     return min(related, key=lambda each: len(differing(parts, each.parts)), default=None)
 
 
 def _may_be_edited(parts: Parts, function: str, job: str, other: Neighbour) -> bool:
-    """Whether another program of this name is likely an earlier form, and no namesake."""
+    """Says whether another program of the same name is likely an earlier form of this one."""
     changed = [subject for subject in differing(parts, other.parts) if _INPUT.search(subject)]
     same_shapes = not any(each == _INPUT_COUNT or each.startswith(_SHAPE) for each in changed)
     if function.removesuffix(" (backward)").endswith(">"):  # <lambda>, <module>, <graph>
@@ -45,12 +47,12 @@ def _may_be_edited(parts: Parts, function: str, job: str, other: Neighbour) -> b
         return same_shapes and bool(changed)
     if same_shapes or fold_label(job) == fold_label(other.job):
         return True
-    # Its class vouches for it, and a new batch size can alter a graph.
+    # A method of the same class is likely the same code, and a new batch size can alter a graph.
     return "." in function and _INPUT_COUNT not in changed
 
 
 class NeighbourFinder:
-    """Lives for one request, in which many misses are compared with the same entries."""
+    """Finds and remembers stored entries while one request compares many misses with them."""
 
     def __init__(self, backend: Backend, chain: Callable[[str], Sequence[str]]) -> None:
         """`chain` gives a namespace followed by those that it reads through to."""
@@ -60,7 +62,7 @@ class NeighbourFinder:
         self.record = lru_cache(4 * MAX_CANDIDATES)(self._record)
 
     def parts_of(self, entry: EntryId) -> Parts | None:
-        """As reported with a miss, or else as published."""
+        """Returns a key's parts as reported with a miss, or else as they were published."""
         if packed := self._backend.events.parts(entry):
             return msgspec.msgpack.decode(zstandard.decompress(packed), type=Parts)
         return next((each.parts for each in self.stored([entry])), None)
@@ -86,7 +88,7 @@ class NeighbourFinder:
         return [found for entry in entries if (found := self._known[entry])]
 
     def _record(self, entry: EntryId) -> Record:
-        """From the first namespace of the chain that has lost the entry, if any has."""
+        """Returns the first record along the chain that has a removal, or else the nearest."""
         records = self._backend.index.get(self._along_chain(entry))
         return next((record for record in records if record.removals), records[0])
 

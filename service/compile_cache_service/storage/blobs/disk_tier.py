@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 class DiskTier:
-    """Keeps only bytes whose digest ends their name, so it never spreads a damaged blob."""
+    """Caches another store's blobs on disk. It keeps only bytes that match their digest."""
 
     def __init__(self, cold: BlobStore, spool: Spool) -> None:
         self._cold = cold
@@ -100,7 +100,7 @@ class DiskTier:
         if found.size <= SMALL_BLOB_BYTES:
             self._copy(name, found, writer)
         else:
-            # Apart from its first reader, who may be slow or hang up.
+            # The copy has its own thread, because the first reader may be slow or hang up.
             threading.Thread(target=self._copy, args=(name, found, writer), daemon=True).start()
 
     def _copy(self, name: str, found: Download, writer: IO[bytes]) -> None:
@@ -144,14 +144,14 @@ class DiskTier:
 
 
 def _write_all(writer: IO[bytes], data: bytes) -> None:
-    """The file is unbuffered, so a write may be short."""
+    """Writes all of the data. The file is unbuffered, so one write may be short."""
     rest = memoryview(data)
     while rest:
         rest = rest[writer.write(rest) :]
 
 
 def _wait_for(reader: IO[bytes], length: int) -> bool:
-    """False if the file will never be that long. The cold store's timeouts bound the wait."""
+    """Waits until the file is that long, or returns False once its writer has given up."""
     while os.fstat(reader.fileno()).st_size < length:
         if not is_being_written(reader):
             return os.fstat(reader.fileno()).st_size >= length

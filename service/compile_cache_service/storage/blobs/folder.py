@@ -20,6 +20,8 @@ def _folder_errors() -> AbstractContextManager[None]:
 
 
 class FolderStore:
+    """Keeps each object in a file, which is synced and then renamed into place."""
+
     def __init__(self, root: Path, scratch: Path) -> None:
         """`scratch` must be on the same file system, so that a rename is atomic."""
         self._root = root

@@ -11,7 +11,7 @@ from compile_cache_service.storage.redis.lru import RedisLru
 
 
 class HotTier:
-    """Admits only bytes whose digest ends their name, so it never spreads a damaged blob."""
+    """Caches another store's small blobs in Redis. It keeps only bytes that match their digest."""
 
     def __init__(self, cold: BlobStore, hot: RedisLru) -> None:
         self._cold = cold
@@ -26,7 +26,7 @@ class HotTier:
         self._admit({name: start})
 
     def size(self, name: str) -> int | None:
-        # Publishes rely on this, so it speaks of the durable copy alone.
+        # Publishes rely on this, so it looks only at the durable copy.
         return self._cold.size(name)
 
     def open(self, name: str) -> Download | None:

@@ -38,6 +38,8 @@ def _s3_errors() -> AbstractContextManager[None]:
 
 
 class S3Store:
+    """Keeps each object under the bucket's prefix. Its calls block."""
+
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket.name
         self._prefix = bucket.prefix

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-# A herd passes within this, and a purged blob does not linger.
+# Ranks that start together all read within this time, and a purged blob does not linger.
 KEEP_SECONDS = 600.0
 # The folder is measured again each time a process has reserved this share of its limit.
 _SLACK = 1 / 64
@@ -21,7 +21,7 @@ _RESERVED = ".reserved"
 
 
 class Spool:
-    """Locks are `flock`s, which go with the process that held them."""
+    """The disk tier's folder. Its locks are `flock`s, which end with the process that held them."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._folder = folder
@@ -33,7 +33,7 @@ class Spool:
         fcntl.flock(self._membership, fcntl.LOCK_SH)
 
     def close(self) -> None:
-        """The last process to leave removes the folder."""
+        """Leaves the folder, and removes it if no other process is using it."""
         with suppress(OSError):
             fcntl.flock(self._membership, fcntl.LOCK_EX | fcntl.LOCK_NB)
             for path in self._folder.iterdir():
@@ -42,8 +42,8 @@ class Spool:
         os.close(self._membership)
 
     def join(self, name: str) -> tuple[IO[bytes], IO[bytes] | None]:
-        """The file, to read. One caller finds it new, and also gets it to write and then close."""
-        self._claim()  # again: systems clean their temporary folders
+        """Opens a file to read. The caller that creates it also gets a writer to close."""
+        self._claim()  # The system may have cleaned its temporary folder since.
         path = self._path(name)
         with suppress(FileNotFoundError):
             return path.open("rb", buffering=0), None
@@ -126,7 +126,7 @@ class Spool:
             yield
 
     def _claim(self) -> None:
-        """The folder's name can be guessed, so another user may have made it."""
+        """Makes the folder and checks that it is private, since its name can be guessed."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         status = self._folder.lstat()
         is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077

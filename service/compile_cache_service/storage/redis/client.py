@@ -19,6 +19,8 @@ AFTER_ALL = "~"
 
 
 class RedisClient:
+    """A pool of connections to the Redis primary, and the prefix of this cache's keys."""
+
     def __init__(self, url: str, cache_name: str) -> None:
         """Caches with different names can share one Redis."""
         self._prefix = f"compile-cache:v1:{{{short_hash(cache_name)}}}:"
@@ -61,12 +63,12 @@ class RedisClient:
 
     @contextmanager
     def session(self) -> Iterator[Any]:
-        """Untyped, because redis-py's annotations mix its blocking and asyncio results."""
+        """Yields the client and translates its errors. redis-py's own types mix in asyncio's."""
         with unavailable_on("Redis", redis.RedisError):
             yield self._redis
 
     def script(self, source: str) -> Any:
-        """To be called within a session."""
+        """Registers a Lua script, which must then be called within a session."""
         return self._redis.register_script(source)
 
     def read_usage(self, key: str) -> dict[UsageKey, float]:
@@ -82,5 +84,5 @@ def add_usage(pipeline: Any, key: str, amounts: Mapping[UsageKey, float]) -> Non
 
 
 def short_hash(text: str) -> str:
-    """Stands for users' text in a key or member, where separators have meaning."""
+    """Returns a hash that stands for users' text in a key, where separators have a meaning."""
     return hashlib.sha256(text.encode()).hexdigest()[:32]

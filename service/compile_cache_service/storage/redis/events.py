@@ -50,6 +50,8 @@ _decode_event = msgpack.Decoder(LoggedEvent).decode
 
 
 class RedisEventLog:
+    """Implements `EventLog` with a hash of events, and sorted sets by job and by key."""
+
     def __init__(
         self, client: RedisClient, max_events: int, max_parts_bytes: int = MAX_PARTS_BYTES
     ) -> None:

@@ -65,6 +65,8 @@ _decode_selector = msgpack.Decoder(Selector).decode
 
 
 class RedisIndex:
+    """Implements `Index`. Each write is a transaction that fails if its lease has been lost."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
         self._acquire = client.script(_ACQUIRE)
@@ -72,7 +74,7 @@ class RedisIndex:
         self._count_hits = client.script(_COUNT_HITS)
         self._complete = client.watch.complete_key
         self._epoch = client.watch.epoch_key
-        # Hashes: entry to record, and tally to number.
+        # Hashes: entry to record, and usage key to number.
         self._records = client.key("index:records")
         self._usage = client.key("index:usage")
         # Sets in lexical order: entries, and "blob/entry" pairs.
@@ -312,7 +314,7 @@ class RedisIndex:
 
     @contextmanager
     def _while_held(self, lease: Lease) -> Iterator[Any]:
-        """A transaction that fails if the lease has expired, or gone with a flush or an epoch."""
+        """Yields a transaction that fails if the lease has expired or been lost."""
         # A lease's names are taken and expire together, so one speaks for all.
         key = self._keys_of(lease)[0]
         with self._client.session() as db, db.pipeline() as transaction:
@@ -331,19 +333,19 @@ class RedisIndex:
         return [self._client.key(f"lease:{name}") for name in lease.names]
 
     def _function(self, like: EntryId, function: str) -> str:
-        """The set of a function's keys, in order of time."""
+        """Names the set of a function's keys, which is sorted by time."""
         name = f"{like.namespace}/{like.kind}/{short_hash(function)}"
         return self._client.key(f"index:function:{name}")
 
     def _listing(self, facet: Facet) -> str:
-        """The set of a facet's positions, in lexical order."""
+        """Names the set of a facet's positions, which is sorted as text."""
         return self._client.key(f"index:listing:{facet.field}:{short_hash(facet.value)}")
 
     def _values(self, field: str) -> str:
         return self._client.key(f"index:values:{field}")
 
     def _used(self, namespace: str) -> str:
-        """The set of a namespace's stored entries, in order of their last use."""
+        """Names the set of a namespace's stored entries, which is sorted by their last use."""
         return self._client.key(f"index:used:{namespace}")
 
 

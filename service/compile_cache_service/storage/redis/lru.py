@@ -46,6 +46,8 @@ for _, name in ipairs(ARGV) do forget(name) end
 
 
 class RedisLru:
+    """Maps names to bytes, and drops the least recently used to stay within `max_bytes`."""
+
     def __init__(self, client: RedisClient, name: str, max_bytes: int) -> None:
         self._client = client
         self._max_bytes = max_bytes

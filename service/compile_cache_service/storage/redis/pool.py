@@ -19,7 +19,7 @@ _OPTIONS = {
 
 
 def open_pool(url: str, on_connect: Callable[[Any], None]) -> Any:
-    """Raises ValueError or TypeError, whose message may quote a password, for a bad URL."""
+    """Opens a pool. A bad URL raises ValueError or TypeError, which may quote a password."""
     scheme, _, rest = url.partition("://")
     plain_scheme, plus, extension = scheme.lower().partition("+")
     options: dict[str, Any] = dict(_OPTIONS)

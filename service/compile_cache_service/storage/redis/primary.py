@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class PrimaryWatch:
+    """Checks which Redis a connection leads to, and starts a new epoch when that has changed."""
+
     def __init__(self, epoch_key: str, complete_key: str) -> None:
         self.epoch_key = epoch_key
         self.complete_key = complete_key
@@ -41,7 +43,7 @@ class PrimaryWatch:
         self._last_write = time.time() + _MARGIN_SECONDS
 
     def on_connect(self, connection: Any) -> None:
-        """No connection is used before it has been checked."""
+        """Checks a new connection before anything else uses it."""
         connection.on_connect()
         self.check(connection)
 

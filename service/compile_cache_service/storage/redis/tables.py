@@ -65,6 +65,8 @@ return 1
 
 
 class RedisTables:
+    """Implements `Tables`, with one Lua script that applies a whole batch atomically."""
+
     def __init__(self, client: RedisClient) -> None:
         self._client = client
         self._apply = client.script(_APPLY)
@@ -118,7 +120,7 @@ class RedisTables:
                 db.unlink(*map(self._key, names))
 
     def drop_expired(self) -> None:
-        """Redis does."""
+        """Does nothing, because Redis expires the tables itself."""
 
     def _key(self, name: str) -> str:
         return self._client.key(f"tables:{name}")

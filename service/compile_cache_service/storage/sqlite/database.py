@@ -11,6 +11,8 @@ from compile_cache_service.storage.fsync import fsync
 
 
 class Database:
+    """A SQLite file in WAL mode. Threads take turns at it, one transaction at a time."""
+
     def __init__(self, path: Path, schema: str) -> None:
         self._name = path.name
         self._log = Path(f"{path}-wal")
@@ -27,7 +29,7 @@ class Database:
             yield self._connection
 
     def sync(self) -> None:
-        """Makes the commits so far durable. `synchronous = FULL` would, but readers would wait."""
+        """Makes the commits so far durable. `synchronous = FULL` would make readers wait."""
         with unavailable_on(self._name, OSError):
             fsync(self._log)
 

@@ -30,6 +30,8 @@ _decode_event = msgpack.Decoder(LoggedEvent).decode
 
 
 class SqliteEventLog:
+    """Implements `EventLog` in a SQLite file of its own."""
+
     def __init__(self, path: Path, max_events: int, max_parts_bytes: int = MAX_PARTS_BYTES) -> None:
         self._database = Database(path, _SCHEMA + SCHEMA)
         self.tables = SqliteTables(self._database)

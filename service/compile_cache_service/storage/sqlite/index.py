@@ -57,6 +57,8 @@ _decode_record = msgpack.Decoder(Record).decode
 
 
 class SqliteIndex:
+    """Implements `Index` in a SQLite file. Its leases are kept in memory."""
+
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _SCHEMA)
 
@@ -73,7 +75,7 @@ class SqliteIndex:
             db.execute("INSERT OR IGNORE INTO complete VALUES (1)")
 
     def verify(self) -> None:
-        """SQLite forgets nothing while its server runs, not even a lease that has expired."""
+        """Only drops expired leases, because SQLite forgets no write while its server runs."""
         with self._database.transaction() as db:
             db.execute("DELETE FROM leases WHERE expires <= ?", [time.monotonic()])
 

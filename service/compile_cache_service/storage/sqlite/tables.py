@@ -34,6 +34,8 @@ _EXTEND = (
 
 
 class SqliteTables:
+    """Implements `Tables` in the event log's SQLite file."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         with database.transaction() as db:

@@ -6,7 +6,7 @@ import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
 import { keepToken } from "../lib/token.js";
 
-// All that a header can carry.
+// An HTTP header can carry only these characters.
 const PRINTABLE_ASCII = /^[ -~]+$/;
 
 /** `refusal` is why the token that was kept no longer works. */

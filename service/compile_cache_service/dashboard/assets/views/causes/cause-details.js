@@ -1,4 +1,4 @@
-// An opened cause: what differed, what to do, and whom it met.
+// An opened cause: what differed, what to do, and which jobs it affected.
 
 import { Facts } from "../../components/layout.js";
 import { Ago, Name } from "../../components/marks.js";
