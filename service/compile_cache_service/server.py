@@ -163,7 +163,7 @@ class _DrainingServer(uvicorn.Server):
             return False
         if self._close_at is None:
             self._context.draining.set()
-            log.info("draining")
+            log.info("the server is draining its connections")
             self._close_at = time.monotonic() + self._context.settings.drain_delay_seconds
         return self.force_exit or time.monotonic() >= self._close_at
 

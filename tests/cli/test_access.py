@@ -88,7 +88,7 @@ def test_tls_with_a_private_ca(tmp_path):
             idle_job = Client(url, token=ADMIN_TOKEN, ca_file=str(ca))
             idle_job.store("a")
             ask = ["token", "list", "--token", ADMIN_TOKEN, "--url", url]
-            assert cachectl(*ask, "--ca-file", ca).stdout.startswith("No tokens")
+            assert cachectl(*ask, "--ca-file", ca).stdout.startswith("There are no tokens")
             assert cachectl(*ask, COMPILE_CACHE_CA_FILE=f"{ca}\n").returncode == 0
             assert_one_line(cachectl(*ask), 3, "is not trusted")
             bare = url.removeprefix("https://")

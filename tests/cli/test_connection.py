@@ -67,7 +67,7 @@ def test_an_export_that_falls_silent_midway_is_given_up_on(tmp_path):
 @pytest.mark.parametrize(
     ("command", "output"),
     [
-        ("gc", "Nothing to collect.\n"),
+        ("gc", "There is nothing to collect.\n"),
         ("pin a", "Pinned 0 entries (0 bytes).\n"),
         ("purge --all --yes", "Purged 0 entries (0 variants, 0 bytes).\n"),
     ],

@@ -43,7 +43,7 @@ def doctor(variables, *args):
     assert diagnosis["ok"] == (done.returncode == 0)
     faults = [each for each in diagnosis["checks"] if each["status"] in ("failed", "warning")]
     assert all(each["fix"] for each in faults)
-    return done.returncode, ["{status} {check}: {detail}. {fix}".format(**each) for each in faults]
+    return done.returncode, ["{status} {check}: {detail} {fix}".format(**each) for each in faults]
 
 
 def test_a_sound_machine_passes_and_nothing_changes(secured, job, tmp_path):
@@ -69,11 +69,11 @@ def test_a_sound_machine_passes_and_nothing_changes(secured, job, tmp_path):
         ("URL", "", 1, "failed settings: COMPILE_CACHE_URL is not set"),
         ("MODE", "OFF", 1, "Unset COMPILE_CACHE_MODE"),
         ("TIMEOUT", "soon", 1, "failed settings: COMPILE_CACHE_TIMEOUT"),
-        ("MODE", "verify", 0, "warning settings: verify mode"),
+        ("MODE", "verify", 0, "warning settings: Verify mode"),
         ("NAME_SPACE", "team", 0, "Rename it to COMPILE_CACHE_NAMESPACE"),
         ("LOCAL_DIR", f"{__file__}/local", 1, "failed local folder"),
         ("SIGNING_KEY_FILE", __file__, 1, "is not an Ed25519 private key"),
-        ("TRUSTED_KEYS", f"ed25519:{'A' * 43}=", 0, "it stores unsigned entries"),
+        ("TRUSTED_KEYS", f"ed25519:{'A' * 43}=", 0, "Jobs store unsigned entries"),
         ("CA_FILE", "", 3, "point COMPILE_CACHE_CA_FILE at"),
         ("CA_FILE", __file__, 3, "holds no certificate"),
         ("TOKEN", "", 5, "failed token"),
@@ -119,7 +119,7 @@ def test_a_store_that_takes_no_writes_fails_the_round_trip(own_server, job):
     variables = job | {"COMPILE_CACHE_URL": own_server.url, "COMPILE_CACHE_TOKEN": ""}
     code, [fault] = doctor(variables, "--skip-torch")
     assert code == 3
-    assert fault.startswith("failed round trip: storing 2 MiB failed")
+    assert fault.startswith("failed round trip: Storing 2 MiB failed")
 
 
 def test_an_interpreter_without_the_client_is_named(job, tmp_path):

@@ -104,7 +104,7 @@ def test_the_dashboard_cachectl_and_metrics_agree(own_server):
 
 
 def test_jobs_and_one_jobs_timeline(client, run):
-    assert run("jobs").startswith("No recent jobs.")
+    assert run("jobs").startswith("No job has run recently.")
     report_a_job(client)
     assert rows(run("jobs", "--search", "TRA"))[1].endswith(
         "4 93.8% 3.1 min 45.0 s 1 rank disagrees"
@@ -112,7 +112,7 @@ def test_jobs_and_one_jobs_timeline(client, run):
     lines = rows(run("jobs", "train"))
     assert lines[0] == "Job train, run 1"
     assert lines[3:] == [
-        "! rank 2 did otherwise than the rest",
+        "! Rank 2 had other outcomes or keys than most ranks.",
         "",
         "Start Layer Function Outcome Ranks Time on a rank",
         "+0.0 s fx embed hit all waited 8.0 s, saved 1.0 s",
@@ -120,7 +120,7 @@ def test_jobs_and_one_jobs_timeline(client, run):
         "! +11.0 s fx forward miss 2 compiled 45.0 s",
         "--kernels shows 1 more step within these.",
         "",
-        "Why it compiled, by the time that it cost all ranks",
+        "Why it compiled, starting with what cost the most time",
         "",
         "45.0 s fx forward: miss",
         "no guards fitted",
@@ -135,7 +135,7 @@ def test_explain_ranks_the_fleets_causes_and_keeps_text_as_text(client, run):
     report(client, *costing(event("bypass", reason="a hook", remedy="remove it"), 100))
     assert rows(run("explain", "--since", "1 day", "--limit", "1"))[1:] == [
         *("", "100.0 s fx forward: bypass", "a hook", "To cache it: remove it", "Seen in: train"),
-        *("", "Showing 1 of 2 causes; --offset 1 has the next."),
+        *("", "Showing 1 of 2 causes; use --offset 1 for the next."),
     ]
     for args in (["explain", "--offset", "1"], ["jobs"], ["jobs", text]):
         assert r"[red]\x1b]0;title\x07" in run(*args)
@@ -169,9 +169,9 @@ def test_watch_follows_the_server_through_a_restart(tmp_path):
     ("args", "complaint"),
     [
         ("stats --since 7", "needs a unit"),
-        ("stats --since 0s", "no time at all"),
+        ("stats --since 0s", "must be longer than zero"),
         ("stats --by colour", "not one of layer"),
-        ("stats --json --csv", "do not go together"),
+        ("stats --json --csv", "cannot be used together"),
         ("jobs --run 2", "need a JOB"),
         ("explain abc --job train", "not both"),
     ],

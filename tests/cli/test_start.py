@@ -33,7 +33,7 @@ def closed_port():
     ("args", "words"),
     [
         (["purge"], "say what to purge"),
-        (["purge", "--all", "--job", "a"], "cannot go with"),
+        (["purge", "--all", "--job", "a"], "cannot be used with"),
         (["purge", "--older-than", "7"], "needs a unit"),
         (["explain", "a", "--job", "b"], "either a KEY or --job"),
         (["explain", "--job", "\udcff"], "not valid UTF-8"),

@@ -46,7 +46,7 @@ def test_a_profile_is_shown_to_a_reader_and_reset_by_an_admin(secured, tmp_path)
     secured.client().store(key, content, kind=kind)
     (tmp_path / "token").write_text(secured.token("reader", {"default": "read"}) + "\n")
     flags = ["--url", secured.url, "--ca-file", secured.ca_file, "--token-file", tmp_path / "token"]
-    assert "1 dynamic of 1 input" in cachectl("profile", "show", "job", *flags).stdout
+    assert "it compiles 1 as dynamic" in cachectl("profile", "show", "job", *flags).stdout
     assert cachectl("profile", "reset", "job", *flags).returncode == 5
     assert secured.cachectl("", "profile", "show", "job").returncode == 5
     assert secured.cachectl(ADMIN_TOKEN, "profile", "reset", "job").returncode == 0

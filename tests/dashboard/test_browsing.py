@@ -114,7 +114,9 @@ def test_a_rank_that_disagrees_stands_out(page, client):
     expect(rows(page, "Jobs")).to_contain_text(["1 rank disagrees"])
     page.get_by_role("link", name="train").click()
     expect(card(page, "Summary")).to_contain_text("The slowest rank spent 42.0 s compiling.")
-    expect(card(page, "Summary")).to_contain_text("Rank 11 disagrees with the rest.")
+    expect(card(page, "Summary")).to_contain_text(
+        "Rank 11 had other outcomes or keys than most ranks."
+    )
     expect(page.locator(".squares .hit")).to_have_count(15)
     expect(page.locator(".squares .error")).to_have_count(1)
     expect(rows(page, "Ranks").first).to_contain_text("node-1disagrees")

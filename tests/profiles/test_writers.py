@@ -98,7 +98,7 @@ def test_show_lists_what_is_dynamic_as_plain_text(fleet):
     fleet.run("b", "f\x1b[2J", tensor(2, 96))
     fleet.run("b", "g", Shape("7", "?", "?"))
     lines = [
-        f"{fleet.job_id}: 1 dynamic of 2 inputs in 2 frames.",
+        f"{fleet.job_id} has 2 inputs in 2 frames, of which it compiles 1 as dynamic.",
         "f\\x1b[2J",
         "  x: size [2, ?]",
     ]

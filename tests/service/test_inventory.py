@@ -166,7 +166,7 @@ def test_the_commands(admin, guarded_server):
     )
     assert run(admin, "pin", key("absent")).returncode == 4
     assert run(writer, "gc").returncode == 5
-    assert run(admin, "gc").stdout == "Nothing to collect.\n"
+    assert run(admin, "gc").stdout == "There is nothing to collect.\n"
 
     mistyped = run(admin, "purge", "--kind", "fxx", "--yes")
     assert (mistyped.returncode, "there is no kind 'fxx'" in mistyped.stderr) == (2, True)

@@ -74,7 +74,7 @@ def test_an_admin_issues_nothing_wider_or_longer_than_their_own_token(admin):
     ("fields", "words"),
     [
         ({"name": "two words"}, "name must be"),
-        ({"name": "Bootstrap"}, "secret given at start"),
+        ({"name": "Bootstrap"}, "is reserved"),
         ({"name": ADMIN_TOKEN}, "must not be a token"),
         ({"name": "cct_" + "ab" * 16}, "must not be a token"),
         ({"grants": {}}, "at least one right"),

@@ -59,7 +59,7 @@ class Connection:
     def post(
         self, path: str, message: msgspec.Struct, answer: type[Answer], *, long: bool = False
     ) -> Answer:
-        """`long` is for work that takes as long as the cache is large."""
+        """`long` removes the time limit, for work that grows with the cache."""
         body, headers = msgspec.json.encode(message), {"Content-Type": JSON_CONTENT_TYPE}
         return self._decode(self.request("POST", path, body, headers, long=long), answer)
 
@@ -73,7 +73,7 @@ class Connection:
         long: bool = False,
         stream: bool = False,
     ) -> "BaseHTTPResponse":
-        """Any route. An answer other than 2xx is a `Failure`."""
+        """Calls any route. An answer other than 2xx raises a `Failure`."""
         import urllib3
 
         authorization = {"Authorization": f"Bearer {self.token}"} if self.token else {}

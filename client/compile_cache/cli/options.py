@@ -38,18 +38,22 @@ def url_option(command: Command) -> Command:
             default=f"http://{DEFAULT_HOST}:{DEFAULT_PORT}",
             show_default=True,
             metavar="URL",
-            help="The server.",
+            help="Connect to the server at this URL.",
         ),
         _credential(
             "--token",
             metavar="TOKEN",
-            help="By default COMPILE_CACHE_TOKEN, which `ps` does not show.",
+            help="Send this token. Prefer COMPILE_CACHE_TOKEN, which `ps` does not show.",
         ),
-        _credential("--token-file", metavar="FILE", help="By default COMPILE_CACHE_TOKEN_FILE."),
+        _credential(
+            "--token-file",
+            metavar="FILE",
+            help="Read the token from this file. The default is COMPILE_CACHE_TOKEN_FILE.",
+        ),
         _credential(
             "--ca-file",
             metavar="FILE",
-            help="A private CA's certificate; by default COMPILE_CACHE_CA_FILE.",
+            help="Also trust the CA in this file. The default is COMPILE_CACHE_CA_FILE.",
         ),
     ]
     for option in reversed(options):
@@ -59,6 +63,6 @@ def url_option(command: Command) -> Command:
 
 # No variable: a shell set up for a job must not silently narrow a purge or a report.
 namespace_option = click.option(
-    "--namespace", type=text, metavar="NAME", help="Only this namespace."
+    "--namespace", type=text, metavar="NAME", help="Include only this namespace."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

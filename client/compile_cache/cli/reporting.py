@@ -22,19 +22,26 @@ CATCHING_UP = "Some recent misses are still being explained."
 
 def _since(text: str) -> str:
     if (seconds := parse_span(text)) <= 0:
-        raise ValueError(f"{text!r} is no time at all")
+        raise ValueError(f"{text!r} must be longer than zero")
     return repr(seconds)
 
 
 since_option = click.option(
-    "--since", type=_since, metavar="AGE", help="Only this far back, as in 30m, 36h or 7d."
+    "--since", type=_since, metavar="AGE", help="Look only this far back, such as 30m, 36h or 7d."
 )
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV.")
 limit_option = click.option(
-    "--limit", type=click.IntRange(1, MAX_PAGE), metavar="COUNT", help="Show at most this many."
+    "--limit",
+    type=click.IntRange(1, MAX_PAGE),
+    metavar="COUNT",
+    help="Show at most this many rows.",
 )
 offset_option = click.option(
-    "--offset", type=click.IntRange(0), default=0, metavar="COUNT", help="Skip this many first."
+    "--offset",
+    type=click.IntRange(0),
+    default=0,
+    metavar="COUNT",
+    help="Skip this many rows first.",
 )
 
 
@@ -48,7 +55,7 @@ def report_options(command: Command) -> Command:
 
 def refuse_together(**given: object) -> None:
     if len(names := [f"--{name}" for name, value in given.items() if value]) > 1:
-        raise click.UsageError(f"{' and '.join(names)} do not go together")
+        raise click.UsageError(f"{' and '.join(names)} cannot be used together")
 
 
 def print_csv(connection: Connection, name: str, query: Query) -> None:
@@ -62,7 +69,7 @@ def print_csv(connection: Connection, name: str, query: Query) -> None:
 def more(shown: int, offset: int, total: int, noun: str) -> Iterator[str]:
     if (end := offset + shown) < total:
         yield ""
-        yield f"Showing {shown:,} of {counted(total, noun)}; --offset {end} has the next."
+        yield f"Showing {shown:,} of {counted(total, noun)}; use --offset {end} for the next."
 
 
 def title(kind: str, function: str, namespace: str) -> str:
@@ -85,7 +92,7 @@ def reason_lines(explanation: Explanation) -> Iterator[str]:
     for reason in explanation.reasons[:MAX_REASONS]:
         yield f"  {reason}"
     if len(explanation.reasons) > MAX_REASONS:
-        yield f"  and {len(explanation.reasons) - MAX_REASONS} more; --json has them all"
+        yield f"  and {len(explanation.reasons) - MAX_REASONS} more; use --json to see them all"
     if explanation.nearest_key:
         yield f"  (compared with {explanation.nearest_key[:SHORT_KEY]})"
     if explanation.remedy:

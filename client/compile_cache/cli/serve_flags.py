@@ -69,44 +69,72 @@ def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 
 _FLAGS = (
-    _setting("--host", type=_trimmed, default=DEFAULT_HOST, metavar="HOST", help="Listen here."),
+    _setting(
+        "--host",
+        type=_trimmed,
+        default=DEFAULT_HOST,
+        metavar="HOST",
+        help="Listen on this address.",
+    ),
     _setting(
         "--port",
         type=click.IntRange(0, 65535),
         default=DEFAULT_PORT,
         metavar="PORT",
-        help="0 picks a free port.",
+        help="Listen on this port. 0 picks a free one.",
     ),
     _setting(
         "--data-dir",
         type=_trimmed,
         metavar="FOLDER",
-        help="Where to keep data without Redis and S3; by default "
+        help="Keep the data in this folder when Redis and S3 are not used. The default is "
         "~/.local/share/compile-cache-server.",
     ),
-    _setting("--redis-url", type=_trimmed, metavar="URL", help="redis:// or, for TLS, rediss://."),
-    _setting("--s3-bucket", type=_trimmed, metavar="BUCKET", help="An existing bucket."),
-    _setting("--s3-prefix", type=_trimmed, metavar="PREFIX", help="A folder within the bucket."),
-    _setting("--s3-endpoint-url", type=_trimmed, metavar="URL", help="For S3 other than Amazon's."),
+    _setting(
+        "--redis-url",
+        type=_trimmed,
+        metavar="URL",
+        help="Keep the index in this Redis. Use redis://, or rediss:// for TLS.",
+    ),
+    _setting(
+        "--s3-bucket",
+        type=_trimmed,
+        metavar="BUCKET",
+        help="Keep the entries in this bucket, which must exist.",
+    ),
+    _setting(
+        "--s3-prefix", type=_trimmed, metavar="PREFIX", help="Use only this folder of the bucket."
+    ),
+    _setting(
+        "--s3-endpoint-url",
+        type=_trimmed,
+        metavar="URL",
+        help="Use this S3 service instead of Amazon's.",
+    ),
     _setting(
         "--s3-sse",
         type=click.Choice(["AES256", "aws:kms", "aws:kms:dsse"], case_sensitive=False),
-        help="Server-side encryption.",
+        help="Ask S3 for this kind of server-side encryption.",
     ),
-    _setting("--s3-sse-kms-key-id", type=_trimmed, metavar="ID", help="Implies --s3-sse aws:kms."),
+    _setting(
+        "--s3-sse-kms-key-id",
+        type=_trimmed,
+        metavar="ID",
+        help="Encrypt with this KMS key. This implies --s3-sse aws:kms.",
+    ),
     _setting(
         "--hot-tier-size",
         type=parse_size,
         default="256MiB",
         metavar="SIZE",
-        help="Redis memory for small blobs.",
+        help="Cache small blobs in this much of Redis's memory.",
     ),
     _setting(
         "--disk-tier-size",
         type=parse_size,
         default="2GiB",
         metavar="SIZE",
-        help="Room in TMPDIR for large blobs from S3.",
+        help="Cache blobs from S3 in this much of TMPDIR.",
     ),
     _setting(
         "--presign-above",
@@ -119,77 +147,77 @@ _FLAGS = (
         type=click.IntRange(1, 10**9),
         default=200_000,
         metavar="COUNT",
-        help="How many recent events to keep for `explain`.",
+        help="Keep this many recent events for `cachectl explain`.",
     ),
     _setting(
         "--event-ttl",
         type=_positive(parse_age),
         default="7d",
         metavar="AGE",
-        help="How long to keep events.",
+        help="Keep events for this long.",
     ),
     _setting(
         "--max-size",
         type=_positive(parse_size),
         metavar="SIZE",
-        help="Evict entries to stay below this.",
+        help="Evict entries to stay below this size.",
     ),
     _setting(
         "--ttl",
         type=_positive(parse_age),
         metavar="AGE",
-        help="Evict entries unused for this long.",
+        help="Evict entries that go unused for this long.",
     ),
     _per_namespace(
         "--namespace-max-size",
         _positive(parse_size),
         metavar="NAMESPACE=SIZE",
-        help="A size limit for one namespace. May be repeated.",
+        help="Limit the size of one namespace. You can repeat this flag.",
     ),
     _per_namespace(
         "--namespace-ttl",
         _positive(parse_age),
         metavar="NAMESPACE=AGE",
-        help="Replaces --ttl in one namespace. May be repeated.",
+        help="Override --ttl in one namespace. You can repeat this flag.",
     ),
     _setting(
         "--log-format",
         type=click.Choice(["text", "json"], case_sensitive=False),
         default="text",
-        help="json writes one object a line.",
+        help="Write the log as text, or as one JSON object on each line.",
     ),
     _setting(
         "--workers",
         type=click.IntRange(1, 256),
         default=1,
         metavar="COUNT",
-        help="Processes. More than one needs Redis and S3.",
+        help="Run this many processes. More than one needs Redis and S3.",
     ),
     _setting(
         "--drain-delay",
         type=parse_seconds,
         default="0s",
         metavar="AGE",
-        help="After SIGTERM, how long to go on serving while /readyz fails.",
+        help="After SIGTERM, keep serving for this long while /readyz fails.",
     ),
     _setting(
         "--rate-limit",
         type=click.IntRange(0, 10**9),
         default=DEFAULT_REQUESTS_PER_SECOND,
         metavar="COUNT",
-        help="Requests a second for each token, in each worker. 0 is no limit.",
+        help="Allow each token this many requests a second in each worker. 0 means no limit.",
     ),
     _setting(
         "--admin-token-file",
         type=_trimmed,
         metavar="FILE",
-        help="Ask for tokens. The secret in this file has every right.",
+        help="Require tokens. The secret in this file has every right.",
     ),
     _setting(
         "--admin-token",
         type=_trimmed,
         metavar="SECRET",
-        help="The same, best given as the variable, which `ps` does not show.",
+        help="Give that secret directly. Prefer the variable, which `ps` does not show.",
     ),
     _setting("--public-metrics", is_flag=True, help="Serve /metrics without a token."),
     _setting(
@@ -199,18 +227,21 @@ _FLAGS = (
         help="Serve HTTPS with this PEM certificate chain.",
     ),
     _setting(
-        "--tls-key", type=_path, metavar="FILE", help="Its private key, unless in the same file."
+        "--tls-key",
+        type=_path,
+        metavar="FILE",
+        help="Read the private key from this file, if it is not in the certificate's.",
     ),
     _setting(
         "--allowed-host",
         multiple=True,
         metavar="NAME",
-        help="A name by which clients reach the server, as through a proxy. May be repeated.",
+        help="Accept this host name, such as a proxy's. You can repeat this flag.",
     ),
     _setting(
         "--allow-unauthenticated",
         is_flag=True,
-        help="Listen beyond loopback, although whoever connects can run code in every job.",
+        help="Listen beyond loopback without tokens. Whoever connects can run code in every job.",
     ),
 )
 

@@ -131,7 +131,7 @@ class AccessControl:
                 self._refresh()
             except Exception as error:
                 if not failing:
-                    log.warning("tokens are as last read until the store answers: %s", error)
+                    log.warning("tokens cannot be refreshed, so the last copy is used: %s", error)
                 failing = True
             else:
                 failing = False

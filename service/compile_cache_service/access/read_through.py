@@ -33,14 +33,14 @@ def link(
         if current is None or not caller.may("admin", current):
             caller.require("admin", namespace)
         if current is None:
-            raise NotFound(f"the namespace {namespace} reads through to no other")
+            raise NotFound(f"the namespace {namespace} does not read through to another")
     # It must sort after every change so far, even one from a clock that runs ahead.
     at = max(time.time(), policy.changed_at + 0.001)
     policy = access.commit(Linked(at=at, namespace=namespace, trusted=trusted))
     action = "read-through set" if trusted else "read-through remove"
     audit.record(backend, caller, action, {"namespace": namespace, "trusted": trusted or current})
     if policy.links.get(namespace) != trusted:
-        raise Ambiguous("another change came in between; see `cachectl read-through list`")
+        raise Ambiguous("the links were changed at the same time; see `cachectl read-through list`")
     return ReadThrough(namespace, trusted)
 
 

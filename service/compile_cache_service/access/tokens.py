@@ -24,7 +24,7 @@ def issue(
     backend: Backend, access: AccessControl, caller: Caller, request: NewToken
 ) -> IssuedToken:
     if not access.asks_for_tokens:
-        raise Invalid("this server asks for no token; start it with --admin-token-file first")
+        raise Invalid("this server does not use tokens; restart it with --admin-token-file")
     name = _parse_name(access, request.name)
     try:
         grants = merge_grants(request.grants.items())
@@ -40,7 +40,7 @@ def issue(
         if other.name == name and (
             policy.status(other, now) == "active" or not caller.manages(other.grants)
         ):
-            raise Ambiguous(f"there is a token named {name} already")
+            raise Ambiguous(f"a token named {name} already exists")
     secret = new_token()
     token = Issued(
         at=now,
@@ -67,7 +67,7 @@ def revoke(backend: Backend, access: AccessControl, caller: Caller, name_or_toke
     caller.require_somewhere("admin")
     text = name_or_token.strip()
     if access.is_bootstrap(text) or text.lower() == BOOTSTRAP:
-        raise Invalid("to end the bootstrap token, restart every server without it")
+        raise Invalid("to revoke the bootstrap token, restart every server without it")
     policy, now = access.latest(), time.time()
     matching = [
         token
@@ -95,7 +95,7 @@ def _parse_name(access: AccessControl, text: str) -> str:
             "starting with a letter or digit"
         )
     if name == BOOTSTRAP:
-        raise Invalid(f"{BOOTSTRAP} is the name of the secret given at start")
+        raise Invalid(f"the name {BOOTSTRAP} is reserved for the server's --admin-token")
     return name
 
 

@@ -47,7 +47,7 @@ async def error_response(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         # FastAPI's own answer is not a `Problem`, and it echoes the input.
         first = error.errors()[0]
-        status, message = 400, f"the parameter {first['loc'][-1]}: {first['msg']}"
+        status, message = 400, f"the parameter {first['loc'][-1]} is invalid: {first['msg']}"
     elif kind := next((each for each in type(error).__mro__ if each in _STATUSES), None):
         status, message = _STATUSES[kind], str(error)
     else:

@@ -42,7 +42,7 @@ class RequestMetrics:
         )
         self._seconds = Histogram(
             f"{PREFIX}http_request_seconds",
-            "What this replica took to answer, to the last byte.",
+            "Time that this replica took to answer a request, up to its last byte.",
             ["route"],
             registry=own,
             buckets=LATENCY_BOUNDS,

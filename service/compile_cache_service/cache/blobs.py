@@ -116,7 +116,7 @@ def forget_lost(backend: Backend, blob: BlobId) -> None:
         removal = Removal("evicted", time.time(), "its blob was lost from the store")
         withdraw(backend, to_remove, removal, lease)
     if to_remove:
-        log.warning("dropped a variant, as its blob was lost from the store: %s", blob)
+        log.warning("a variant was dropped, because its blob was lost from the store: %s", blob)
 
 
 def collect(backend: Backend) -> int:

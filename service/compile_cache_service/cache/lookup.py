@@ -161,7 +161,7 @@ def attach(backend: Backend, attachments: list[Attachment]) -> Generator[bytes, 
             else:
                 chunks = _read_small(backend, window)
         except Unavailable as error:
-            log.warning("a lookup's answer lacks blobs: %s", error)
+            log.warning("a lookup was answered without some of its blobs: %s", error)
             return
         yield from chunks
 

@@ -9,7 +9,7 @@ from compile_cache.protocol.events import Event, counter_of
 from compile_cache.protocol.reports import Latency
 from compile_cache_service.storage.tables import Row
 
-# Stored rows depend on these positions, so a change needs a new format; see `archive`.
+# Stored rows depend on these positions, so a change needs a new format; see `snapshots`.
 _LOOKUPS = ("hits", "local_hits", "misses", "bypasses", "errors", "timeouts")
 ACTIVITY = (
     *_LOOKUPS,

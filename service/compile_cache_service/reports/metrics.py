@@ -45,7 +45,7 @@ _GAUGES = {
     "stored_bytes": "Compressed size of the variants stored.",
 }
 _LABELS = ["namespace", "kind"]
-_SHARED = " The same on every replica."
+_SHARED = " Every replica reports the same value."
 
 
 def fleet_metrics(backend: Backend) -> list[Metric]:
@@ -86,7 +86,7 @@ def _counters(totals: dict[tuple[str, str], Row]) -> Iterator[Metric]:
 
 
 def _latency(totals: dict[tuple[str, str], Row]) -> Metric:
-    meaning = f"What lookups took as jobs saw them, apart from waiting.{_SHARED}"
+    meaning = f"Lookup time as jobs measured it, without waits for other compiles.{_SHARED}"
     family = HistogramMetricFamily(f"{PREFIX}lookup_seconds", meaning, labels=["kind"])
     bounds = [*map(floatToGoString, counters.LATENCY_BOUNDS), "+Inf"]
     for kind in sorted({kind for _, kind in totals}):

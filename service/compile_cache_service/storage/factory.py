@@ -124,7 +124,7 @@ def _check_format(store: BlobStore) -> None:
     try:
         found = msgspec.json.decode(content, type=_FormatMarker).format
     except msgspec.DecodeError as error:
-        raise Invalid(f"the store's {layout.FORMAT_MARKER} is not this cache's: {error}") from None
+        raise Invalid(f"the store's {layout.FORMAT_MARKER} cannot be read: {error}") from None
     if found != layout.FORMAT:
         raise Invalid(
             f"the store has format {found} and this release reads format {layout.FORMAT}; "

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from compile_cache_service.storage.records import BlobId, EntryId, Facet, PurgeRule, Record
 
-LEASE_LOST = "the index was lost or too slow during a write; try again"
+LEASE_LOST = "the index was lost, or a write outlasted its lock; try again"
 
 
 class Lease(NamedTuple):

@@ -13,14 +13,16 @@ from compile_cache.quantities import parse_span
 
 
 @click.command()
-@click.option("--since", type=parse_span, metavar="AGE", help="Only this far back, such as 7d.")
+@click.option(
+    "--since", type=parse_span, metavar="AGE", help="Look only this far back, such as 7d."
+)
 @click.option(
     "--limit",
     type=click.IntRange(1),
     default=100,
     show_default=True,
     metavar="COUNT",
-    help="At most this many.",
+    help="Show at most this many actions.",
 )
 @json_option
 @url_option
@@ -44,7 +46,9 @@ def audit(since: float | None, limit: int, as_json: bool, url: str) -> None:
         rows = [
             [moment(a.time), a.actor or "-", a.address, a.action, _details(a)] for a in log.actions
         ]
-        print_rows(["Time", "Token", "From", "Action", "Details"], rows, "No admin actions.")
+        print_rows(
+            ["Time", "Token", "From", "Action", "Details"], rows, "No admin actions were found."
+        )
 
 
 def _details(action: Action) -> str:

@@ -13,7 +13,7 @@ SHELLS = ["bash", "zsh", "fish"]
 def completion(shell: str | None) -> None:
     """Print a script that completes commands and flags.
 
-    The shell is by default that of $SHELL. To turn completion on:
+    The default shell is the one in $SHELL. To turn completion on:
 
     \b
     bash  echo 'eval "$(cachectl completion bash)"' >> ~/.bashrc

@@ -29,8 +29,13 @@ class Diagnosis(Struct):
 
 
 @click.command()
-@click.option("--namespace", type=text, metavar="NAME", help="By default the job's variable.")
-@click.option("--python", metavar="PATH", help="The job's interpreter; by default cachectl's own.")
+@click.option(
+    "--namespace",
+    type=text,
+    metavar="NAME",
+    help="Check this namespace. The default is COMPILE_CACHE_NAMESPACE.",
+)
+@click.option("--python", metavar="PATH", help="Check this interpreter instead of cachectl's own.")
 @click.option("--skip-torch", is_flag=True, help="Check only the settings and the server.")
 @click.option("--strict", is_flag=True, help="Fail on a warning too.")
 @json_option
@@ -67,7 +72,7 @@ def doctor(
 
 
 def _variables(context: click.Context, url: str, namespace: str | None) -> dict[str, str]:
-    """The job's, with the flags in the place of those that they stand for."""
+    """Returns the job's variables, with those that a flag overrides replaced."""
     variables = dict(os.environ)
     token, token_file = token_flags()
     flags = {
@@ -89,17 +94,17 @@ def _examine(variables: dict[str, str], url: str, python: str | None) -> Iterato
     yield from findings
     if settings:
         if not os.environ.get("COMPILE_CACHE_URL", "").strip():
-            fix = f"Before a job: export COMPILE_CACHE_URL={settings.url}"
-            yield warning("settings", "the URL comes from --url, which a job does not see", fix)
+            fix = f"Before you start a job, run: export COMPILE_CACHE_URL={settings.url}"
+            yield warning("settings", "The URL comes from --url, which a job does not see.", fix)
         yield environment.check_signing(settings)
         yield environment.check_local_folder(settings)
         yield from server.ServerChecks(settings).run()
     else:
-        yield skipped("server", "the settings check failed")
+        yield skipped("server", "The settings check failed.")
     if python:
         yield from interpreter.check_interpreter(python, url)
     else:
-        yield skipped("torch", "--skip-torch was given")
+        yield skipped("torch", "You gave --skip-torch.")
 
 
 def _print(finding: Finding) -> None:

@@ -17,18 +17,24 @@ from compile_cache.protocol.inventory import (
 )
 from compile_cache.protocol.parts import OPAQUE, Parts
 
-kind_option = click.option("--kind", type=text, metavar="KIND", help="Only this layer, such as fx.")
+kind_option = click.option(
+    "--kind", type=text, metavar="KIND", help="Include only this layer, such as fx."
+)
 
 
 @click.command()
 @click.argument("search", type=text, required=False)
-@click.option("--key", type=text, metavar="KEY", help="Only keys that start with this.")
-@click.option("--function", type=text, metavar="TEXT", help="Only functions that contain this.")
-@click.option("--job", type=text, metavar="JOB", help="Only what this job wrote.")
-@click.option("--writer", type=text, metavar="NAME", help="Only what this token wrote.")
+@click.option("--key", type=text, metavar="KEY", help="List only keys that start with this.")
+@click.option(
+    "--function", type=text, metavar="TEXT", help="List only functions whose name contains this."
+)
+@click.option("--job", type=text, metavar="JOB", help="List only what this job wrote.")
+@click.option("--writer", type=text, metavar="NAME", help="List only what this token wrote.")
 @kind_option
 @namespace_option
-@click.option("--pinned/--unpinned", default=None, help="Only those that are pinned, or are not.")
+@click.option(
+    "--pinned/--unpinned", default=None, help="List only pinned, or only unpinned, entries."
+)
 @click.option(
     "--limit",
     "-n",
@@ -36,10 +42,12 @@ kind_option = click.option("--kind", type=text, metavar="KIND", help="Only this 
     default=DEFAULT_PAGE_ENTRIES,
     show_default=True,
     metavar="N",
-    help="List at most this many.",
+    help="List at most this many entries.",
 )
 @click.option("--all", "everything", is_flag=True, help="List every entry that matches.")
-@click.option("--after", type=text, metavar="NEXT", help="Go on from the `next` of --json.")
+@click.option(
+    "--after", type=text, metavar="NEXT", help="Continue from the `next` value that --json printed."
+)
 @json_option
 @url_option
 def ls(
@@ -76,7 +84,7 @@ def ls(
         nothing += f" The usual kinds are {', '.join(KINDS)}."
     print_entries(found.entries, nothing)
     if found.next:
-        click.echo("There are more; narrow the search, or give --limit or --all.", err=True)
+        click.echo("There are more entries; narrow the search, or give --limit or --all.", err=True)
 
 
 @click.command()

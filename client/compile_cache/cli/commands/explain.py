@@ -29,7 +29,9 @@ _OUTCOMES = {
 
 @click.command()
 @click.argument("key", type=text, required=False)
-@click.option("--job", type=text, metavar="JOB", help="Explain all that this job did not hit.")
+@click.option(
+    "--job", type=text, metavar="JOB", help="Explain every lookup of this job that did not hit."
+)
 @reporting.since_option
 @reporting.report_options
 def explain(
@@ -58,7 +60,9 @@ def explain(
             raise click.UsageError(f"{error}; for a job, use --job") from None
     is_ranking = key is None and job is None
     if not is_ranking and (since or limit or offset or as_csv):
-        raise click.UsageError("--since, --limit, --offset and --csv go with no KEY and no --job")
+        raise click.UsageError(
+            "--since, --limit, --offset and --csv cannot be used with KEY or --job"
+        )
     query = {"key": key, "job": job, "namespace": namespace, "since": since}
     if as_csv:
         reporting.print_csv(Connection(url), "causes", query)
@@ -98,7 +102,7 @@ def _lines(answer: Explained) -> Iterator[str]:
     if answer.key:
         yield from map(_entry_line, answer.entries)
         if not answer.entries:
-            yield "  not stored"
+            yield "  It is not stored."
     for explanation in answer.explanations:
         yield ""
         yield from _explanation_lines(explanation, name_jobs=answer.key is not None)

@@ -18,7 +18,7 @@ _DOING = {
 
 @click.command()
 @namespace_option
-@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="Show what would be removed, and change nothing.")
 @json_option
 @url_option
 def gc(namespace: str | None, dry_run: bool, as_json: bool, url: str) -> None:
@@ -48,22 +48,22 @@ def _describe(result: Collected) -> list[str]:
     expired, evicted = result.expired_entries, result.evicted_entries
     recovered, stray = result.recovered_manifests, result.deleted_manifests
     blobs, records = result.deleted_blobs, result.compacted_records
-    deeds = [
+    steps = [
         (expired, "expire", "Expired", entries(expired, result.expired_bytes)),
         (evicted, "evict", "Evicted", entries(evicted, result.evicted_bytes)),
         (recovered, "recover", "Recovered", f"{counted(recovered, 'variant')} from the store"),
         (stray, "delete", "Deleted", counted(stray, "stray manifest")),
-        (blobs, "delete", "Deleted", f"{counted(blobs, 'blob')} that nothing names"),
+        (blobs, "delete", "Deleted", f"{counted(blobs, 'blob')} that no entry uses"),
         (records, "compact", "Compacted", counted(records, "record")),
     ]
     lines = [
         f"Would {verb} {what}." if result.dry_run else f"{past} {what}."
-        for count, verb, past, what in deeds
+        for count, verb, past, what in steps
         if count
-    ] or ["Nothing to collect."]
+    ] or ["There is nothing to collect."]
     if result.excess_bytes:
         lines.append(
-            f"Entries pinned or in use keep it {size(result.excess_bytes)} over its limit."
+            f"Pinned or busy entries keep the cache {size(result.excess_bytes)} over its limit."
         )
     return lines
 

@@ -9,7 +9,7 @@ from compile_cache.cli.connection import Connection, print_json
 from compile_cache.cli.listing import Heading, moment, print_lines, table
 from compile_cache.cli.options import text
 from compile_cache.cli.reporting import listed, more
-from compile_cache.cli.text import counted, duration, percent, shortened
+from compile_cache.cli.text import counted, duration, percent, sentence, shortened
 from compile_cache.protocol.events import GRAPH_KINDS
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
 from compile_cache.protocol.reports import Job, Jobs, Step, describe_ranks, ranges_of
@@ -20,9 +20,16 @@ MAX_CAUSES = 5
 
 @click.command()
 @click.argument("job", type=text, required=False)
-@click.option("--search", type=text, metavar="WORDS", help="Only jobs whose name has these.")
+@click.option(
+    "--search", type=text, metavar="WORDS", help="List only jobs whose name contains these words."
+)
 @reporting.since_option
-@click.option("--run", type=click.IntRange(1), metavar="NUMBER", help="Of JOB; its latest if none.")
+@click.option(
+    "--run",
+    type=click.IntRange(1),
+    metavar="NUMBER",
+    help="Show this run of JOB instead of its latest.",
+)
 @click.option("--ranks", is_flag=True, help="Show JOB's ranks instead of its timeline.")
 @click.option("--kernels", is_flag=True, help="Show the kernels within JOB's graphs too.")
 @reporting.report_options
@@ -45,7 +52,7 @@ def jobs(
     if job is None and (run or ranks or kernels):
         raise click.UsageError("--run, --ranks and --kernels need a JOB")
     if job is not None and (search or since):
-        raise click.UsageError("--search and --since are for the list; leave out the JOB")
+        raise click.UsageError("--search and --since filter the list of jobs; leave out the JOB")
     numbers = {"run": run, "limit": limit, "offset": offset}
     query = {"job": job, "search": search, "since": since, "namespace": namespace}
     query |= {name: str(number) for name, number in numbers.items() if number}
@@ -70,7 +77,7 @@ def jobs(
 def _list_lines(answer: Jobs, offset: int, *, is_filtered: bool) -> Iterator[str]:
     if not answer.jobs:
         advice = "A job appears here once it compiles with COMPILE_CACHE_URL set."
-        yield "No job matches." if is_filtered else f"No recent jobs. {advice}"
+        yield "No job matches." if is_filtered else f"No job has run recently. {advice}"
         return
     rows = [["Job", "Run", "Namespace", "Last seen", "Ranks", "Rate", "Saved", "Compiling", ""]]
     rows += [
@@ -99,7 +106,7 @@ def _job_lines(job: Job, offset: int, *, ranks: bool, kernels: bool) -> Iterator
     )
     if odd := [rank.rank for rank in job.ranks if rank.disagrees]:
         which = listed("rank", describe_ranks(ranges_of(odd)), len(odd))
-        yield f"  ! {which} did otherwise than the rest"
+        yield f"  ! {sentence(f'{which} had other outcomes or keys than most ranks')}"
     yield ""
     yield from _rank_lines(job) if ranks else _timeline_lines(job, offset, kernels=kernels)
 
@@ -137,12 +144,12 @@ def _timeline_lines(job: Job, offset: int, *, kernels: bool) -> Iterator[str]:
     yield from more(len(job.steps), offset, job.total_steps, "step")
     if job.causes:
         yield ""
-        yield Heading("Why it compiled, by the time that it cost all ranks")
+        yield Heading("Why it compiled, starting with what cost the most time")
         for cause in job.causes[:MAX_CAUSES]:
             yield from reporting.cause_lines(cause, name_jobs=False)
         if len(job.causes) > MAX_CAUSES:
             yield ""
-            yield "`cachectl explain --job` has the rest."
+            yield "Run `cachectl explain --job` to see the other causes."
     if job.catching_up:
         yield reporting.CATCHING_UP
 

@@ -11,7 +11,7 @@ from compile_cache.paths import expanded
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--public", is_flag=True, help="Only print the public key of a FILE that exists.")
+@click.option("--public", is_flag=True, help="Print the public key of an existing FILE instead.")
 def keygen(file: Path, public: bool) -> None:
     """Make a key for signing entries.
 

@@ -22,10 +22,10 @@ Unpins the entries that match every filter given. KEY may be the start of a key.
 def _command(name: str, help_text: str, pinned: bool) -> click.Command:
     @click.command(name, help=help_text)
     @click.argument("key", type=text, required=False)
-    @click.option("--job", type=text, metavar="JOB", help="Only what this job wrote.")
+    @click.option("--job", type=text, metavar="JOB", help="Include only what this job wrote.")
     @kind_option
     @namespace_option
-    @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+    @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
     @json_option
     @url_option
     def command(dry_run: bool, as_json: bool, url: str, **filters: str | None) -> None:

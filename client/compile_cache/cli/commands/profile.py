@@ -50,7 +50,7 @@ def _names_a_profile(command: Callable[..., Any]) -> Callable[..., Any]:
         envvar="COMPILE_CACHE_NAMESPACE",
         show_envvar=True,
         metavar="NAME",
-        help="The job's namespace.",
+        help="Look in this namespace.",
     )
     tag = click.option(
         "--tag",
@@ -59,7 +59,7 @@ def _names_a_profile(command: Callable[..., Any]) -> Callable[..., Any]:
         envvar="TORCH_COMPILE_CACHE_KEY_TAG",
         show_envvar=True,
         metavar="TAG",
-        help="The job's cache key tag, if it sets one.",
+        help="Use this cache key tag, if the job sets one.",
     )
     return click.argument("job_id", type=_job_id)(namespace(tag(json_option(url_option(command)))))
 
@@ -93,7 +93,9 @@ def show(job_id: str, namespace: str, tag: str, everything: bool, as_json: bool,
         return
     dynamic = [each for each in inputs if each.dynamic]
     total = f"{counted(len(inputs), 'input')} in {counted(len(found), 'frame')}"
-    click.echo(f"{printable(job_id)}: {len(dynamic):,} dynamic of {total}.")
+    click.echo(
+        f"{printable(job_id)} has {total}, of which it compiles {len(dynamic):,} as dynamic."
+    )
     heading = None
     for each in inputs if everything else dynamic:
         if each.function != heading:
@@ -161,7 +163,7 @@ def _fetch(url: str, namespace: str, ref: Ref) -> "Profile":
 
 
 def _describe(shape: "Shape") -> tuple[bool, str]:
-    """Whether the input is dynamic, and what of it is."""
+    """Returns whether the input is dynamic, and a description of its shape."""
     from compile_cache.profiles.profile import VARIES
 
     if isinstance(shape.size, tuple):

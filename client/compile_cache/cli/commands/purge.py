@@ -17,21 +17,29 @@ from compile_cache.quantities import parse_age
 
 @click.command()
 @click.argument("key", type=text, required=False)
-@click.option("--key", "key_option", type=text, metavar="KEY", help="The same as the argument.")
-@click.option("--kind", type=text, metavar="KIND", help="Only this layer, such as aot, fx or cpp.")
-@click.option("--job", type=text, metavar="JOB", help="Only what this job wrote.")
+@click.option("--key", "key_option", type=text, metavar="KEY", help="Give KEY as a flag instead.")
 @click.option(
-    "--writer", type=text, metavar="NAME", help="Only what this token wrote or quarantined."
+    "--kind", type=text, metavar="KIND", help="Purge only this layer, such as aot, fx or cpp."
+)
+@click.option("--job", type=text, metavar="JOB", help="Purge only what this job wrote.")
+@click.option(
+    "--writer", type=text, metavar="NAME", help="Purge only what this token wrote or quarantined."
 )
 @namespace_option
 @click.option(
-    "--torch-version", type=text, metavar="VERSION", help="Only this torch; 2.13 covers 2.13.0+cpu."
+    "--torch-version",
+    type=text,
+    metavar="VERSION",
+    help="Purge only what this torch version wrote. 2.13 covers 2.13.0+cpu.",
 )
 @click.option(
-    "--older-than", type=parse_age, metavar="AGE", help="Only what was stored that long ago: 7d."
+    "--older-than",
+    type=parse_age,
+    metavar="AGE",
+    help="Purge only what was stored at least this long ago, such as 7d.",
 )
-@click.option("--all", "everything", is_flag=True, help="Everything, in every namespace.")
-@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+@click.option("--all", "everything", is_flag=True, help="Purge everything, in every namespace.")
+@click.option("--dry-run", is_flag=True, help="Show what would be purged, and change nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @json_option
 @url_option
@@ -69,7 +77,9 @@ def purge(
     if request == Purge() and not everything:
         raise click.UsageError("say what to purge: a KEY, a filter such as --job, or --all")
     if request != Purge() and everything:
-        raise click.UsageError("--all purges everything, so it cannot go with a key or a filter")
+        raise click.UsageError(
+            "--all purges everything, so it cannot be used with a key or a filter"
+        )
     request.all = everything
     connection = Connection(url)
     if dry_run or not yes:

@@ -30,7 +30,7 @@ def set_link(namespace: str, trusted: str, url: str) -> None:
 @click.argument("namespace", type=text)
 @url_option
 def remove(namespace: str, url: str) -> None:
-    """Let jobs in NAMESPACE read that alone."""
+    """Stop jobs in NAMESPACE from reading another namespace."""
     link = Connection(url).post(ROUTE, ReadThrough(namespace, None), ReadThrough)
     click.echo(printable(f"Jobs in {link.namespace} now read no other namespace."))
 

@@ -55,10 +55,10 @@ def serve(
     if wants_s3 and not (redis_url and s3_bucket):
         raise click.UsageError("running on Redis and S3 needs both --redis-url and --s3-bucket")
     if s3_sse_kms_key_id and s3_sse == "AES256":
-        raise click.UsageError("--s3-sse-kms-key-id cannot go with --s3-sse AES256")
+        raise click.UsageError("--s3-sse-kms-key-id cannot be used with --s3-sse AES256")
     if workers > 1 and not wants_s3:
         raise click.UsageError(
-            "one process owns a data folder; --workers needs --redis-url and --s3-bucket"
+            "only one process can use a data folder; --workers needs --redis-url and --s3-bucket"
         )
     if presign_above is not None and not wants_s3:
         raise click.UsageError("--presign-above needs --redis-url and --s3-bucket")

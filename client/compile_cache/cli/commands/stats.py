@@ -34,10 +34,16 @@ def _interval(text: str) -> float:
     type=parse_grouping,
     default="layer",
     metavar="WHAT",
-    help="A row for each layer (the default), namespace or torch-version.",
+    help="Show a row for each layer (the default), namespace or torch-version.",
 )
-@click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
-@click.option("--interval", type=_interval, default="2s", metavar="TIME", help="For --watch; 2s.")
+@click.option("--watch", is_flag=True, help="Refresh the figures until you press Ctrl-C.")
+@click.option(
+    "--interval",
+    type=_interval,
+    default="2s",
+    metavar="TIME",
+    help="Refresh this often with --watch. The default is 2s.",
+)
 @namespace_option
 @json_option
 @csv_option
@@ -65,7 +71,7 @@ def stats(
             print_json(answer)
         elif watch:
             click.clear()
-            ending = "Ctrl-C stops." if sys.stdout.isatty() else ""
+            ending = "Press Ctrl-C to stop." if sys.stdout.isatty() else ""
             print_lines([*_lines(answer, by), "", f"As of {moment(time.time())}. {ending}", ""])
         else:
             print_lines(_lines(answer, by))

@@ -31,10 +31,12 @@ def token() -> None:
 
 @token.command()
 @click.argument("name", type=text)
-@_right_option("read", "May look entries up, and report hits and misses.")
-@_right_option("write", "May also publish, which is running code in every reader.")
-@_right_option("admin", "May also purge, pin and manage tokens.")
-@click.option("--expires", type=parse_age, metavar="AGE", help="Its lifetime, such as 90d.")
+@_right_option("read", "Let it look entries up, and report hits and misses.")
+@_right_option("write", "Let it also publish, and so run code in every job that reads.")
+@_right_option("admin", "Let it also purge, pin and manage tokens.")
+@click.option(
+    "--expires", type=parse_age, metavar="AGE", help="Let it expire after this long, such as 90d."
+)
 @json_option
 @url_option
 def create(
@@ -46,7 +48,7 @@ def create(
     as_json: bool,
     url: str,
 ) -> None:
-    """Create a token and print it, this once.
+    """Create a token and print it. It is shown only once.
 
     Repeat a right, or separate namespaces with commas. '*' is every namespace.
     """
@@ -95,7 +97,7 @@ def list_tokens(as_json: bool, url: str) -> None:
             ]
             for each in answer.tokens
         ],
-        "No tokens. Make one with `cachectl token create`.",
+        "There are no tokens. Make one with `cachectl token create`.",
     )
 
 
@@ -104,7 +106,7 @@ def list_tokens(as_json: bool, url: str) -> None:
 @json_option
 @url_option
 def revoke(name: str, as_json: bool, url: str) -> None:
-    """End a token on every server, within seconds.
+    """Revoke a token. Every server refuses it within seconds.
 
     NAME may also be the token itself.
     """

@@ -33,8 +33,10 @@ class Imported(Struct, kw_only=True):
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False, allow_dash=True), required=False)
-@click.option("--output", "-o", type=click.Path(readable=False), help="The same as the argument.")
-@click.option("--job", type=text, metavar="JOB", help="Only what this job used or wrote.")
+@click.option(
+    "--output", "-o", type=click.Path(readable=False), help="Give FILE as a flag instead."
+)
+@click.option("--job", type=text, metavar="JOB", help="Export only what this job used or wrote.")
 @namespace_option
 @json_option
 @url_option
@@ -99,10 +101,14 @@ def export(
     "--namespace",
     type=parse_namespace,
     metavar="NAME",
-    help="Put everything here, and not in the namespaces that it came from.",
+    help="Import into this namespace instead of the ones that the entries came from.",
 )
-@click.option("--restore-purged", is_flag=True, help="Store even what this server has purged.")
-@click.option("--dry-run", is_flag=True, help="Only check the file, which needs no server.")
+@click.option(
+    "--restore-purged", is_flag=True, help="Also store entries that this server has purged."
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Check the file and store nothing. This needs no server."
+)
 @json_option
 @url_option
 def import_(

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from compile_cache.cli.text import counted, size
+from compile_cache.cli.text import counted, sentence, size
 from compile_cache.findings import Finding, failed, ok, skipped, warning
 from compile_cache.local import LocalTier
 from compile_cache.settings import PREFIX, Settings, read_settings
@@ -33,15 +33,18 @@ def check_settings(variables: Mapping[str, str]) -> tuple[Settings | None, list[
         settings = read_settings(variables)
     except ValueError as error:
         fix = "Correct that variable; until then a job runs with the cache off."
-        return None, [*findings, failed("settings", str(error), fix)]
+        return None, [*findings, failed("settings", sentence(str(error)), fix)]
     if settings:
-        summary = f"{settings.url}, namespace {settings.namespace}, {settings.mode}"
+        summary = (
+            f"Jobs use {settings.url} and the namespace {settings.namespace}, "
+            f"in {settings.mode} mode."
+        )
         return settings, [ok("settings", summary), *findings, *_costly(settings)]
     if variables.get(PREFIX + "URL", "").strip():
-        off = failed("settings", f"{PREFIX}MODE turns the cache off", f"Unset {PREFIX}MODE.")
+        off = failed("settings", f"{PREFIX}MODE turns the cache off.", f"Unset {PREFIX}MODE.")
     else:
         fix = f"Give the server's address: export {PREFIX}URL=https://HOST:PORT"
-        off = failed("settings", f"{PREFIX}URL is not set, so the cache is off", fix)
+        off = failed("settings", f"{PREFIX}URL is not set, so the cache is off.", fix)
     return None, [*findings, off]
 
 
@@ -57,37 +60,40 @@ def _misspelt(variables: Mapping[str, str]) -> Iterator[Finding]:
         # PyTorch's own TORCH_COMPILE_CACHE_KEY_TAG is near none of ours.
         if prefix and before in ("", "TORCH_"):
             for meant in difflib.get_close_matches(rest, known, n=1, cutoff=0.66):
-                yield warning("settings", f"nothing reads {name}", f"Rename it to {PREFIX}{meant}.")
+                yield warning(
+                    "settings", f"Nothing reads {name}.", f"Rename it to {PREFIX}{meant}."
+                )
 
 
 def _costly(settings: Settings) -> Iterator[Finding]:
     costs = {
-        "MODE": settings.mode == "verify" and "verify mode compiles everything, so saves no time",
+        "MODE": settings.mode == "verify"
+        and "Verify mode compiles everything, so it saves no time.",
         "FRAMES": settings.frames is False
-        and "frames are not cached, so Dynamo traces in every job",
-        "MAX_WAIT": not settings.max_wait and "machines that miss together all compile",
+        and "Frames are not cached, so Dynamo traces in every job.",
+        "MAX_WAIT": not settings.max_wait and "Machines that miss together will all compile.",
     }
     for name, cost in costs.items():
         if cost:
-            yield warning("settings", cost, f"Unset {PREFIX}{name} unless that is meant.")
+            yield warning("settings", cost, f"Unset {PREFIX}{name} unless you intend that.")
 
 
 def check_signing(settings: Settings) -> Finding:
     if not (settings.signing_key_file or settings.trusted_keys):
-        return skipped("signing", "no key is set, so any entry in the namespace is loaded")
+        return skipped("signing", "No key is set, so jobs load any entry in the namespace.")
     try:
         Keyring(settings.signing_key_file, settings.trusted_keys)
     except (ValueError, OSError) as error:
         fix = "Install the `signing` extra, and give keys that `cachectl keygen` made."
-        return failed("signing", str(error), fix)
+        return failed("signing", sentence(str(error)), fix)
     if settings.signing_key_file:
-        return ok("signing", "signs what it stores, and loads only what is signed")
+        return ok("signing", "Jobs sign what they store, and load only what is signed.")
     if settings.mode != "read-only":
-        detail = "it stores unsigned entries, which it would itself refuse to load"
+        detail = "Jobs store unsigned entries, which they would themselves refuse to load."
         return warning(
             "signing", detail, f"Set {PREFIX}SIGNING_KEY_FILE or {PREFIX}MODE=read-only."
         )
-    return ok("signing", f"trusts {counted(len(settings.trusted_keys), 'key')}")
+    return ok("signing", f"Jobs trust {counted(len(settings.trusted_keys), 'key')}.")
 
 
 def check_local_folder(settings: Settings) -> Finding:
@@ -96,13 +102,13 @@ def check_local_folder(settings: Settings) -> Finding:
     try:
         existing = next(path for path in (folder, *folder.parents) if path.exists())
         if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-            return failed("local folder", f"{existing} is not a folder that you can write", fix)
+            return failed("local folder", f"{existing} is not a folder that you can write to.", fix)
         if existing == folder:
             LocalTier(folder, settings.namespace, settings.local_size)
         free = shutil.disk_usage(existing).free
     except OSError as error:
-        return failed("local folder", str(error), fix)
-    detail = f"{folder}, with {size(free)} free"
+        return failed("local folder", sentence(str(error)), fix)
+    detail = f"Copies are kept in {folder}, which has {size(free)} free."
     return (
         warning("local folder", detail, fix)
         if free < _LOW_DISK_BYTES

@@ -47,18 +47,18 @@ def check_interpreter(python: str, url: str) -> list[Finding]:
                 timeout=WAIT_SECONDS,
             )
         except OSError as error:
-            detail = f"cannot run {python}: {error.strerror}"
+            detail = f"{python} cannot be run: {error.strerror}."
             return [failed("hook", detail, "Give --python the path of the job's interpreter.")]
         except subprocess.TimeoutExpired:
-            detail = f"examining torch took over {WAIT_SECONDS} s"
+            detail = f"Checking torch took more than {WAIT_SECONDS} s."
             return [failed("torch", detail, "See what holds up `python -c 'import torch'`.")]
         findings = msgspec.json.Decoder(Finding).decode_lines(report.read_bytes())
-    last_words = "".join(done.stderr.strip().splitlines()[-1:])
+    last_line = "".join(done.stderr.strip().splitlines()[-1:])
     if done.returncode == _NOT_INSTALLED:
-        detail = f"{python} lacks this release of the client ({last_words})"
+        detail = f"{python} lacks this release of the client ({last_line})."
         return [failed("hook", detail, f"Install torch-compile-cache with `{python} -m pip`.")]
     if done.returncode or not findings:
-        detail = f"examining torch ended with status {done.returncode}: {last_words}"
+        detail = f"Checking torch ended with status {done.returncode}: {last_line}"
         fix = "Check that this interpreter can run torch.compile, with torch 2.11 to 2.16."
         findings.append(failed("torch", detail, fix))
     return findings

@@ -14,7 +14,7 @@ import msgspec
 
 from compile_cache.cli.connection import CONNECT_SECONDS, Connection
 from compile_cache.cli.failure import Failure
-from compile_cache.cli.text import duration
+from compile_cache.cli.text import duration, sentence
 from compile_cache.errors import ServerError
 from compile_cache.findings import Finding, failed, ok, skipped, warning
 from compile_cache.ledger import Ledger
@@ -44,15 +44,15 @@ class ServerChecks:
     def run(self) -> Iterator[Finding]:
         steps: dict[str, Callable[[], Iterator[Finding]]] = {
             "connection": self._connect,
-            "tls": self._shake_hands,
+            "tls": self._check_tls,
             "server": self._ask_readiness,
             "token": self._identify,
             "rights": self._compare_rights,
-            "round trip": self._go_round,
+            "round trip": self._check_round_trip,
         }
         blocker = None
         for name, step in steps.items():
-            for finding in [skipped(name, f"the {blocker} check failed")] if blocker else step():
+            for finding in [skipped(name, f"The {blocker} check failed.")] if blocker else step():
                 yield finding
                 if finding.status == "failed":
                     blocker = name
@@ -67,22 +67,23 @@ class ServerChecks:
             self._open_socket().close()
         except (socket.gaierror, UnicodeError):
             fix = f"Correct the host in {PREFIX}URL, or this machine's DNS."
-            yield failed("connection", f"the name {self._address.hostname} is unknown", fix)
+            yield failed("connection", f"The name {self._address.hostname} does not resolve.", fix)
         except OSError as error:
             fix = (
                 f"Check the port in {PREFIX}URL, that the server runs with a --host that this "
                 "machine reaches, and any firewall. Jobs do not use proxies."
             )
-            yield failed("connection", f"cannot connect to {place}: {error.strerror or error}", fix)
+            detail = f"This machine cannot connect to {place}: {error.strerror or error}."
+            yield failed("connection", detail, fix)
         else:
-            yield ok("connection", f"{place} accepts connections")
+            yield ok("connection", f"{place} accepts connections.")
 
-    def _shake_hands(self) -> Iterator[Finding]:
+    def _check_tls(self) -> Iterator[Finding]:
         if not self._is_tls:
             if self._is_loopback():
-                yield skipped("tls", "plain HTTP, on this machine only")
+                yield skipped("tls", "The server is on this machine, and uses plain HTTP.")
             else:
-                detail = "tokens and entries, which are code, cross the network unprotected"
+                detail = "Tokens and entries, which are code, cross the network unprotected."
                 yield warning("tls", detail, "Serve with --tls-cert and --tls-key; use https://.")
             return
         context = ssl.create_default_context()
@@ -90,7 +91,7 @@ class ServerChecks:
             if self._settings.ca_file:
                 context.load_verify_locations(self._settings.ca_file)
         except OSError:
-            detail = f"{self._settings.ca_file} holds no certificate"
+            detail = f"{self._settings.ca_file} holds no certificate."
             yield failed("tls", detail, f"Point {PREFIX}CA_FILE at your CA's certificate, in PEM.")
             return
         try:
@@ -99,18 +100,18 @@ class ServerChecks:
             ) as secured:
                 certificate, version = secured.getpeercert() or {}, secured.version()
         except ssl.SSLCertVerificationError as error:
-            detail = f"the certificate is refused: {error.verify_message}"
+            detail = sentence(f"the certificate was refused: {error.verify_message}")
             yield failed("tls", detail, _certificate_fix(error.verify_message))
         except OSError as error:
             fix = f"If the server has no TLS, start {PREFIX}URL with http://."
-            yield failed("tls", f"the handshake failed: {error}", fix)
+            yield failed("tls", f"The handshake failed: {error}.", fix)
         else:
             left = ssl.cert_time_to_seconds(str(certificate["notAfter"])) - time.time()
             if left < _SOON_SECONDS:
-                detail = f"the certificate expires in {duration(left)}"
+                detail = f"The certificate expires in {duration(left)}."
                 yield warning("tls", detail, "Renew the server's certificate.")
             else:
-                yield ok("tls", f"{version}, with a trusted certificate")
+                yield ok("tls", f"The server uses {version}, with a trusted certificate.")
 
     def _is_loopback(self) -> bool:
         try:
@@ -129,31 +130,32 @@ class ServerChecks:
             if "--allowed-host" in str(error):  # a proxy may refuse with the same status
                 fix = f"Start the server with --allowed-host {self._address.hostname}."
             # Without the advice that follows the cause, which is for other commands.
-            yield failed("server", str(error).partition("; start a server")[0], fix)
+            yield failed("server", sentence(str(error).partition("; start a server")[0]), fix)
             return
-        yield ok("server", "ready, with its index and its store")
+        yield ok("server", "The server is ready, and reaches its index and its store.")
         skew = abs(time.time() - parsedate_to_datetime(date).timestamp()) if date else 0
         if skew > _CLOCK_SLACK_SECONDS:
-            detail = f"its clock and this machine's differ by {duration(skew)}"
+            detail = f"The server's clock and this machine's differ by {duration(skew)}."
             yield warning("server", detail, "Turn on NTP; timelines and explanations rely on it.")
 
     def _identify(self) -> Iterator[Finding]:
         try:
             identity = self._identity = self._connection.get("/v1/whoami", {}, Identity)
         except Failure as error:
-            yield failed("token", str(error), _NEW_TOKEN)
+            yield failed("token", sentence(str(error)), _NEW_TOKEN)
             return
         if not identity.authenticated:
-            detail = "the server asks for none"
+            detail = "The server does not ask for a token."
             if self._is_loopback():
                 yield ok("token", detail)
             else:
-                detail += ", so whoever reaches it can run code in this job"
+                detail += " Whoever reaches it can run code in this job."
                 yield warning("token", detail, "Start the server with --admin-token-file.")
         elif identity.expires_at and (left := identity.expires_at - time.time()) < _SOON_SECONDS:
-            yield warning("token", f"{identity.name} expires in {duration(left)}", _NEW_TOKEN)
+            detail = f"The token {identity.name} expires in {duration(left)}."
+            yield warning("token", detail, _NEW_TOKEN)
         else:
-            yield ok("token", f"accepted, as {identity.name}")
+            yield ok("token", f"The server accepts the token {identity.name}.")
 
     def _compare_rights(self) -> Iterator[Finding]:
         assert self._identity
@@ -161,42 +163,42 @@ class ServerChecks:
         right = max(grants.get(namespace), grants.get(ALL_NAMESPACES), key=_RIGHTS.index)
         if right is None:
             fix = f"Set {PREFIX}NAMESPACE to one of: {', '.join(grants)}. Or use another token."
-            yield failed("rights", f"the token may not read the namespace {namespace}", fix)
+            yield failed("rights", f"The token may not read the namespace {namespace}.", fix)
         elif right == "read" and self._may_write:
             fix = f"Set {PREFIX}MODE=read-only, or use a token made with --write {namespace}."
-            yield failed("rights", f"the token may not write the namespace {namespace}", fix)
+            yield failed("rights", f"The token may not write to the namespace {namespace}.", fix)
         elif right == "admin" and self._identity.authenticated:
-            detail = f"the token is an admin's in {namespace}, which a job has no need of"
+            detail = f"The token has the admin right in {namespace}, which a job does not need."
             yield warning("rights", detail, f"Give jobs a token made with --write {namespace}.")
         else:
             what = "read" if right == "read" else "read and write"
-            yield ok("rights", f"may {what} the namespace {namespace}")
+            yield ok("rights", f"Jobs may {what} the namespace {namespace}.")
 
-    def _go_round(self) -> Iterator[Finding]:
+    def _check_round_trip(self) -> Iterator[Finding]:
         try:
             seconds = self._look_up()
         except ServerError as error:
             fix = "See the server's log. A proxy must pass POST bodies and Authorization unchanged."
-            yield failed("round trip", f"a lookup failed: {error}", fix)
+            yield failed("round trip", sentence(f"a lookup failed: {error}"), fix)
             return
-        detail = f"a lookup took {seconds * 1000:.0f} ms"
+        detail = f"A lookup took {seconds * 1000:.0f} ms."
         if self._may_write:
             if fault := self._store_and_read_back():
                 fix = (
                     "See the server's log, its free space and its S3 rights. A proxy in front of "
                     "it must take bodies of 1 GiB."
                 )
-                yield failed("round trip", f"storing 2 MiB failed: {fault}", fix)
+                yield failed("round trip", sentence(f"storing 2 MiB failed: {fault}"), fix)
                 return
-            detail += "; 2 MiB were stored, read back and deleted"
+            detail += " 2 MiB were stored, read back and deleted."
         if seconds > self._settings.timeout / 4:
-            detail += f", and a job allows {duration(self._settings.timeout)} for a slow server"
+            detail += f" A job allows only {duration(self._settings.timeout)} for a slow server."
             yield warning("round trip", detail, f"Raise {PREFIX}TIMEOUT, or use a nearer server.")
         else:
             yield ok("round trip", detail)
 
     def _look_up(self) -> float:
-        """By the job's own transport. Only reports of events are counted, and none is sent."""
+        """Times a lookup by the job's own transport. It reports no event, so it is not counted."""
         server = Server(self._settings, Ledger())
         timings = []
         for _ in range(3):
@@ -213,7 +215,7 @@ class ServerChecks:
             echo = self._connection.request("POST", route, message, {"Content-Type": CONTENT_TYPE})
         except Failure as error:
             return str(error)
-        return None if echo.data == message else "other bytes came back"
+        return None if echo.data == message else "the server sent back different bytes"
 
 
 class _Health(msgspec.Struct):

@@ -22,7 +22,7 @@ def created(name: str) -> Iterator[IO[bytes]]:
     """The file appears, or replaces an older archive, only if the block succeeds."""
     if name == STANDARD_STREAM:
         if sys.stdout.isatty():
-            raise Failure("name a file: an archive is not for a terminal", ExitCode.USAGE)
+            raise Failure("an archive cannot be written to a terminal; name a file", ExitCode.USAGE)
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return

@@ -43,7 +43,7 @@ class CrossOriginMiddleware:
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1")
             if not self._is_own(origin, host, headers.get(b"sec-fetch-site")):
-                return "other sites' web pages are refused; behind a proxy, see --allowed-host"
+                return "requests from other sites are refused; behind a proxy, see --allowed-host"
             if is_open:
                 names = [host, origin]
         for name in names:

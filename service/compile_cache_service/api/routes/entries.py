@@ -128,7 +128,7 @@ def _filters(request: Request) -> dict[str, str]:
     query = request.query_params
     if unknown := query.keys() - {*_TEXT_FILTERS, "after", "limit"}:
         raise Invalid(
-            f"{min(unknown)[:80]!r} is not a filter; there are {', '.join(_TEXT_FILTERS)}"
+            f"{min(unknown)[:80]!r} is not a filter; the filters are {', '.join(_TEXT_FILTERS)}"
         )
     given = {name: query[name] for name in _TEXT_FILTERS if query.get(name, "").strip()}
     for name, text in given.items():

@@ -54,4 +54,4 @@ def _require_stored_kind(backend: Backend, selector: Selector) -> None:
     stored = {t.kind for t in backend.index.usage() if selector.namespace in (None, t.namespace)}
     if selector.kind not in stored:
         kinds = ", ".join(sorted({*KINDS, *stored}))
-        raise Invalid(f"there is no kind {selector.kind!r}; there are {kinds}")
+        raise Invalid(f"there is no kind {selector.kind!r}; the kinds are {kinds}")

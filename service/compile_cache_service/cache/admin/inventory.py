@@ -33,7 +33,7 @@ _CURSOR = re.compile(r"(\d{14}/)?[0-9a-f]{64}/[a-z0-9._-]+/[a-z0-9_]+")
 
 def page(backend: Backend, query: Query, after: str, limit: int) -> EntryPage:
     if after and not _CURSOR.fullmatch(after):
-        raise Invalid("'after' must be the 'next' of the page before")
+        raise Invalid("'after' must be the value of 'next' in the previous page")
     deadline = time.monotonic() + SEARCH_SECONDS
     found: list[Record] = []
     last = after

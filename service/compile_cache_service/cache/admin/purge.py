@@ -35,7 +35,7 @@ from compile_cache_service.storage.records import (
 STEP_SECONDS = 1.0
 _CURSOR = re.compile(r"(\d{1,11}\.\d+)/([0-9a-f]{64}/[^/]+/[^/]+)")
 _PLACE_DIGITS = 4
-_WRONG_CURSOR = "'after' must be the 'next' of this purge's last step"
+_WRONG_CURSOR = "'after' must be the value of 'next' in this purge's previous step"
 
 log = logging.getLogger(__name__)
 

@@ -81,13 +81,13 @@ class MaintenanceThreads:
                 last_complaint = ""
             except Unavailable as error:
                 if str(error) != last_complaint:
-                    log.warning("upkeep will be tried again: %s", error)
+                    log.warning("maintenance failed and will be tried again: %s", error)
                 last_complaint = str(error)
                 self._stopping.wait(TICK_SECONDS)
                 continue
             except Exception:
                 if not self._stopping.is_set():  # Storage closes under a step that was cut off.
-                    log.exception("upkeep will be tried again")
+                    log.exception("maintenance failed and will be tried again")
                 self._stopping.wait(INTERVAL_SECONDS)
             wake.wait(TICK_SECONDS)
 
@@ -130,8 +130,8 @@ class MaintenanceThreads:
             result = self._collector.run(request, wait_seconds=0)
             self._has_turn = False
             log.info(
-                "collected: manifests recovered %d, manifests deleted %d, blobs deleted %d, "
-                "records compacted %d",
+                "garbage collection recovered %d manifests, deleted %d manifests and %d blobs, "
+                "and compacted %d records",
                 result.recovered_manifests,
                 result.deleted_manifests,
                 result.deleted_blobs,

@@ -76,13 +76,15 @@ def _resolve(backend: Backend, text: str, scope: Scope) -> str:
     try:
         return resolve_key(backend, text, scope.namespaces)
     except NotFound:
+        prefix = parse_key_prefix(text)
         missed = [
             key
-            for key in backend.events.keys(parse_key_prefix(text), _KEYS_TRIED)
+            for key in backend.events.keys(prefix, _KEYS_TRIED)
             if any(logged.namespace in scope for logged in backend.events.of_key(key))
         ]
         if len(missed) > 1:
-            raise Ambiguous(f"several keys start so, such as {missed[0]} and {missed[1]}") from None
+            examples = f"{missed[0]} and {missed[1]}"
+            raise Ambiguous(f"several keys start with {prefix}, such as {examples}") from None
         if not missed:
             raise
         return missed[0]

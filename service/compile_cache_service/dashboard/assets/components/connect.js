@@ -14,7 +14,7 @@ export function Connect() {
   const variables = [
     `COMPILE_CACHE_URL=${forShell(new URL(".", location.href).href.replace(/\/$/, ""))}`,
     namespace && `COMPILE_CACHE_NAMESPACE=${forShell(namespace)}`,
-    authenticated && "COMPILE_CACHE_TOKEN=...  # one that may write",
+    authenticated && "COMPILE_CACHE_TOKEN=...  # a token that may write",
   ];
   return html`
     <section class="card connect stack" aria-label="Connect a job">
@@ -36,6 +36,6 @@ export function Connect() {
           <${Command} text=${"cachectl doctor\npython train.py"} />
         </li>
       </ol>
-      <p class="line muted"><span class="dot accent" />Waiting for the first lookup. It will show here by itself.</p>
+      <p class="line muted"><span class="dot accent" />Waiting for the first lookup. This page updates when it arrives.</p>
     </section>`;
 }

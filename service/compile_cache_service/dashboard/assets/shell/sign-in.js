@@ -42,7 +42,7 @@ export function SignIn({ refusal }) {
       <label>Token<input ref=${field} type="password" autocomplete="current-password" required /></label>
       <label class="choice"><input type="checkbox" name="remember" />Stay signed in on this browser</label>
       <button class="button primary">Sign in</button>
-      <p class="muted">No token? An admin can make you one:</p>
+      <p class="muted">If you have no token, an admin can make one:</p>
       <${Command} text="cachectl token create NAME --read '*'" />
     </form>`;
 }

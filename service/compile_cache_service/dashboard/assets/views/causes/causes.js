@@ -19,7 +19,7 @@ export function Causes() {
   const answer = useLive("causes", { ...query, ...page });
   const csv = html`<${CsvButton} name="causes" file=${() => getFile("causes.csv", query)} />`;
   return html`
-    <${PageHead} title="Why it missed" subtitle="Causes, ranked by the compile time that they cost the fleet.">
+    <${PageHead} title="Why it missed" subtitle="Causes are ranked by the compile time that they cost the fleet.">
       <${NamespaceFilter} /><${RangeFilter} />
     <//>
     <${Loaded} answer=${answer}>${({ causes, total, events, compile_seconds: cost, start, catching_up }) => html`

@@ -3,15 +3,15 @@
 const BY_CAUSE = {
   first_seen: {
     headline: "Compiled for the first time",
-    advice: "Nothing to fix: later runs will hit. To spare the first run too, warm the cache from CI.",
+    advice: "There is nothing to fix, and later runs will hit. To spare the first run too, warm the cache from CI.",
   },
   changed: {
     advice:
-      "If the change was meant, later runs will hit. If not, make it the same in every run and on every rank.",
+      "If the change was intended, later runs will hit. If not, make it the same in every run and on every rank.",
   },
   no_variant: {
     advice:
-      "The key was stored, but for other shapes, values or code. If that was meant, later runs will hit.",
+      "The key was stored, but for other shapes, values or code. If that was intended, later runs will hit.",
   },
   purged: { advice: "An admin purged the entry. The next compile stores it again." },
   evicted: { advice: "Raise the server's --max-size or --ttl, or pin the entries that must stay." },

@@ -36,7 +36,7 @@ export function Entries() {
   const [purging, setPurging] = useState(false);
   const filters = ["q", "kind", "pinned"].filter((name) => params[name]);
   return html`
-    <${PageHead} title="Entries" subtitle="What is stored now, newest first.">
+    <${PageHead} title="Entries" subtitle="These entries are stored now. The newest come first.">
       <${NamespaceFilter} />
       ${(administersAll || administered.length > 0) && html`
         <${Button} class="button danger" icon="trash" onClick=${() => setPurging(true)}>Purge…<//>`}

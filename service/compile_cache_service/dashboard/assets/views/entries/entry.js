@@ -48,7 +48,7 @@ const Details = ({ entry }) => html`
       <${Figure} label="Compile time" value=${duration(entry.compile_seconds)}>${entry.variants > 1 ? "of its variants together" : "avoided by each hit"}<//>
       <${Figure} label="Size" value=${size(entry.stored_bytes)}>in ${counted(entry.variants, "variant")}<//>
       <${Figure} label="Needs" value=${counted(entry.needs_count, "entry", "entries")}>
-        ${entry.needs_count ? `${size(entry.needs_bytes)}, fetched with it` : "it stands alone"}
+        ${entry.needs_count ? `${size(entry.needs_bytes)}, fetched with it` : "It needs no other entry"}
       <//>
     <//>
     <${Card} title="Variants" note="One key holds several when guards or dependencies differ." flush>

@@ -40,7 +40,7 @@ export function PurgeMatching({ initial, onClose }) {
   return html`
     <${Dialog} title="Purge entries" onClose=${onClose}>
       ${(initial.search || initial.function || initial.pinned) && html`
-        <${Notice} tone="miss">A purge does not follow the list's search or its pin filter. Only the filters below apply.<//>`}
+        <${Notice} tone="miss">A purge ignores the list's search and its pin filter. Only the filters below apply.<//>`}
       <fieldset class="form" disabled=${locked}>
         ${choice("namespace", "Namespace", administersAll ? [["", "All"], ...namespaces] : namespaces)}
         ${choice("kind", "Layer", [["", "All"], ...LAYERS])}

@@ -1,4 +1,4 @@
-// The body of a purge's dialog: a preview of what would go, and only then the button.
+// The body of a purge's dialog: a preview of what would be purged, and only then the button.
 
 import { Button } from "../../components/controls.js";
 import { closeDialog } from "../../components/dialog.js";
@@ -64,7 +64,7 @@ export function Purge({ filters, onStart }) {
     <div class="stack" aria-live="polite">
       ${error && html`<${Notice} role="alert">${sentence(error.message)}. ${purged && "It is safe to purge again."}<//>`}
       ${!filters
-        ? html`<p class="muted">Choose a filter to see what would go.</p>`
+        ? html`<p class="muted">Choose a filter to see what would be purged.</p>`
         : purged?.done
           ? html`<${Notice} tone="hit"><b>Purged ${amount(purged)}.</b><//>`
           : preview?.done && !purged
@@ -88,8 +88,8 @@ function Preview({ preview }) {
   const { entries, pinned, sample } = preview;
   if (!entries && !preview.quarantines_lifted) return html`<p class="muted">Nothing matches.</p>`;
   return html`
-    <p><b>${amount(preview)} would go.</b> Jobs will compile them again. This cannot be undone.</p>
+    <p><b>${amount(preview)} would be purged.</b> Jobs will compile them again. This cannot be undone.</p>
     ${pinned > 0 && html`<${Notice} tone="miss">${count(pinned)} of them ${pinned === 1 ? "is" : "are"} pinned, which does not stop a purge.<//>`}
-    ${sample.length > 0 && html`<${EntryTable} label="What would go" entries=${sample} columns=${["function", "key", "size"]} />`}
+    ${sample.length > 0 && html`<${EntryTable} label="What would be purged" entries=${sample} columns=${["function", "key", "size"]} />`}
     ${entries > sample.length && html`<p class="muted">And ${count(entries - sample.length)} more.</p>`}`;
 }

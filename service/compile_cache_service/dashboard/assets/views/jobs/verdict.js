@@ -28,7 +28,7 @@ function Start({ job }) {
   return html`
     <${Notice} tone="miss">
       <b>${cost}</b>
-      ${cause && html` The costliest cause${cause.function && html`, in <code><bdi>${cause.function}</bdi></code>`}:
+      ${cause && html` The cause that cost the most${cause.function && html`, in <code><bdi>${cause.function}</bdi></code>,`} was:
         ${" "}<bdi>${headline(cause)}</bdi>.`}${waiting}
       ${job.catching_up && " Its latest misses are still being explained."}
     <//>`;
@@ -38,7 +38,7 @@ function Disagreement({ job }) {
   const odd = job.ranks.filter((rank) => rank.disagrees).map(({ rank }) => rank);
   return odd.length > 0 && html`
     <${Notice}>
-      <b>${sentence(ranks(odd))} ${odd.length === 1 ? "disagrees" : "disagree"} with the rest.</b>
+      <b>${sentence(ranks(odd))} had other outcomes or keys than most ranks.</b>
       ${" "}Ranks that compile when others hit hold up the whole job. Compare their hosts, inputs and settings.
     <//>`;
 }

@@ -46,21 +46,21 @@ function Headline({ totals }) {
   return html`
     <${Figures}>
       <${Figure} label="Compile time saved" value=${duration(totals.saved_seconds)}
-        hint="Summed over ranks and net of fetching. No nested layer counts twice.">
+        hint="This is summed over ranks, less the time spent fetching. No nested layer counts twice.">
         <${Meter} tone="hit" share=${totals.saved_seconds / wouldHaveTaken || 0} />
         <span>${wouldHaveTaken ? `of ${duration(wouldHaveTaken)} without the cache` : "Nothing compiled in this range"}</span>
       <//>
       <${Figure} label="Hit rate" value=${percent(totals.hit_rate)}
-        hint="Hits and local hits, out of all lookups.">
+        hint="This is the share of lookups that were hits or local hits.">
         <${OutcomeBar} counts=${totals} />
         <span>${count(totals.hits + totals.local_hits)} of ${counted(lookups(totals), "lookup")}</span>
       <//>
       <${Figure} label="Spent compiling" value=${duration(totals.compile_seconds)}
-        hint="After lookups that did not hit, summed over ranks.">
+        hint="This is the compile time after lookups that did not hit, summed over ranks.">
         <${Meter} tone="miss" share=${totals.compile_seconds / wouldHaveTaken || 0} />
         <a href=${link("misses")}>Why it missed</a>
       <//>
-      <${Figure} label="Stored" value=${size(stored)} hint="What is stored now, whatever the range.">
+      <${Figure} label="Stored" value=${size(stored)} hint="This is what is stored now, whichever range is chosen.">
         <${Meter} share=${limit ? stored / limit : 0} tone=${limit && stored > limit ? "error" : "accent"} />
         <span>
           ${limit ? `${percent(stored / limit)} of ${size(limit)}` : "No limit"}${" · "}
