@@ -102,12 +102,15 @@ def durable_answers(url, secrets):
 def recent_answers(url):
     """Returns what a server says of the last days' events, which only its index holds."""
     admin = Client(url, TEAM, ADMIN_TOKEN)
+    explained = admin.explain(job="train")
+    for each in explained["explanations"]:
+        del each["reasons"]  # They are worded anew for each request, and wording may change.
     return {
         "hits": [entry["hits"] for entry in admin.query("entries")["entries"]],
         "jobs": view(admin, "jobs"),
         "job": view(admin, "job", job="train"),
         "causes": view(admin, "causes")["causes"],
-        "explanations": admin.explain(job="train"),
+        "explanations": explained,
         "CSV columns": {name: list(sheet(admin, name, job="train")[0]) for name in _SHEETS},
     }
 
