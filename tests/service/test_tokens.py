@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from compile_cache_service.access.authority import CHANGES
+from compile_cache_service.access.control import CHANGES
 from tests.service.protocol_client import ADMIN_TOKEN, Client, problem
 from tests.service.stores import open_store
 from tests.support.servers import Server, cachectl, redis_server
@@ -74,7 +74,7 @@ def test_an_admin_issues_nothing_wider_or_longer_than_their_own_token(admin):
     ("fields", "words"),
     [
         ({"name": "two words"}, "name must be"),
-        ({"name": "Bootstrap"}, "secret given at start"),
+        ({"name": "Bootstrap"}, "is reserved"),
         ({"name": ADMIN_TOKEN}, "must not be a token"),
         ({"name": "cct_" + "ab" * 16}, "must not be a token"),
         ({"grants": {}}, "at least one right"),

@@ -9,8 +9,9 @@ import msgspec
 from compile_cache.protocol.access import ALL_NAMESPACES, Action, Actions
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.access.secret import holds_token, redact
-from compile_cache_service.cache.catalog import batched, write_record
+from compile_cache_service.batching import batched
 from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.record_io import write_record
 
 AUDIT = "v1/records/audit/"
 READ_BATCH = 100
@@ -21,7 +22,10 @@ log = logging.getLogger(__name__)
 def record(
     backend: Backend, caller: Caller, action: str, details: Mapping[str, object] | msgspec.Struct
 ) -> None:
-    """Blocks on the store. With a `namespace` in `details`, that namespace's admins see it too."""
+    """Adds an action to the log, and blocks until it is stored.
+
+    If `details` has a `namespace`, the admins of that namespace can see the action too.
+    """
     summary = msgspec.json.encode(
         details if isinstance(details, msgspec.Struct) else {**details}
     ).decode()
@@ -42,7 +46,7 @@ def record(
 
 
 def read(backend: Backend, caller: Caller, limit: int, since: float, cursor: str | None) -> Actions:
-    """The actions that concern only namespaces of which the caller is an admin."""
+    """Returns a page of the actions in namespaces of which the caller is an admin."""
     caller.require_somewhere("admin")
     # Names begin with the time.
     listed = (

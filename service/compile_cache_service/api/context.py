@@ -1,4 +1,4 @@
-"""What routes work with."""
+"""Holds what the routes share, and runs their blocking work on threads."""
 
 import asyncio
 import threading
@@ -13,50 +13,54 @@ from starlette.requests import Request
 
 from compile_cache.protocol.access import Right
 from compile_cache.protocol.names import parse_namespace
-from compile_cache_service.access.authority import Authority
 from compile_cache_service.access.caller import Caller
-from compile_cache_service.cache.selection import parsed
-from compile_cache_service.cache.upkeep import Upkeep
-from compile_cache_service.reports.keeper import Keeper
+from compile_cache_service.access.control import AccessControl
+from compile_cache_service.cache.maintenance.background import MaintenanceThreads
+from compile_cache_service.cache.maintenance.gc import GarbageCollector
+from compile_cache_service.errors import parse_or_invalid
+from compile_cache_service.reports.background import StatisticsThread
 from compile_cache_service.settings import Settings
 from compile_cache_service.storage.backend import Backend
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Where `Entrance` leaves the caller in a request's scope.
+# Where `AuthMiddleware` leaves the caller in a request's scope.
 CALLER = "compile_cache.caller"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Context:
+    """The long-lived parts of one worker process, which every route is given."""
+
     settings: Settings
     backend: Backend
-    upkeep: Upkeep
+    access: AccessControl
+    collector: GarbageCollector
+    maintenance: MaintenanceThreads
+    statistics: StatisticsThread
     publishers: Executor
-    # For work that never waits for the store. The common threads may all be waiting for S3.
+    # These run work that needs only the index, as the common threads may all be waiting for S3.
     index_threads: Executor
-    access: Authority
-    keeper: Keeper
     # Set once the server has been told to stop.
     draining: threading.Event = field(default_factory=threading.Event)
 
-    async def caller(self, request: Request) -> Caller:
-        """Their token is valid. It is for the route to check their rights."""
+    def caller(self, request: Request) -> Caller:
+        """Returns the caller, whose token is valid. The route must still check their rights."""
         caller: Caller = request.scope[CALLER]
         return caller
 
-    async def admit(self, request: Request, right: Right) -> tuple[Caller, str]:
-        """The caller and the path's namespace, if they have this right in it."""
-        namespace = parsed(parse_namespace, request.path_params["namespace"])
-        caller = await self.caller(request)
+    def authorize(self, request: Request, right: Right) -> tuple[Caller, str]:
+        """Returns the caller and the path's namespace, or raises if they lack this right in it."""
+        namespace = parse_or_invalid(parse_namespace, request.path_params["namespace"])
+        caller = self.caller(request)
         caller.require(right, namespace)
         return caller, namespace
 
     async def run(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Runs an operation on a complete index. Storage blocks, so it is off the event loop."""
+        """Runs an operation once the index is complete. Storage blocks, so it runs on a thread."""
         return await run_in_threadpool(
             self._on_complete_index, partial(operation, self.backend, *args, **kwargs)
         )
@@ -64,7 +68,7 @@ class Context:
     async def run_on_index(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """`run`, for an operation that does not touch the store."""
+        """Does what `run` does, for an operation that never waits for the blob store."""
         work = partial(operation, self.backend, *args, **kwargs)
         return await self.on_index_thread(partial(self._on_complete_index, work))
 
@@ -72,5 +76,5 @@ class Context:
         return await asyncio.wrap_future(self.index_threads.submit(work))
 
     def _on_complete_index(self, work: Callable[[], T]) -> T:
-        self.upkeep.require_index()
+        self.maintenance.require_index()
         return work()

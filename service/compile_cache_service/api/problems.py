@@ -35,19 +35,19 @@ log = logging.getLogger(__name__)
 
 def install(app: FastAPI) -> None:
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, answer)
+        app.add_exception_handler(kind, error_response)
 
 
-async def answer(request: Request, error: Exception) -> Response:
+async def error_response(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     headers = None
     if isinstance(error, HTTPException):
         status, headers = error.status_code, error.headers
         message = f"{error.detail}: {request.method} {path}"
     elif isinstance(error, RequestValidationError):
-        # Not FastAPI's own answer, which is no Problem and echoes the input.
+        # FastAPI's own answer is not a `Problem`, and it echoes the input.
         first = error.errors()[0]
-        status, message = 400, f"the parameter {first['loc'][-1]}: {first['msg']}"
+        status, message = 400, f"the parameter {first['loc'][-1]} is invalid: {first['msg']}"
     elif kind := next((each for each in type(error).__mro__ if each in _STATUSES), None):
         status, message = _STATUSES[kind], str(error)
     else:

@@ -12,15 +12,19 @@ from starlette.types import Receive, Scope, Send
 from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE
 from compile_cache_service.errors import Unavailable
 
-# A hop to a thread costs about as much as reading a chunk. Many streams mind memory instead.
-CHUNKS_A_HOP = 4
+# Switching to a thread costs about as much as reading a chunk, so each switch reads several.
+# With many streams open, it reads one, to save memory.
+CHUNKS_PER_READ = 4
 FEW_STREAMS = 8
 
 log = logging.getLogger(__name__)
 
 
 class Stream(Response):
-    """Releases its source as soon as the client hangs up, and takes a storage fault calmly."""
+    """A response that is read from storage as it is sent.
+
+    It stops reading when the client hangs up. If storage fails, it closes the connection.
+    """
 
     _running = 0
 
@@ -34,8 +38,8 @@ class Stream(Response):
         self.init_headers({**length, "X-Content-Type-Options": "nosniff"})
         self._chunks = chunks
         self._start = start
-        # A lookup's blobs are each of use alone, so none waits for the next.
-        self._chunks_a_hop = 1 if size is None else CHUNKS_A_HOP
+        # The client can use each blob of a lookup as it arrives, so none waits for the next.
+        self._chunks_per_read = 1 if size is None else CHUNKS_PER_READ
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hung_up = asyncio.ensure_future(_disconnection(receive))
@@ -46,7 +50,7 @@ class Stream(Response):
             while chunks and not hung_up.done():
                 for chunk in chunks:
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                count = self._chunks_a_hop if Stream._running <= FEW_STREAMS else 1
+                count = self._chunks_per_read if Stream._running <= FEW_STREAMS else 1
                 chunks = await run_in_threadpool(list, islice(self._chunks, count))
             if chunks:
                 await run_in_threadpool(self._chunks.close)

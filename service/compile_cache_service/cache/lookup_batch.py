@@ -1,66 +1,72 @@
 """Answers many lookups with the round trips of one. Nothing is kept from batch to batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MIB
-from compile_cache_service.cache.lookup import Attachment, Search, entry_ids
-from compile_cache_service.cache.upkeep import Upkeep
+from compile_cache_service.cache.lookup import Attachment, IndexLookup, entry_ids
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
 from compile_cache_service.storage.layout import blob_name
 from compile_cache_service.storage.records import BlobId, EntryId, Record
 
-# Of each answer's blobs, so that a batch's memory is bounded. The rest are streamed.
+# An answer holds this much of its blobs in memory, and streams the rest.
 INLINE_BYTES = MIB
 
 
-class Question(Struct, frozen=True, cache_hash=True, gc=False):
-    """A lookup in a form that compares and hashes, since a job's ranks all ask the same."""
+class LookupRequest(Struct, frozen=True, cache_hash=True, gc=False):
+    """A lookup in a hashable form, so that the equal lookups of a job's ranks are answered once."""
 
     chain: tuple[str, ...]
     refs: tuple[Ref, ...]
     have: tuple[str, ...]
 
 
-class Answer(Struct, gc=False):
+class LookupResponse(Struct, gc=False):
+    """The bytes that can be sent at once, and the blobs that must be streamed after them."""
+
     # The first frame, and the blobs that were at hand.
     start: bytes
     rest: list[Attachment]
 
 
-def answer_all(
-    backend: Backend, upkeep: Upkeep, questions: Sequence[Question], max_blob_bytes: int
-) -> list[Answer]:
-    """Never waits for S3, which would hold up the whole batch."""
-    records = _Records(backend, upkeep)
-    records.fetch([entry for q in questions for entry in entry_ids(q.chain, q.refs)])
+def look_up_batch(
+    backend: Backend,
+    require_index: Callable[[], None],
+    requests: Sequence[LookupRequest],
+    max_blob_bytes: int,
+) -> list[LookupResponse]:
+    """Answers each request. It never waits for S3, which would hold up the whole batch."""
+    records = _Records(backend, require_index)
+    records.fetch([entry for q in requests for entry in entry_ids(q.chain, q.refs)])
     heads, used = [], []
-    for question in questions:
-        search = Search(records.get, question.chain)
-        found = search.find(question.refs)
-        attachments = search.attachments(found, question.refs, question.have, max_blob_bytes)
-        heads.append(Answer(frame(found), attachments))
+    for request in requests:
+        search = IndexLookup(records.get, request.chain)
+        found = search.find(request.refs)
+        attachments = search.attachments(found, request.refs, request.have, max_blob_bytes)
+        heads.append(LookupResponse(frame(found), attachments))
         used += search.used
     backend.recency.touch(used)
-    contents = _read_at_hand(backend, [blob for head in heads for blob in _inline(head.rest)])
+    contents = _read_cached(backend, [blob for head in heads for blob in _inline(head.rest)])
     return [_extend(head, contents) for head in heads]
 
 
 class _Records:
-    def __init__(self, backend: Backend, upkeep: Upkeep) -> None:
+    """Reads each record from the index only once in a batch."""
+
+    def __init__(self, backend: Backend, require_index: Callable[[], None]) -> None:
         self._index = backend.index
-        self._upkeep = upkeep
+        self._require_index = require_index
         self._known: dict[EntryId, Record] = {}
 
     def fetch(self, ids: list[EntryId]) -> None:
         ids = list(dict.fromkeys(ids))
         while (records := self._index.get_if_complete(ids)) is None:
-            self._upkeep.require_index()
+            self._require_index()
         self._known.update(zip(ids, records, strict=True))
 
     def get(self, ids: list[EntryId]) -> list[Record]:
@@ -78,16 +84,16 @@ def _inline(attachments: list[Attachment]) -> Iterator[BlobId]:
         yield blob_id
 
 
-def _read_at_hand(backend: Backend, blobs: list[BlobId]) -> dict[BlobId, bytes | None]:
+def _read_cached(backend: Backend, blobs: list[BlobId]) -> dict[BlobId, bytes | None]:
     blobs = list(dict.fromkeys(blobs))
     try:
-        contents = backend.blobs.read_at_hand([blob_name(blob) for blob in blobs])
+        contents = backend.blobs.read_cached([blob_name(blob) for blob in blobs])
     except Unavailable:
         return {}  # Streaming them meets the fault again, and deals with it.
     return dict(zip(blobs, contents, strict=True))
 
 
-def _extend(head: Answer, contents: dict[BlobId, bytes | None]) -> Answer:
+def _extend(head: LookupResponse, contents: dict[BlobId, bytes | None]) -> LookupResponse:
     pieces, taken = [head.start], 0
     for blob, blob_id in head.rest:
         content = contents.get(blob_id)
@@ -95,4 +101,4 @@ def _extend(head: Answer, contents: dict[BlobId, bytes | None]) -> Answer:
             break
         pieces += frame(blob), content
         taken += 1
-    return Answer(b"".join(pieces), head.rest[taken:])
+    return LookupResponse(b"".join(pieces), head.rest[taken:])

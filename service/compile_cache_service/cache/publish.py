@@ -11,21 +11,15 @@ from msgspec import msgpack
 
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
+from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import is_damaged
-from compile_cache_service.cache.catalog import add_variant, batched, exclusive, withdraw
-from compile_cache_service.cache.chain import is_quarantined, records_of
-from compile_cache_service.cache.selection import Rules
+from compile_cache_service.cache.catalog import add_variant, withdraw, write_lock
+from compile_cache_service.cache.namespace_chain import is_quarantined, records_of
+from compile_cache_service.cache.purge_rules import Rules
 from compile_cache_service.errors import TooLarge
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import (
-    BlobId,
-    EntryId,
-    Origin,
-    Record,
-    Removal,
-    Variant,
-)
+from compile_cache_service.storage.records import BlobId, EntryId, Origin, Record, Removal, Variant
 
 T = TypeVar("T")
 
@@ -34,10 +28,12 @@ _GROUP = 64
 
 
 class _Candidate(NamedTuple):
+    """An offer, with what the server knows of it."""
+
     offer: Offer
     entry: EntryId
     blob: BlobId
-    # By the server's clock.
+    # This time is by the server's clock.
     compiled_at: float
     writer: str
     chain: Sequence[str]
@@ -46,7 +42,10 @@ class _Candidate(NamedTuple):
 def publish(
     backend: Backend, pool: Executor, chain: Sequence[str], offers: list[Offer], writer: str = ""
 ) -> list[Verdict]:
-    """`chain` is the writer's namespace, and those that it reads through to."""
+    """Stores the offered variants that are wanted, and returns a verdict for each offer.
+
+    `chain` is the writer's namespace, followed by those that it reads through to.
+    """
     for offer in offers:
         _refuse_excess(offer.manifest)
     namespace = chain[0]
@@ -81,7 +80,10 @@ def publish(
 
 
 def _refuse_excess(manifest: Manifest) -> None:
-    """Not a verdict, which older clients could not read. On a 413 they offer each one alone."""
+    """Raises for a manifest that is too large.
+
+    Older clients could not read a new verdict. After a 413 they offer each manifest alone.
+    """
     for what, content, limit in [
         ("the manifest", manifest, MAX_MANIFEST_BYTES),
         (
@@ -97,7 +99,7 @@ def _refuse_excess(manifest: Manifest) -> None:
 
 
 def _groups(candidates: list[_Candidate]) -> Iterator[list[int]]:
-    """Places whose keys all differ, with the offers of one key in their order."""
+    """Yields groups of positions in which no key repeats. One key's offers keep their order."""
     rounds = defaultdict(list)
     seen: Counter[EntryId] = Counter()
     for place, candidate in enumerate(candidates):
@@ -110,7 +112,7 @@ def _groups(candidates: list[_Candidate]) -> Iterator[list[int]]:
 def _settle(
     backend: Backend, pool: Executor, group: list[_Candidate], rules: Rules
 ) -> list[Verdict]:
-    """One lease covers the group, or offers that share a blob would take turns at the store."""
+    """Decides on a group under one lease, so that offers which share a blob need not take turns."""
     # Most offers are refused, by a thousand ranks at once, so that takes no lease.
     seen = _records(backend, group)
     blobs = [candidate.blob for candidate in group]
@@ -133,7 +135,7 @@ def _store(
     if not group:
         return []
     blobs = list({candidate.blob for candidate in group})
-    with exclusive(backend, [*(candidate.entry for candidate in group), *blobs]) as lease:
+    with write_lock(backend, [*(candidate.entry for candidate in group), *blobs]) as lease:
         names = [blob_name(blob) for blob in blobs]
         sizes = dict(zip(blobs, _each(pool, backend.blobs.size, names), strict=True))
         backend.index.renew(lease)
@@ -141,8 +143,11 @@ def _store(
         def store(candidate: _Candidate, before: list[Record], records: list[Record]) -> Verdict:
             if revoked := _revocation(records, candidate, rules):
                 return revoked
-            rival = _rival(records, candidate)
-            if not candidate.offer.replace and rival not in (None, _rival(before, candidate)):
+            existing = _existing_variant(records, candidate)
+            if not candidate.offer.replace and existing not in (
+                None,
+                _existing_variant(before, candidate),
+            ):
                 return "exists"
             manifest = candidate.offer.manifest
             if sizes[candidate.blob] != manifest.blob.size:
@@ -157,7 +162,7 @@ def _store(
 
 
 def _each(pool: Executor, work: Callable[..., T], *arguments: Sequence[object]) -> list[T]:
-    """Unlike `Executor.map`, leaves nothing running when it raises: the lease ends with it."""
+    """Maps in parallel. Unlike `Executor.map`, it leaves nothing running to outlive the lease."""
     futures = [pool.submit(work, *each) for each in zip(*arguments, strict=True)]
     wait(futures, return_when=FIRST_EXCEPTION)
     wait([future for future in futures if not future.cancel()])
@@ -178,9 +183,9 @@ def _refusal(
     if revoked := _revocation(records, candidate, rules):
         return revoked
     if (
-        (rival := _rival(records, candidate))
+        (existing := _existing_variant(records, candidate))
         and not candidate.offer.replace
-        and backend.blobs.size(blob_name(rival.blob_id)) == rival.manifest.blob.size
+        and backend.blobs.size(blob_name(existing.blob_id)) == existing.manifest.blob.size
     ):
         return "exists"
     # The stored copy proved unusable, and the new one may be the same bytes.
@@ -198,7 +203,7 @@ def _revocation(records: list[Record], candidate: _Candidate, rules: Rules) -> V
     return None
 
 
-def _rival(records: list[Record], candidate: _Candidate) -> Variant | None:
+def _existing_variant(records: list[Record], candidate: _Candidate) -> Variant | None:
     wanted = candidate.offer.manifest.variant
     return next((v for v in records[0].variants if v.manifest.variant == wanted), None)
 
@@ -210,14 +215,14 @@ def _is_purged(candidate: _Candidate, rules: Rules) -> bool:
 
 def _take_back(backend: Backend, candidate: _Candidate) -> None:
     manifest = candidate.offer.manifest
-    with exclusive(backend, [candidate.entry]) as lease:
+    with write_lock(backend, [candidate.entry]) as lease:
         [record] = backend.index.get([candidate.entry])
         if gone := [v for v in record.variants if v.manifest.variant == manifest.variant]:
             withdraw(backend, [(record, gone)], Removal("purged", time.time()), lease)
 
 
 def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Verdict]) -> None:
-    """An upload whose offer is settled waits for no manifest, so it can be collected."""
+    """Lets the blobs of settled offers be collected, since no manifest is still to come."""
     pairs = zip(candidates, verdicts, strict=True)
     blobs = [candidate.blob for candidate, verdict in pairs if verdict != "needs_blob"]
     times = zip(blobs, backend.index.due_times(blobs), strict=True)
@@ -225,8 +230,9 @@ def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Ve
 
 
 def quarantine(backend: Backend, namespace: str, request: Quarantine, writer: str = "") -> None:
+    """Removes a key's variants, and refuses new ones until the key is purged."""
     entry = EntryId(request.ref.key, namespace, request.ref.kind)
-    with exclusive(backend, [entry]) as lease:
+    with write_lock(backend, [entry]) as lease:
         [record] = backend.index.get([entry])
         # Every rank of a job may report the same mismatch; the first report stands.
         if record.variants or not record.quarantined:

@@ -6,7 +6,8 @@ import zstandard
 from msgspec import msgpack, structs
 
 from compile_cache.protocol.events import GRAPH_KINDS, Event, Report, counter_of
-from compile_cache_service.reports import ranking, rollups, runs
+from compile_cache_service.reports import rollups, runs
+from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.periods import MAX_EVENT_AGE, MINUTE
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import EntryId, LoggedEvent
@@ -14,26 +15,26 @@ from compile_cache_service.storage.tables import Batch
 
 
 def record(backend: Backend, namespace: str, report: Report, kept: float) -> None:
-    """`kept` is for how many seconds events, jobs and causes are kept."""
+    """Counts and logs a report. Its events, jobs and causes are kept for `kept` seconds."""
     if not report.events:
         return
     now, source, tables = time.time(), report.source, backend.events.tables
     parts = {EntryId(e.key, namespace, e.kind): e.parts for e in report.events if e.key and e.parts}
     if parts:
-        # First, so that they are there when the miss is explained.
+        # The parts are stored first, so that they are there when the miss is explained.
         packed = {entry: zstandard.compress(msgpack.encode(each)) for entry, each in parts.items()}
         backend.events.put_parts(packed)
     events = [_as_kept(event, now) for event in report.events]
     report = structs.replace(report, events=events)
-    # In whole minutes, so that most reports leave a table's lifetime as it is.
+    # It is rounded to minutes, so that most reports leave a table's lifetime as it is.
     until = (now + kept) // MINUTE * MINUTE + 2 * MINUTE
     batch = Batch()
     run = runs.join(tables, batch, namespace, report, now, until)
     runs.add_events(batch, run, source, events, now, until)
     ranking.add_events(batch, run, source, events, now, kept)
-    life = rollups.generation(tables)
+    generation = rollups.current_generation(tables)
     version = rollups.admitted_version(tables, namespace, source.torch_version)
-    rollups.add_events(batch, life, namespace, version, events, now)
+    rollups.add_events(batch, generation, namespace, version, events, now)
     tables.apply(batch)
     served = (e for e in events if counter_of(e) == "hits")
     backend.recency.count_hits([EntryId(e.key, namespace, e.kind) for e in served if e.key])
@@ -42,7 +43,7 @@ def record(backend: Backend, namespace: str, report: Report, kept: float) -> Non
 
 
 def _as_kept(event: Event, now: float) -> Event:
-    """Without its parts, and dated by our clock if the client's is plainly wrong."""
+    """Drops an event's parts, and dates it by our clock if the client's is plainly wrong."""
     is_plausible = now - MAX_EVENT_AGE <= event.time <= now
     if is_plausible and not event.parts:
         return event

@@ -4,16 +4,18 @@ import time
 from typing import Any
 
 from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank
+from compile_cache_service.batching import batched
+from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import NotFound
-from compile_cache_service.reports import counters, ranking
+from compile_cache_service.reports import counters
+from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.runs import RUNS, Run
-from compile_cache_service.reports.scope import Scope
 from compile_cache_service.reports.timeline import Timeline
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import fold_label
 from compile_cache_service.storage.tables import Row, Rows, Tables
 
-# So that an export of every job never holds all their timelines at once.
+# Timelines are read in batches, so that an export of every job never holds them all.
 _READ_TOGETHER = 50
 
 
@@ -27,8 +29,7 @@ def list_jobs(backend: Backend, scope: Scope, search: str, since: float, page: s
         for (run, row), size in zip(runs.items(), sizes, strict=True)
     }
     several = [run for run, job in jobs.items() if job.rank_count > 1]
-    for start in range(0, len(several), _READ_TOGETHER):
-        some = several[start : start + _READ_TOGETHER]
+    for some in batched(several, _READ_TOGETHER):
         graphs = tables.read([run.table("graphs").name for run in some])
         for run, rows in zip(some, graphs, strict=True):
             jobs[run].disagreeing_ranks = len(Timeline(rows, []).disagreeing)
@@ -41,8 +42,8 @@ def one_job(
     tables, folded = backend.events.tables, fold_label(name)
     runs = {Run(*field): row for field, row in _runs(tables, scope, kept) if field[1] == folded}
     if not runs:
-        raise NotFound(f"the job {name.strip()!r} has no recent events{scope.words}")
-    # Of a name that several namespaces use, the one that used it last.
+        raise NotFound(f"the job {name.strip()!r} has no recent events{scope.message_suffix}")
+    # If several namespaces have a job of this name, the one that was active last is shown.
     namespace = next(iter(runs)).namespace
     numbers = sorted((run.number for run in runs if run.namespace == namespace), reverse=True)
     run = Run(namespace, folded, numbers[0] if number is None else number)
@@ -69,7 +70,7 @@ def one_job(
 
 
 def _runs(tables: Tables, scope: Scope, since: float) -> Rows:
-    """The latest active first."""
+    """Returns the recent runs, starting with the one that was active last."""
     start = time.time() - since
     rows = [(f, row) for f, row in tables.read([RUNS.name])[0] if row[3] >= start and f[0] in scope]
     return sorted(rows, key=lambda each: (-each[1][3], each[0]))

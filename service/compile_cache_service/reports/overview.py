@@ -7,10 +7,10 @@ from itertools import chain
 from typing import Any
 
 from compile_cache.protocol.reports import Counts, Overview, Point, Stats
+from compile_cache_service.cache.scope import Scope
 from compile_cache_service.reports import counters, periods
 from compile_cache_service.reports.periods import HOUR, RESOLUTIONS, Period
 from compile_cache_service.reports.rollups import ALL_TIME, NAMESPACES, table_of
-from compile_cache_service.reports.scope import Scope
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.tables import Field, Row, Rows
@@ -41,7 +41,7 @@ def overview(backend: Backend, scope: Scope, since: float | None, limits: Retent
 
 
 def _first_period(since: float | None, now: float) -> Period | None:
-    """None is all time, which also answers for a range longer than any roll-up is kept."""
+    """Returns where a range begins, or None for all time and for ranges that no roll-up covers."""
     return None if since is None or since > RESOLUTIONS[-1].reach else Period.first(since, now)
 
 
@@ -65,12 +65,12 @@ def _broken_down(
     for name, value in _fields(sums.values()).items():
         setattr(answer, name, value)
     answer.namespaces, answer.kinds, answer.torch_versions = (_by(sums, n) for n in range(3))
-    for tally, amount in sorted(backend.index.usage().items()):
-        if amount and tally.namespace in scope and tally.name in USAGE:
-            of_kind = answer.kinds.setdefault(tally.kind, Counts())
-            of_namespace = answer.namespaces.setdefault(tally.namespace, Counts())
+    for counter, amount in sorted(backend.index.usage().items()):
+        if amount and counter.namespace in scope and counter.name in USAGE:
+            of_kind = answer.kinds.setdefault(counter.kind, Counts())
+            of_namespace = answer.namespaces.setdefault(counter.namespace, Counts())
             for counts in (answer, of_kind, of_namespace):
-                setattr(counts, tally.name, getattr(counts, tally.name) + int(amount))
+                setattr(counts, counter.name, getattr(counts, counter.name) + int(amount))
     for namespace, limit in limits.namespace_max_bytes.items():
         if namespace in scope:
             answer.namespaces.setdefault(namespace, Counts()).max_bytes = limit

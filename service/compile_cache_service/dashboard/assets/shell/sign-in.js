@@ -6,7 +6,7 @@ import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
 import { keepToken } from "../lib/token.js";
 
-// All that a header can carry.
+// An HTTP header can carry only these characters.
 const PRINTABLE_ASCII = /^[ -~]+$/;
 
 /** `refusal` is why the token that was kept no longer works. */
@@ -42,7 +42,7 @@ export function SignIn({ refusal }) {
       <label>Token<input ref=${field} type="password" autocomplete="current-password" required /></label>
       <label class="choice"><input type="checkbox" name="remember" />Stay signed in on this browser</label>
       <button class="button primary">Sign in</button>
-      <p class="muted">No token? An admin can make you one:</p>
+      <p class="muted">If you have no token, an admin can make one:</p>
       <${Command} text="cachectl token create NAME --read '*'" />
     </form>`;
 }
