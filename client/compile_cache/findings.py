@@ -1,6 +1,7 @@
 """What one of `cachectl doctor`'s checks came to."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -14,18 +15,16 @@ class Finding(Struct):
     # Every warning and failure has one.
     fix: str = ""
 
-
-def ok(check: str, detail: str) -> Finding:
-    return Finding(check, "ok", detail)
-
-
-def warning(check: str, detail: str, fix: str) -> Finding:
-    return Finding(check, "warning", detail, fix)
-
-
-def failed(check: str, detail: str, fix: str) -> Finding:
-    return Finding(check, "failed", detail, fix)
+    def __post_init__(self) -> None:
+        """Makes the detail a sentence. A leading URL, path, flag or variable keeps its spelling."""
+        start = (
+            self.detail[:1].upper() if self.detail.partition(" ")[0].isalpha() else self.detail[:1]
+        )
+        self.detail = start + self.detail[1:].removesuffix(".") + "."
 
 
-def skipped(check: str, why: str) -> Finding:
-    return Finding(check, "skipped", why)
+def _maker(status: Status) -> Callable[..., Finding]:
+    return lambda check, detail, fix="": Finding(check, status, detail, fix)
+
+
+ok, warning, failed, skipped = map(_maker, get_args(Status))

@@ -232,7 +232,7 @@ def test_verify_mode_traces_and_compares(machine):
     [
         ('entry.rewritten.fields["co_code"] = swapped(entry.rewritten.fields["co_code"])', "code"),
         (
-            "for check in sum((p.checks or [] for p in entry.places), []): check.is_guard = False",
+            "for it in sum((s.guards or [] for s in entry.sources), []): it.is_installed = False",
             "guards",
         ),
     ],

@@ -45,7 +45,7 @@ def test_dynamo_does_not_trace_a_lookup_that_falls_between_graph_breaks(triton_m
     assert (run.correct, run.outcomes()) == (True, {"autotune miss": 1, "triton miss": 1})
     assert any("/triton/runtime/" in file for file in run.report["traced"])
     ours = {file.partition("/compile_cache/")[2] for file in run.report["traced"]}
-    assert ours <= {"", "hooks/triton_switches.py", "hooks/triton_kernels.py"}
+    assert ours <= {"", "hooks/triton/dynamo_disable.py", "hooks/triton/kernels.py"}
 
 
 @pytest.mark.without_frames

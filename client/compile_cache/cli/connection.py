@@ -6,7 +6,6 @@ from functools import partial
 from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
-import click
 import msgspec
 
 from compile_cache.cli import credentials
@@ -180,10 +179,3 @@ class Connection:
 def with_query(path: str, query: Query) -> str:
     given = {name: value for name, value in query.items() if value is not None}
     return f"{path}?{urlencode(given)}"
-
-
-def print_json(message: msgspec.Struct) -> None:
-    import json
-
-    # Escaping all but ASCII keeps users' control characters away from the terminal.
-    click.echo(json.dumps(msgspec.to_builtins(message), indent=2))

@@ -1,14 +1,14 @@
-"""Prints entries as a table."""
+"""Lays entries out as a table."""
 
 from collections.abc import Sequence
 
-from compile_cache.cli.listing import moment, print_rows
+from compile_cache.cli.listing import moment, ruled
 from compile_cache.cli.text import SHORT_KEY, duration, size
 from compile_cache.protocol.inventory import EntryRow
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
 
 
-def print_entries(entries: Sequence[EntryRow], if_empty: str = "") -> None:
+def entry_table(entries: Sequence[EntryRow], if_empty: str = "") -> list[str]:
     """Leaves out the columns that would say nothing, so that the rest fit a terminal."""
     columns = {
         "Key": [entry.key[:SHORT_KEY] for entry in entries],
@@ -26,7 +26,7 @@ def print_entries(entries: Sequence[EntryRow], if_empty: str = "") -> None:
     if set(columns["Namespace"]) == {DEFAULT_NAMESPACE}:
         del columns["Namespace"]
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
-    print_rows(list(shown), list(zip(*shown.values(), strict=True)), if_empty)
+    return ruled(list(shown), list(zip(*shown.values(), strict=True)), if_empty)
 
 
 def _state(entry: EntryRow) -> str:

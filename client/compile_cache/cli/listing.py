@@ -1,9 +1,11 @@
 """Prints lines and tables."""
 
+import json
 import time
 from collections.abc import Iterable, Sequence
 
 import click
+import msgspec
 
 from compile_cache.cli.text import aligned, printable
 
@@ -27,6 +29,14 @@ def table(rows: Sequence[Sequence[str]], alignment: str) -> list[str]:
     return [Heading(headings), *rest]
 
 
-def print_rows(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+def ruled(headings: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str = "") -> list[str]:
     rule = ["-" * len(heading) for heading in headings]
-    print_lines(table([headings, rule, *rows], "<" * len(headings)) if rows else [if_empty])
+    return table([headings, rule, *rows], "<" * len(headings)) if rows else [if_empty]
+
+
+def print_answer(answer: msgspec.Struct, as_json: bool, lines: Iterable[str]) -> None:
+    if as_json:
+        # Escaping all but ASCII keeps users' control characters away from the terminal.
+        click.echo(json.dumps(msgspec.to_builtins(answer), indent=2))
+    else:
+        print_lines(lines)

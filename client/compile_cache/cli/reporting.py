@@ -7,7 +7,13 @@ import click
 
 from compile_cache.cli.connection import Connection, Query, with_query
 from compile_cache.cli.listing import Heading, print_lines
-from compile_cache.cli.options import Command, json_option, namespace_option, url_option
+from compile_cache.cli.options import (
+    json_option,
+    namespace_option,
+    together,
+    url_option,
+    value_option,
+)
 from compile_cache.cli.text import SHORT_KEY, counted, duration
 from compile_cache.protocol.admin import Explanation
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
@@ -26,31 +32,20 @@ def _since(text: str) -> str:
     return repr(seconds)
 
 
-since_option = click.option(
-    "--since", type=_since, metavar="AGE", help="Look only this far back, such as 30m, 36h or 7d."
+since_option = value_option(
+    "--since", "AGE", "Look only this far back, such as 30m, 36h or 7d.", _since
 )
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV.")
-limit_option = click.option(
-    "--limit",
-    type=click.IntRange(1, MAX_PAGE),
-    metavar="COUNT",
-    help="Show at most this many rows.",
+limit_option = value_option(
+    "--limit", "COUNT", "Show at most this many rows.", click.IntRange(1, MAX_PAGE)
 )
-offset_option = click.option(
-    "--offset",
-    type=click.IntRange(0),
-    default=0,
-    metavar="COUNT",
-    help="Skip this many rows first.",
+offset_option = value_option(
+    "--offset", "COUNT", "Skip this many rows first.", click.IntRange(0), default=0
 )
-
-
-def report_options(command: Command) -> Command:
-    """The last options of a paged report."""
-    shared = (limit_option, offset_option, namespace_option, json_option, csv_option, url_option)
-    for option in reversed(shared):
-        command = option(command)
-    return command
+# The last options of a paged report.
+report_options = together(
+    limit_option, offset_option, namespace_option, json_option, csv_option, url_option
+)
 
 
 def refuse_together(**given: object) -> None:

@@ -62,8 +62,9 @@ class _LazyGroup(click.Group):
 
     def _load(self, modules: Iterable[str]) -> None:
         for module in modules:
-            for command in importlib.import_module(f"{__package__}.commands.{module}").COMMANDS:
-                self.add_command(command)
+            for held in vars(importlib.import_module(f"{__package__}.commands.{module}")).values():
+                if isinstance(held, click.Command) and _MODULES.get(held.name or "") == module:
+                    self.add_command(held)
 
 
 @click.group(

@@ -6,34 +6,33 @@ from typing import Any, TypeVar
 
 import click
 
+from compile_cache.cli.options import Decorator, together
 from compile_cache.paths import expanded
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
 from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
 from compile_cache.protocol.names import parse_namespace
 from compile_cache.quantities import parse_age, parse_seconds, parse_size
 
-Command = Callable[..., None]
 T = TypeVar("T")
 
 
-def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
+def _setting(flag: str, **details: Any) -> Decorator:
     """A flag that is also a variable: --data-dir is COMPILE_CACHE_DATA_DIR."""
     variable = "COMPILE_CACHE_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **details)
 
 
-def _trimmed(value: str) -> str:
+def _value(flag: str, metavar: str, help: str, parse: Any = None, **details: Any) -> Decorator:
     # Values read from secret files often end with a newline.
-    return value.strip()
+    parse = parse or (lambda value: value.strip())
+    return _setting(flag, metavar=metavar, help=help, type=parse, **details)
 
 
 def _path(value: str) -> str:
     return expanded(value.strip())
 
 
-def _per_namespace(
-    flag: str, parse: Callable[[str], T], **details: Any
-) -> Callable[[Command], Command]:
+def _per_namespace(flag: str, parse: Callable[[str], T], **details: Any) -> Decorator:
     """NAMESPACE=VALUE, repeated or separated by commas."""
 
     def to_mapping(
@@ -68,106 +67,65 @@ def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
     return checked
 
 
-_FLAGS = (
-    _setting(
-        "--host",
-        type=_trimmed,
-        default=DEFAULT_HOST,
-        metavar="HOST",
-        help="Listen on this address.",
-    ),
-    _setting(
+serve_flags = together(
+    _value("--host", "HOST", "Listen on this address.", default=DEFAULT_HOST),
+    _value(
         "--port",
-        type=click.IntRange(0, 65535),
+        "PORT",
+        "Listen on this port. 0 picks a free one.",
+        click.IntRange(0, 65535),
         default=DEFAULT_PORT,
-        metavar="PORT",
-        help="Listen on this port. 0 picks a free one.",
     ),
-    _setting(
+    _value(
         "--data-dir",
-        type=_trimmed,
-        metavar="FOLDER",
-        help="Keep the data in this folder when Redis and S3 are not used. The default is "
+        "FOLDER",
+        "Keep the data in this folder when Redis and S3 are not used. The default is "
         "~/.local/share/compile-cache-server.",
     ),
-    _setting(
-        "--redis-url",
-        type=_trimmed,
-        metavar="URL",
-        help="Keep the index in this Redis. Use redis://, or rediss:// for TLS.",
+    _value(
+        "--redis-url", "URL", "Keep the index in this Redis. Use redis://, or rediss:// for TLS."
     ),
-    _setting(
-        "--s3-bucket",
-        type=_trimmed,
-        metavar="BUCKET",
-        help="Keep the entries in this bucket, which must exist.",
-    ),
-    _setting(
-        "--s3-prefix", type=_trimmed, metavar="PREFIX", help="Use only this folder of the bucket."
-    ),
-    _setting(
-        "--s3-endpoint-url",
-        type=_trimmed,
-        metavar="URL",
-        help="Use this S3 service instead of Amazon's.",
-    ),
+    _value("--s3-bucket", "BUCKET", "Keep the entries in this bucket, which must exist."),
+    _value("--s3-prefix", "PREFIX", "Use only this folder of the bucket."),
+    _value("--s3-endpoint-url", "URL", "Use this S3 service instead of Amazon's."),
     _setting(
         "--s3-sse",
         type=click.Choice(["AES256", "aws:kms", "aws:kms:dsse"], case_sensitive=False),
         help="Ask S3 for this kind of server-side encryption.",
     ),
-    _setting(
-        "--s3-sse-kms-key-id",
-        type=_trimmed,
-        metavar="ID",
-        help="Encrypt with this KMS key. This implies --s3-sse aws:kms.",
+    _value(
+        "--s3-sse-kms-key-id", "ID", "Encrypt with this KMS key. This implies --s3-sse aws:kms."
     ),
-    _setting(
+    _value(
         "--hot-tier-size",
-        type=parse_size,
+        "SIZE",
+        "Cache small blobs in this much of Redis's memory.",
+        parse_size,
         default="256MiB",
-        metavar="SIZE",
-        help="Cache small blobs in this much of Redis's memory.",
     ),
-    _setting(
+    _value(
         "--disk-tier-size",
-        type=parse_size,
+        "SIZE",
+        "Cache blobs from S3 in this much of TMPDIR.",
+        parse_size,
         default="2GiB",
-        metavar="SIZE",
-        help="Cache blobs from S3 in this much of TMPDIR.",
     ),
-    _setting(
+    _value(
         "--presign-above",
-        type=parse_size,
-        metavar="SIZE",
-        help="Send clients to S3 itself for blobs larger than this.",
+        "SIZE",
+        "Send clients to S3 itself for blobs larger than this.",
+        parse_size,
     ),
-    _setting(
+    _value(
         "--max-events",
-        type=click.IntRange(1, 10**9),
+        "COUNT",
+        "Keep this many recent events for `cachectl explain`.",
+        click.IntRange(1, 10**9),
         default=200_000,
-        metavar="COUNT",
-        help="Keep this many recent events for `cachectl explain`.",
     ),
-    _setting(
-        "--event-ttl",
-        type=_positive(parse_age),
-        default="7d",
-        metavar="AGE",
-        help="Keep events for this long.",
-    ),
-    _setting(
-        "--max-size",
-        type=_positive(parse_size),
-        metavar="SIZE",
-        help="Evict entries to stay below this size.",
-    ),
-    _setting(
-        "--ttl",
-        type=_positive(parse_age),
-        metavar="AGE",
-        help="Evict entries that go unused for this long.",
-    ),
+    _value("--event-ttl", "AGE", "Keep events for this long.", _positive(parse_age), default="7d"),
+    _value("--max-size", "SIZE", "Evict entries to stay below this size.", _positive(parse_size)),
+    _value("--ttl", "AGE", "Evict entries that go unused for this long.", _positive(parse_age)),
     _per_namespace(
         "--namespace-max-size",
         _positive(parse_size),
@@ -186,51 +144,42 @@ _FLAGS = (
         default="text",
         help="Write the log as text, or as one JSON object on each line.",
     ),
-    _setting(
+    _value(
         "--workers",
-        type=click.IntRange(1, 256),
+        "COUNT",
+        "Run this many processes. More than one needs Redis and S3.",
+        click.IntRange(1, 256),
         default=1,
-        metavar="COUNT",
-        help="Run this many processes. More than one needs Redis and S3.",
     ),
-    _setting(
+    _value(
         "--drain-delay",
-        type=parse_seconds,
+        "AGE",
+        "After SIGTERM, keep serving for this long while /readyz fails.",
+        parse_seconds,
         default="0s",
-        metavar="AGE",
-        help="After SIGTERM, keep serving for this long while /readyz fails.",
     ),
-    _setting(
+    _value(
         "--rate-limit",
-        type=click.IntRange(0, 10**9),
+        "COUNT",
+        "Allow each token this many requests a second in each worker. 0 means no limit.",
+        click.IntRange(0, 10**9),
         default=DEFAULT_REQUESTS_PER_SECOND,
-        metavar="COUNT",
-        help="Allow each token this many requests a second in each worker. 0 means no limit.",
     ),
-    _setting(
-        "--admin-token-file",
-        type=_trimmed,
-        metavar="FILE",
-        help="Require tokens. The secret in this file has every right.",
+    _value(
+        "--admin-token-file", "FILE", "Require tokens. The secret in this file has every right."
     ),
-    _setting(
+    _value(
         "--admin-token",
-        type=_trimmed,
-        metavar="SECRET",
-        help="Give that secret directly. Prefer the variable, which `ps` does not show.",
+        "SECRET",
+        "Give that secret directly. Prefer the variable, which `ps` does not show.",
     ),
     _setting("--public-metrics", is_flag=True, help="Serve /metrics without a token."),
-    _setting(
-        "--tls-cert",
-        type=_path,
-        metavar="FILE",
-        help="Serve HTTPS with this PEM certificate chain.",
-    ),
-    _setting(
+    _value("--tls-cert", "FILE", "Serve HTTPS with this PEM certificate chain.", _path),
+    _value(
         "--tls-key",
-        type=_path,
-        metavar="FILE",
-        help="Read the private key from this file, if it is not in the certificate's.",
+        "FILE",
+        "Read the private key from this file, if it is not in the certificate's.",
+        _path,
     ),
     _setting(
         "--allowed-host",
@@ -244,9 +193,3 @@ _FLAGS = (
         help="Listen beyond loopback without tokens. Whoever connects can run code in every job.",
     ),
 )
-
-
-def serve_flags(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command

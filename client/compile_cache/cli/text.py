@@ -11,13 +11,6 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def sentence(clause: str) -> str:
-    """Adds a capital and a full stop. A leading URL, path, flag or variable keeps its spelling."""
-    first_word = clause.partition(" ")[0]
-    start = clause[:1].upper() if first_word.isalpha() else clause[:1]
-    return start + clause[1:].removesuffix(".") + "."
-
-
 def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 

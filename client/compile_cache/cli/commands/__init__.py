@@ -1,1 +1,1 @@
-"""Each module here lists its commands in COMMANDS, and imports heavy modules only to run them."""
+"""The commands that `root.py` lists. Each imports heavy modules only when it runs."""

@@ -3,9 +3,9 @@
 import click
 import msgspec
 
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import moment, print_rows
-from compile_cache.cli.options import json_option, url_option
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import moment, print_answer, ruled
+from compile_cache.cli.options import json_option, url_option, value_option
 from compile_cache.cli.text import duration
 from compile_cache.protocol.access import Action, Actions
 from compile_cache.protocol.limits import MAX_BATCH
@@ -13,16 +13,14 @@ from compile_cache.quantities import parse_span
 
 
 @click.command()
-@click.option(
-    "--since", type=parse_span, metavar="AGE", help="Look only this far back, such as 7d."
-)
-@click.option(
+@value_option("--since", "AGE", "Look only this far back, such as 7d.", parse_span)
+@value_option(
     "--limit",
-    type=click.IntRange(1),
+    "COUNT",
+    "Show at most this many actions.",
+    click.IntRange(1),
     default=100,
     show_default=True,
-    metavar="COUNT",
-    help="Show at most this many actions.",
 )
 @json_option
 @url_option
@@ -40,15 +38,9 @@ def audit(since: float | None, limit: int, as_json: bool, url: str) -> None:
         log = Actions(log.actions + page.actions, page.cursor)
         if page.cursor is None:
             break
-    if as_json:
-        print_json(log)
-    else:
-        rows = [
-            [moment(a.time), a.actor or "-", a.address, a.action, _details(a)] for a in log.actions
-        ]
-        print_rows(
-            ["Time", "Token", "From", "Action", "Details"], rows, "No admin actions were found."
-        )
+    rows = [[moment(a.time), a.actor or "-", a.address, a.action, _details(a)] for a in log.actions]
+    headings = ["Time", "Token", "From", "Action", "Details"]
+    print_answer(log, as_json, ruled(headings, rows, "No admin actions were found."))
 
 
 def _details(action: Action) -> str:
@@ -65,6 +57,3 @@ def _value(name: str, value: object) -> str:
     if isinstance(value, int | float) and name.endswith("_seconds"):
         return duration(value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-COMMANDS = [audit]

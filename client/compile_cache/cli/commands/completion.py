@@ -28,6 +28,3 @@ def completion(shell: str | None) -> None:
     if name not in SHELLS or not (completer := get_completion_class(name)):
         raise click.UsageError("name the shell: bash, zsh or fish")
     click.echo(completer(cachectl, {}, PROGRAM, COMPLETION_VARIABLE).source())
-
-
-COMMANDS = [completion]

@@ -8,10 +8,10 @@ import click
 from click.core import ParameterSource
 from msgspec import Struct
 
-from compile_cache.cli.connection import print_json
 from compile_cache.cli.credentials import token_flags
 from compile_cache.cli.failure import ExitCode
-from compile_cache.cli.options import json_option, text, url_option
+from compile_cache.cli.listing import print_answer
+from compile_cache.cli.options import json_option, url_option, value_option
 from compile_cache.cli.text import counted, printable
 from compile_cache.findings import Finding, skipped, warning
 
@@ -29,11 +29,8 @@ class Diagnosis(Struct):
 
 
 @click.command()
-@click.option(
-    "--namespace",
-    type=text,
-    metavar="NAME",
-    help="Check this namespace. The default is COMPILE_CACHE_NAMESPACE.",
+@value_option(
+    "--namespace", "NAME", "Check this namespace. The default is COMPILE_CACHE_NAMESPACE."
 )
 @click.option("--python", metavar="PATH", help="Check this interpreter instead of cachectl's own.")
 @click.option("--skip-torch", is_flag=True, help="Check only the settings and the server.")
@@ -63,10 +60,8 @@ def doctor(
     failures = [each for each in findings if each.status == "failed"]
     warnings = [each for each in findings if each.status == "warning"]
     passed = not (failures or (strict and warnings))
-    if as_json:
-        print_json(Diagnosis(passed, findings))
-    else:
-        click.echo(f"\n{counted(len(failures), 'failure')}, {counted(len(warnings), 'warning')}.")
+    summary = f"{counted(len(failures), 'failure')}, {counted(len(warnings), 'warning')}."
+    print_answer(Diagnosis(passed, findings), as_json, ["", summary])
     if not passed:
         context.exit(_EXIT_CODES.get(failures[0].check if failures else "", ExitCode.FAILED))
 
@@ -112,6 +107,3 @@ def _print(finding: Finding) -> None:
     click.echo(f"{status} {finding.check:13} {printable(finding.detail)}")
     if finding.fix:
         click.echo(f"{'':22} Fix: {printable(finding.fix)}")
-
-
-COMMANDS = [doctor]

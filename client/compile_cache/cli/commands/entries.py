@@ -1,12 +1,14 @@
 """`cachectl ls` and `cachectl show`"""
 
+from collections.abc import Iterator
+
 import click
 
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.entry_table import print_entries
-from compile_cache.cli.listing import moment, print_rows
-from compile_cache.cli.options import json_option, namespace_option, text, url_option
-from compile_cache.cli.text import SHORT_KEY, counted, duration, printable, size
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.entry_table import entry_table
+from compile_cache.cli.listing import moment, print_answer, ruled
+from compile_cache.cli.options import json_option, namespace_option, text, url_option, value_option
+from compile_cache.cli.text import SHORT_KEY, counted, duration, size
 from compile_cache.protocol.admin import parse_key_prefix
 from compile_cache.protocol.inventory import (
     DEFAULT_PAGE_ENTRIES,
@@ -17,19 +19,15 @@ from compile_cache.protocol.inventory import (
 )
 from compile_cache.protocol.parts import OPAQUE, Parts
 
-kind_option = click.option(
-    "--kind", type=text, metavar="KIND", help="Include only this layer, such as fx."
-)
+kind_option = value_option("--kind", "KIND", "Include only this layer, such as fx.")
 
 
 @click.command()
 @click.argument("search", type=text, required=False)
-@click.option("--key", type=text, metavar="KEY", help="List only keys that start with this.")
-@click.option(
-    "--function", type=text, metavar="TEXT", help="List only functions whose name contains this."
-)
-@click.option("--job", type=text, metavar="JOB", help="List only what this job wrote.")
-@click.option("--writer", type=text, metavar="NAME", help="List only what this token wrote.")
+@value_option("--key", "KEY", "List only keys that start with this.")
+@value_option("--function", "TEXT", "List only functions whose name contains this.")
+@value_option("--job", "JOB", "List only what this job wrote.")
+@value_option("--writer", "NAME", "List only what this token wrote.")
 @kind_option
 @namespace_option
 @click.option(
@@ -45,9 +43,7 @@ kind_option = click.option(
     help="List at most this many entries.",
 )
 @click.option("--all", "everything", is_flag=True, help="List every entry that matches.")
-@click.option(
-    "--after", type=text, metavar="NEXT", help="Continue from the `next` value that --json printed."
-)
+@value_option("--after", "NEXT", "Continue from the `next` value that --json printed.")
 @json_option
 @url_option
 def ls(
@@ -76,14 +72,11 @@ def ls(
         found.next = page.next
         if page.next is None:
             break
-    if as_json:
-        print_json(found)
-        return
     nothing = "No entry matches." if any(query.values()) else "Nothing is stored."
     if (kind := (filters["kind"] or "").strip().lower()) and kind not in KINDS:
         nothing += f" The usual kinds are {', '.join(KINDS)}."
-    print_entries(found.entries, nothing)
-    if found.next:
+    print_answer(found, as_json, entry_table(found.entries, nothing))
+    if found.next and not as_json:
         click.echo("There are more entries; narrow the search, or give --limit or --all.", err=True)
 
 
@@ -100,25 +93,24 @@ def show(key: str, kind: str | None, namespace: str | None, as_json: bool, url: 
     """
     query = {"kind": kind, "namespace": namespace}
     entry = Connection(url).get(f"/v1/entries/{key}", query, EntryDetails)
-    if as_json:
-        print_json(entry)
-        return
-    _print_fields(_summary(entry))
+    print_answer(entry, as_json, _lines(entry))
+
+
+def _lines(entry: EntryDetails) -> Iterator[str]:
+    yield from _field_lines(_summary(entry))
     if entry.variant_details:
-        click.echo(f"\n{counted(entry.variants, 'variant')}:")
-        _print_variants(entry)
+        yield from ("", f"{counted(entry.variants, 'variant')}:", *_variant_table(entry))
     if entry.needs:
         needs = counted(entry.needs_count, "entry", "entries")
         some = f", of which the first {len(entry.needs):,}" * (len(entry.needs) < entry.needs_count)
-        click.echo(f"\nNeeds {needs} ({size(entry.needs_bytes)}){some}:")
-        print_entries(entry.needs)
+        yield from ("", f"Needs {needs} ({size(entry.needs_bytes)}){some}:")
+        yield from entry_table(entry.needs)
     if entry.parts:
-        click.echo("\nThe key's parts:")
-        _print_fields({subject: _short(value) for subject, value in entry.parts.items()}, "  ")
+        parts = {subject: _short(value) for subject, value in entry.parts.items()}
+        yield from ("", "The key's parts:", *_field_lines(parts, "  "))
     if entry.removals:
-        click.echo("\nRemovals:")
         rows = [[moment(each.at), each.cause, each.by, each.reason] for each in entry.removals]
-        print_rows(["When", "What", "By", "Why"], rows, "")
+        yield from ("", "Removals:", *ruled(["When", "What", "By", "Why"], rows))
 
 
 def _summary(entry: EntryDetails) -> Parts:
@@ -140,7 +132,7 @@ def _summary(entry: EntryDetails) -> Parts:
     return fields
 
 
-def _print_variants(entry: EntryDetails) -> None:
+def _variant_table(entry: EntryDetails) -> list[str]:
     headings = ["Variant", "Stored", "Size", "Compile", "Writer", "Job", "Rank", "Host", "Torch"]
     rows = [
         [
@@ -156,17 +148,13 @@ def _print_variants(entry: EntryDetails) -> None:
         ]
         for variant in entry.variant_details
     ]
-    print_rows(headings, rows, "")
+    return ruled(headings, rows)
 
 
 def _short(value: str) -> str:
     return value[: SHORT_KEY + 1] if value.startswith(OPAQUE) else value
 
 
-def _print_fields(fields: Parts, indent: str = "") -> None:
+def _field_lines(fields: Parts, indent: str = "") -> list[str]:
     width = min(40, max(map(len, fields)))
-    for name, value in fields.items():
-        click.echo(printable(f"{indent}{name:<{width}}  {value}".rstrip()))
-
-
-COMMANDS = [ls, show]
+    return [f"{indent}{name:<{width}}  {value}".rstrip() for name, value in fields.items()]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import click
 
 from compile_cache.cli import reporting
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import Heading, moment, print_lines
-from compile_cache.cli.options import text
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import Heading, moment, print_answer
+from compile_cache.cli.options import text, value_option
 from compile_cache.cli.reporting import listed, title
 from compile_cache.cli.text import SHORT_KEY, counted, duration, size
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation, parse_key_prefix
@@ -29,9 +29,7 @@ _OUTCOMES = {
 
 @click.command()
 @click.argument("key", type=text, required=False)
-@click.option(
-    "--job", type=text, metavar="JOB", help="Explain every lookup of this job that did not hit."
-)
+@value_option("--job", "JOB", "Explain every lookup of this job that did not hit.")
 @reporting.since_option
 @reporting.report_options
 def explain(
@@ -75,10 +73,7 @@ def explain(
     else:
         answer = Connection(url).get("/v1/explain", query, Explained)
         lines = _lines(answer)
-    if as_json:
-        print_json(answer)
-    else:
-        print_lines(lines)
+    print_answer(answer, as_json, lines)
 
 
 def _ranking_lines(answer: Causes, offset: int) -> Iterator[str]:
@@ -131,6 +126,3 @@ def _explanation_lines(explanation: Explanation, name_jobs: bool) -> Iterator[st
     subject = title(explanation.kind, explanation.function, explanation.namespace)
     yield Heading(f"{subject}: {reporting.outcome_words(explanation)} ({'; '.join(details)})")
     yield from reporting.reason_lines(explanation)
-
-
-COMMANDS = [explain]

@@ -2,7 +2,8 @@
 
 import click
 
-from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import print_answer
 from compile_cache.cli.options import json_option, namespace_option, url_option
 from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, size
@@ -35,10 +36,7 @@ def gc(namespace: str | None, dry_run: bool, as_json: bool, url: str) -> None:
             step = connection.post("/v1/gc", request, Collected, long=True)
             for field in set(Collected.__struct_fields__) - {"dry_run"}:
                 setattr(total, field, getattr(total, field) + getattr(step, field))
-    if as_json:
-        print_json(total)
-    else:
-        click.echo("\n".join(_describe(total)))
+    print_answer(total, as_json, _describe(total))
 
 
 def _describe(result: Collected) -> list[str]:
@@ -66,6 +64,3 @@ def _describe(result: Collected) -> list[str]:
             f"Pinned or busy entries keep the cache {size(result.excess_bytes)} over its limit."
         )
     return lines
-
-
-COMMANDS = [gc]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import click
 
 from compile_cache.cli import reporting
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import Heading, moment, print_lines, table
-from compile_cache.cli.options import text
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import Heading, moment, print_answer, table
+from compile_cache.cli.options import text, value_option
 from compile_cache.cli.reporting import listed, more
-from compile_cache.cli.text import counted, duration, percent, sentence, shortened
+from compile_cache.cli.text import counted, duration, percent, shortened
 from compile_cache.protocol.events import GRAPH_KINDS
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
 from compile_cache.protocol.reports import Job, Jobs, Step, describe_ranks, ranges_of
@@ -20,16 +20,9 @@ MAX_CAUSES = 5
 
 @click.command()
 @click.argument("job", type=text, required=False)
-@click.option(
-    "--search", type=text, metavar="WORDS", help="List only jobs whose name contains these words."
-)
+@value_option("--search", "WORDS", "List only jobs whose name contains these words.")
 @reporting.since_option
-@click.option(
-    "--run",
-    type=click.IntRange(1),
-    metavar="NUMBER",
-    help="Show this run of JOB instead of its latest.",
-)
+@value_option("--run", "NUMBER", "Show this run of JOB instead of its latest.", click.IntRange(1))
 @click.option("--ranks", is_flag=True, help="Show JOB's ranks instead of its timeline.")
 @click.option("--kernels", is_flag=True, help="Show the kernels within JOB's graphs too.")
 @reporting.report_options
@@ -68,10 +61,7 @@ def jobs(
     else:
         answer = connection.get("/v1/job", query, Job)
         lines = _job_lines(answer, offset, ranks=ranks, kernels=kernels)
-    if as_json:
-        print_json(answer)
-    else:
-        print_lines(lines)
+    print_answer(answer, as_json, lines)
 
 
 def _list_lines(answer: Jobs, offset: int, *, is_filtered: bool) -> Iterator[str]:
@@ -106,7 +96,7 @@ def _job_lines(job: Job, offset: int, *, ranks: bool, kernels: bool) -> Iterator
     )
     if odd := [rank.rank for rank in job.ranks if rank.disagrees]:
         which = listed("rank", describe_ranks(ranges_of(odd)), len(odd))
-        yield f"  ! {sentence(f'{which} had other outcomes or keys than most ranks')}"
+        yield f"  ! {which.capitalize()} had other outcomes or keys than most ranks."
     yield ""
     yield from _rank_lines(job) if ranks else _timeline_lines(job, offset, kernels=kernels)
 
@@ -179,6 +169,3 @@ def _cost(step: Step) -> str:
     shown = spent or {"took": step.lookup_seconds}
     words = ", ".join(f"{verb} {duration(s / step.rank_count)}" for verb, s in shown.items())
     return f"({words})" if step.nested else words
-
-
-COMMANDS = [jobs]

@@ -39,6 +39,3 @@ def keygen(file: Path, public: bool) -> None:
 def _write_new(path: Path, content: bytes) -> None:
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(content)
-
-
-COMMANDS = [keygen]

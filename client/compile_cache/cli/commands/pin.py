@@ -3,8 +3,9 @@
 import click
 
 from compile_cache.cli.commands.entries import kind_option
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import print_answer
+from compile_cache.cli.options import json_option, namespace_option, text, url_option, value_option
 from compile_cache.cli.text import counted, size
 from compile_cache.protocol.inventory import Pin, Pinned
 
@@ -22,7 +23,7 @@ Unpins the entries that match every filter given. KEY may be the start of a key.
 def _command(name: str, help_text: str, pinned: bool) -> click.Command:
     @click.command(name, help=help_text)
     @click.argument("key", type=text, required=False)
-    @click.option("--job", type=text, metavar="JOB", help="Include only what this job wrote.")
+    @value_option("--job", "JOB", "Include only what this job wrote.")
     @kind_option
     @namespace_option
     @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
@@ -33,10 +34,7 @@ def _command(name: str, help_text: str, pinned: bool) -> click.Command:
             raise click.UsageError(f"say what to {name}: a KEY, or a filter such as --job")
         request = Pin(pinned=pinned, dry_run=dry_run, **filters)
         result = Connection(url).post("/v1/pins", request, Pinned, long=True)
-        if as_json:
-            print_json(result)
-        else:
-            click.echo(_describe(name, result))
+        print_answer(result, as_json, [_describe(name, result)])
 
     return command
 
@@ -56,4 +54,4 @@ def _describe(verb: str, result: Pinned) -> str:
     return words + "."
 
 
-COMMANDS = [_command("pin", _PIN, pinned=True), _command("unpin", _UNPIN, pinned=False)]
+pin, unpin = _command("pin", _PIN, pinned=True), _command("unpin", _UNPIN, pinned=False)

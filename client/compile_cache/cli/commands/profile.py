@@ -1,16 +1,17 @@
 """`cachectl profile`"""
 
 import struct
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.connection import Connection
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.options import json_option, text, url_option
-from compile_cache.cli.text import counted, printable
+from compile_cache.cli.listing import print_answer
+from compile_cache.cli.options import json_option, text, together, url_option, value_option
+from compile_cache.cli.text import counted
 from compile_cache.errors import DamagedEntry
 from compile_cache.protocol.admin import Purge, Purged
 from compile_cache.protocol.entries import CONTENT_TYPE, Found, Lookup, Ref
@@ -41,27 +42,29 @@ def _job_id(value: str) -> str:
     return value.strip()
 
 
-def _names_a_profile(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Unlike a filter, these are read from a job's variables: they only say which profile."""
-    namespace = click.option(
+# Unlike a filter, these are read from a job's variables, since they only say which profile.
+_names_a_profile = together(
+    click.argument("job_id", type=_job_id),
+    value_option(
         "--namespace",
-        type=parse_namespace,
+        "NAME",
+        "Look in this namespace.",
+        parse_namespace,
         default=DEFAULT_NAMESPACE,
         envvar="COMPILE_CACHE_NAMESPACE",
         show_envvar=True,
-        metavar="NAME",
-        help="Look in this namespace.",
-    )
-    tag = click.option(
+    ),
+    value_option(
         "--tag",
-        type=text,
+        "TAG",
+        "Use this cache key tag, if the job sets one.",
         default="",
         envvar="TORCH_COMPILE_CACHE_KEY_TAG",
         show_envvar=True,
-        metavar="TAG",
-        help="Use this cache key tag, if the job sets one.",
-    )
-    return click.argument("job_id", type=_job_id)(namespace(tag(json_option(url_option(command)))))
+    ),
+    json_option,
+    url_option,
+)
 
 
 @click.group(invoke_without_command=True)
@@ -88,19 +91,12 @@ def show(job_id: str, namespace: str, tag: str, everything: bool, as_json: bool,
         for function, shapes in sorted(found.items())
         for name, shape in sorted(shapes.items())
     ]
-    if as_json:
-        print_json(Shown(job_id, namespace, ref.key, inputs))
-        return
     dynamic = [each for each in inputs if each.dynamic]
     total = f"{counted(len(inputs), 'input')} in {counted(len(found), 'frame')}"
-    click.echo(
-        f"{printable(job_id)} has {total}, of which it compiles {len(dynamic):,} as dynamic."
-    )
-    heading = None
-    for each in inputs if everything else dynamic:
-        if each.function != heading:
-            click.echo(printable(heading := each.function))
-        click.echo(printable(f"  {each.input}: {each.shape}"))
+    lines = [f"{job_id} has {total}, of which it compiles {len(dynamic):,} as dynamic."]
+    for function, its in groupby(inputs if everything else dynamic, lambda each: each.function):
+        lines += function, *(f"  {each.input}: {each.shape}" for each in its)
+    print_answer(Shown(job_id, namespace, ref.key, inputs), as_json, lines)
 
 
 @profile.command()
@@ -115,10 +111,7 @@ def reset(job_id: str, namespace: str, tag: str, as_json: bool, url: str) -> Non
     result = Connection(url).post("/v1/purge", request, Purged)
     if not result.entries:
         raise _not_found(job_id, namespace)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(f"Reset the shape profile of {printable(job_id)}.")
+    print_answer(result, as_json, [f"Reset the shape profile of {job_id}."])
 
 
 def _ref(job_id: str, tag: str) -> Ref:
@@ -176,6 +169,3 @@ def _describe(shape: "Shape") -> tuple[bool, str]:
     if shape.scalar == VARIES:
         return True, "any number, or a tensor of any shape"
     return False, f"the number {shape.scalar}"
-
-
-COMMANDS = [profile]

@@ -1,14 +1,16 @@
 """`cachectl purge`"""
 
 import sys
+from typing import Any
 
 import click
 from msgspec import structs
 
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.entry_table import print_entries
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.entry_table import entry_table
 from compile_cache.cli.failure import Failure
-from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.listing import print_answer, print_lines
+from compile_cache.cli.options import json_option, namespace_option, text, url_option, value_option
 from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, size
 from compile_cache.protocol.admin import PURGE_SAMPLE, Purge, Purged
@@ -18,25 +20,20 @@ from compile_cache.quantities import parse_age
 @click.command()
 @click.argument("key", type=text, required=False)
 @click.option("--key", "key_option", type=text, metavar="KEY", help="Give KEY as a flag instead.")
-@click.option(
-    "--kind", type=text, metavar="KIND", help="Purge only this layer, such as aot, fx or cpp."
-)
-@click.option("--job", type=text, metavar="JOB", help="Purge only what this job wrote.")
-@click.option(
-    "--writer", type=text, metavar="NAME", help="Purge only what this token wrote or quarantined."
-)
+@value_option("--kind", "KIND", "Purge only this layer, such as aot, fx or cpp.")
+@value_option("--job", "JOB", "Purge only what this job wrote.")
+@value_option("--writer", "NAME", "Purge only what this token wrote or quarantined.")
 @namespace_option
-@click.option(
+@value_option(
     "--torch-version",
-    type=text,
-    metavar="VERSION",
-    help="Purge only what this torch version wrote. 2.13 covers 2.13.0+cpu.",
+    "VERSION",
+    "Purge only what this torch version wrote. 2.13 covers 2.13.0+cpu.",
 )
-@click.option(
+@value_option(
     "--older-than",
-    type=parse_age,
-    metavar="AGE",
-    help="Purge only what was stored at least this long ago, such as 7d.",
+    "AGE",
+    "Purge only what was stored at least this long ago, such as 7d.",
+    parse_age,
 )
 @click.option("--all", "everything", is_flag=True, help="Purge everything, in every namespace.")
 @click.option("--dry-run", is_flag=True, help="Show what would be purged, and change nothing.")
@@ -46,17 +43,13 @@ from compile_cache.quantities import parse_age
 def purge(
     key: str | None,
     key_option: str | None,
-    kind: str | None,
-    job: str | None,
-    writer: str | None,
-    namespace: str | None,
-    torch_version: str | None,
     older_than: float | None,
     everything: bool,
     dry_run: bool,
     yes: bool,
     as_json: bool,
     url: str,
+    **filters: Any,
 ) -> None:
     """Remove the entries that match every filter given.
 
@@ -66,13 +59,7 @@ def purge(
     if key is not None and key_option is not None:
         raise click.UsageError("give the key once, as an argument or with --key")
     request = Purge(
-        key=key_option if key is None else key,
-        kind=kind,
-        job=job,
-        writer=writer,
-        namespace=namespace,
-        torch_version=torch_version,
-        older_than_seconds=older_than,
+        key=key_option if key is None else key, older_than_seconds=older_than, **filters
     )
     if request == Purge() and not everything:
         raise click.UsageError("say what to purge: a KEY, a filter such as --job, or --all")
@@ -85,17 +72,16 @@ def purge(
     if dry_run or not yes:
         result = _run(connection, structs.replace(request, dry_run=True))
         if result.sample and not as_json and sys.stdout.isatty():
-            print_entries(result.sample)
+            print_lines(entry_table(result.sample))
         if not dry_run and (result.variants or result.quarantines_lifted):
             _confirm(result)
     if not dry_run:
         # Even if nothing is stored: machines may hold copies, or have uploads waiting.
         result = _run(connection, request)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo(f"{'Would purge' if dry_run else 'Purged'} {_describe(result)}.")
-    if writer and not (result.variants or result.quarantines_lifted):
+    print_answer(
+        result, as_json, [f"{'Would purge' if dry_run else 'Purged'} {_describe(result)}."]
+    )
+    if (writer := request.writer) and not (result.variants or result.quarantines_lifted):
         click.echo(
             f"Nothing matched; check the name {writer!r} in `cachectl token list`.", err=True
         )
@@ -142,6 +128,3 @@ def _describe(result: Purged) -> str:
     if result.quarantines_lifted:
         words += f", lifting {counted(result.quarantines_lifted, 'quarantine')}"
     return words
-
-
-COMMANDS = [purge]

@@ -2,8 +2,8 @@
 
 import click
 
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import print_rows
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import print_answer, ruled
 from compile_cache.cli.options import json_option, text, url_option
 from compile_cache.cli.text import printable
 from compile_cache.protocol.access import ReadThrough, ReadThroughs
@@ -41,11 +41,6 @@ def remove(namespace: str, url: str) -> None:
 def list_links(as_json: bool, url: str) -> None:
     """Show which namespace reads which."""
     answer = Connection(url).get(ROUTE, {}, ReadThroughs)
-    if as_json:
-        print_json(answer)
-    else:
-        rows = [[link.namespace, link.trusted or ""] for link in answer.links]
-        print_rows(["Namespace", "Also reads"], rows, "No namespace reads through to another.")
-
-
-COMMANDS = [read_through]
+    rows = [[link.namespace, link.trusted or ""] for link in answer.links]
+    lines = ruled(["Namespace", "Also reads"], rows, "No namespace reads through to another.")
+    print_answer(answer, as_json, lines)

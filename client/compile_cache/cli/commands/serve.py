@@ -3,7 +3,8 @@
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,91 +20,66 @@ MIN_ADMIN_TOKEN_LENGTH = 16
 
 @click.command()
 @serve_flags
-def serve(
-    host: str,
-    port: int,
-    data_dir: str | None,
-    redis_url: str | None,
-    s3_bucket: str | None,
-    s3_prefix: str | None,
-    s3_endpoint_url: str | None,
-    s3_sse: str | None,
-    s3_sse_kms_key_id: str | None,
-    hot_tier_size: int,
-    disk_tier_size: int,
-    presign_above: int | None,
-    max_events: int,
-    event_ttl: float,
-    max_size: int | None,
-    ttl: float | None,
-    namespace_max_size: dict[str, int],
-    namespace_ttl: dict[str, float],
-    log_format: Literal["text", "json"],
-    workers: int,
-    drain_delay: float,
-    rate_limit: int,
-    admin_token_file: str | None,
-    admin_token: str | None,
-    public_metrics: bool,
-    tls_cert: str | None,
-    tls_key: str | None,
-    allowed_host: tuple[str, ...],
-    allow_unauthenticated: bool,
-) -> None:
+def serve(**given: Any) -> None:
     """Run the cache's server, on a local folder or on Redis and S3."""
-    wants_s3 = any([redis_url, s3_bucket, s3_prefix, s3_endpoint_url, s3_sse, s3_sse_kms_key_id])
-    if wants_s3 and not (redis_url and s3_bucket):
+    flags = SimpleNamespace(**given)
+    wants_s3 = flags.redis_url or any(given[name] for name in given if name.startswith("s3_"))
+    if wants_s3 and not (flags.redis_url and flags.s3_bucket):
         raise click.UsageError("running on Redis and S3 needs both --redis-url and --s3-bucket")
-    if s3_sse_kms_key_id and s3_sse == "AES256":
+    if flags.s3_sse_kms_key_id and flags.s3_sse == "AES256":
         raise click.UsageError("--s3-sse-kms-key-id cannot be used with --s3-sse AES256")
-    if workers > 1 and not wants_s3:
+    if flags.workers > 1 and not wants_s3:
         raise click.UsageError(
             "only one process can use a data folder; --workers needs --redis-url and --s3-bucket"
         )
-    if presign_above is not None and not wants_s3:
+    if flags.presign_above is not None and not wants_s3:
         raise click.UsageError("--presign-above needs --redis-url and --s3-bucket")
-    if tls_key and not tls_cert:
+    if flags.tls_key and not flags.tls_cert:
         raise click.UsageError("--tls-key needs --tls-cert")
     from compile_cache_service import settings
 
     storage: settings.Embedded | settings.RedisAndS3
-    if redis_url and s3_bucket:
-        name, prefix = _split_bucket(s3_bucket, s3_prefix or "")
+    if flags.redis_url and flags.s3_bucket:
+        name, prefix = _split_bucket(flags.s3_bucket, flags.s3_prefix or "")
         bucket = settings.Bucket(
             name=name,
             prefix=prefix,
-            endpoint_url=s3_endpoint_url or None,
-            sse=s3_sse or ("aws:kms" if s3_sse_kms_key_id else None),
-            sse_kms_key_id=s3_sse_kms_key_id or None,
+            endpoint_url=flags.s3_endpoint_url or None,
+            sse=flags.s3_sse or ("aws:kms" if flags.s3_sse_kms_key_id else None),
+            sse_kms_key_id=flags.s3_sse_kms_key_id or None,
         )
         storage = settings.RedisAndS3(
-            redis_url=redis_url,
+            redis_url=flags.redis_url,
             bucket=bucket,
-            hot_tier_bytes=hot_tier_size,
-            disk_tier_bytes=disk_tier_size,
+            hot_tier_bytes=flags.hot_tier_size,
+            disk_tier_bytes=flags.disk_tier_size,
         )
         place = f"Redis and s3://{name}/{prefix}"
     else:
-        storage = settings.Embedded(data_dir=_data_folder(data_dir))
+        storage = settings.Embedded(data_dir=_data_folder(flags.data_dir))
         place = str(storage.data_dir)
     chosen = settings.Settings(
-        host=host.removeprefix("[").removesuffix("]"),
-        port=port,
+        host=flags.host.removeprefix("[").removesuffix("]"),
+        port=flags.port,
         storage=storage,
-        max_events=max_events,
-        event_ttl_seconds=event_ttl,
-        retention=settings.Retention(max_size, ttl, namespace_max_size, namespace_ttl),
-        log_format=log_format,
-        allowed_hosts=tuple(name for names in allowed_host for name in names.split(",") if name),
-        allow_unauthenticated=allow_unauthenticated,
-        admin_token=_admin_token(admin_token, admin_token_file),
-        public_metrics=public_metrics,
-        rate_limit=rate_limit,
-        tls_cert=tls_cert or None,
-        tls_key=tls_key or None,
-        workers=workers,
-        drain_delay_seconds=drain_delay,
-        presign_above_bytes=presign_above,
+        max_events=flags.max_events,
+        event_ttl_seconds=flags.event_ttl,
+        retention=settings.Retention(
+            flags.max_size, flags.ttl, flags.namespace_max_size, flags.namespace_ttl
+        ),
+        log_format=flags.log_format,
+        allowed_hosts=tuple(
+            name for names in flags.allowed_host for name in names.split(",") if name
+        ),
+        allow_unauthenticated=flags.allow_unauthenticated,
+        admin_token=_admin_token(flags.admin_token, flags.admin_token_file),
+        public_metrics=flags.public_metrics,
+        rate_limit=flags.rate_limit,
+        tls_cert=flags.tls_cert or None,
+        tls_key=flags.tls_key or None,
+        workers=flags.workers,
+        drain_delay_seconds=flags.drain_delay,
+        presign_above_bytes=flags.presign_above,
     )
     _run(chosen, place)
 
@@ -167,6 +143,3 @@ def _data_folder(given: str | None) -> Path:
         return Path(given or f"{shared}/compile-cache-server").expanduser().absolute()
     except RuntimeError:
         raise Failure("cannot find the home folder; give a full path as --data-dir") from None
-
-
-COMMANDS = [serve]

@@ -9,10 +9,10 @@ from contextlib import suppress
 import click
 import msgspec
 
-from compile_cache.cli.connection import Connection, print_json
+from compile_cache.cli.connection import Connection
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.listing import Heading, moment, print_lines, table
-from compile_cache.cli.options import json_option, namespace_option, url_option
+from compile_cache.cli.listing import Heading, moment, print_answer, print_lines, table
+from compile_cache.cli.options import json_option, namespace_option, url_option, value_option
 from compile_cache.cli.reporting import csv_option, print_csv, refuse_together, since_option
 from compile_cache.cli.text import aligned, counted, duration, latency, percent, printable, size
 from compile_cache.protocol.reports import Counts, Stats, parse_grouping
@@ -29,20 +29,20 @@ def _interval(text: str) -> float:
 
 @click.command()
 @since_option
-@click.option(
+@value_option(
     "--by",
-    type=parse_grouping,
+    "WHAT",
+    "Show a row for each layer (the default), namespace or torch-version.",
+    parse_grouping,
     default="layer",
-    metavar="WHAT",
-    help="Show a row for each layer (the default), namespace or torch-version.",
 )
 @click.option("--watch", is_flag=True, help="Refresh the figures until you press Ctrl-C.")
-@click.option(
+@value_option(
     "--interval",
-    type=_interval,
+    "TIME",
+    "Refresh this often with --watch. The default is 2s.",
+    _interval,
     default="2s",
-    metavar="TIME",
-    help="Refresh this often with --watch. The default is 2s.",
 )
 @namespace_option
 @json_option
@@ -67,14 +67,12 @@ def stats(
         answer = connection.get("/v1/stats", query, Stats)
         if as_json and watch:
             click.echo(json.dumps(msgspec.to_builtins(answer)))
-        elif as_json:
-            print_json(answer)
         elif watch:
             click.clear()
             ending = "Press Ctrl-C to stop." if sys.stdout.isatty() else ""
             print_lines([*_lines(answer, by), "", f"As of {moment(time.time())}. {ending}", ""])
         else:
-            print_lines(_lines(answer, by))
+            print_answer(answer, as_json, _lines(answer, by))
 
     if as_csv:
         print_csv(connection, "stats", {**query, "by": by})
@@ -151,6 +149,3 @@ def _stored(counts: Counts) -> str:
         return size(counts.stored_bytes)
     share = percent(counts.stored_bytes / counts.max_bytes)
     return f"{size(counts.stored_bytes)} of {size(counts.max_bytes)} ({share})"
-
-
-COMMANDS = [stats]

@@ -1,12 +1,10 @@
 """`cachectl token`"""
 
-from collections.abc import Callable
-
 import click
 
-from compile_cache.cli.connection import Connection, print_json
-from compile_cache.cli.listing import moment, print_rows
-from compile_cache.cli.options import Command, json_option, text, url_option
+from compile_cache.cli.connection import Connection
+from compile_cache.cli.listing import moment, print_answer, ruled
+from compile_cache.cli.options import json_option, text, url_option, value_option
 from compile_cache.cli.text import printable
 from compile_cache.protocol.access import (
     Grants,
@@ -20,10 +18,6 @@ from compile_cache.protocol.access import (
 from compile_cache.quantities import parse_age
 
 
-def _right_option(right: Right, purpose: str) -> Callable[[Command], Command]:
-    return click.option(f"--{right}", type=text, multiple=True, metavar="NAMESPACE", help=purpose)
-
-
 @click.group()
 def token() -> None:
     """Create, list and revoke tokens."""
@@ -31,12 +25,17 @@ def token() -> None:
 
 @token.command()
 @click.argument("name", type=text)
-@_right_option("read", "Let it look entries up, and report hits and misses.")
-@_right_option("write", "Let it also publish, and so run code in every job that reads.")
-@_right_option("admin", "Let it also purge, pin and manage tokens.")
-@click.option(
-    "--expires", type=parse_age, metavar="AGE", help="Let it expire after this long, such as 90d."
+@value_option(
+    "--read", "NAMESPACE", "Let it look entries up, and report hits and misses.", multiple=True
 )
+@value_option(
+    "--write",
+    "NAMESPACE",
+    "Let it also publish, and so run code in every job that reads.",
+    multiple=True,
+)
+@value_option("--admin", "NAMESPACE", "Let it also purge, pin and manage tokens.", multiple=True)
+@value_option("--expires", "AGE", "Let it expire after this long, such as 90d.", parse_age)
 @json_option
 @url_option
 def create(
@@ -66,13 +65,11 @@ def create(
         raise click.UsageError("say what the token may do, as in --write default or --read '*'")
     request = NewToken(name=name, grants=grants, lifetime_seconds=expires)
     issued = Connection(url).post("/v1/tokens", request, IssuedToken)
-    if as_json:
-        print_json(issued)
-        return
-    expiry = f"until {moment(issued.expires_at)}" if issued.expires_at else "with no expiry"
-    note = f"Created {issued.name} ({_rights(issued.grants)}) {expiry}. It is not shown again."
-    click.echo(printable(note), err=True)
-    click.echo(printable(issued.token))
+    if not as_json:
+        expiry = f"until {moment(issued.expires_at)}" if issued.expires_at else "with no expiry"
+        note = f"Created {issued.name} ({_rights(issued.grants)}) {expiry}. It is not shown again."
+        click.echo(printable(note), err=True)
+    print_answer(issued, as_json, [issued.token])
 
 
 @token.command("list")
@@ -81,24 +78,16 @@ def create(
 def list_tokens(as_json: bool, url: str) -> None:
     """List the tokens that you manage."""
     answer = Connection(url).get("/v1/tokens", {}, Tokens)
-    if as_json:
-        print_json(answer)
-        return
-    print_rows(
-        ["Name", "Rights", "Status", "Created", "By", "Expires"],
+    rows = [
         [
-            [
-                each.name,
-                _rights(each.grants),
-                each.status,
-                moment(each.created_at),
-                each.created_by,
-                moment(each.expires_at) if each.expires_at else "never",
-            ]
-            for each in answer.tokens
-        ],
-        "There are no tokens. Make one with `cachectl token create`.",
-    )
+            *(each.name, _rights(each.grants), each.status, moment(each.created_at)),
+            *(each.created_by, moment(each.expires_at) if each.expires_at else "never"),
+        ]
+        for each in answer.tokens
+    ]
+    headings = ["Name", "Rights", "Status", "Created", "By", "Expires"]
+    none = "There are no tokens. Make one with `cachectl token create`."
+    print_answer(answer, as_json, ruled(headings, rows, none))
 
 
 @token.command()
@@ -111,15 +100,10 @@ def revoke(name: str, as_json: bool, url: str) -> None:
     NAME may also be the token itself.
     """
     answer = Connection(url).post("/v1/tokens/revoke", RevokeToken(name), Tokens)
-    if as_json:
-        print_json(answer)
-        return
-    name = printable(answer.tokens[0].name)
-    click.echo(f"Revoked {name}. To remove what it wrote: cachectl purge --writer {name}")
+    name = answer.tokens[0].name
+    line = f"Revoked {name}. To remove what it wrote: cachectl purge --writer {name}"
+    print_answer(answer, as_json, [line])
 
 
 def _rights(grants: Grants) -> str:
     return ", ".join(f"{right} {namespace}" for namespace, right in sorted(grants.items()))
-
-
-COMMANDS = [token]

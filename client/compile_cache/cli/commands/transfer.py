@@ -2,15 +2,19 @@
 
 import io
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
 
 import click
 from msgspec import Struct
 
-from compile_cache.cli.connection import Connection, print_json, with_query
+from compile_cache.cli.connection import Connection, with_query
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.options import json_option, namespace_option, text, url_option
+from compile_cache.cli.listing import print_answer
+from compile_cache.cli.options import json_option, namespace_option, url_option, value_option
 from compile_cache.cli.progress import Bar
-from compile_cache.cli.text import counted, printable, size
+from compile_cache.cli.text import counted, size
 from compile_cache.cli.transfer.reader import BadArchive, Reader, Unfinished
 from compile_cache.cli.transfer.summary import Contents, Skipped, check, skip_line
 from compile_cache.protocol.limits import MIB
@@ -36,7 +40,7 @@ class Imported(Struct, kw_only=True):
 @click.option(
     "--output", "-o", type=click.Path(readable=False), help="Give FILE as a flag instead."
 )
-@click.option("--job", type=text, metavar="JOB", help="Export only what this job used or wrote.")
+@value_option("--job", "JOB", "Export only what this job used or wrote.")
 @namespace_option
 @json_option
 @url_option
@@ -86,22 +90,19 @@ def export(
         except BadArchive as error:
             code = ExitCode.UNAVAILABLE if isinstance(error, Unfinished) else ExitCode.FAILED
             raise Failure(f"the export from {connection.url} {error}", code) from None
-    if as_json:
-        print_json(contents)
-    else:
-        is_piped = name == STANDARD_STREAM
-        place = "standard output" if is_piped else printable(name)
-        click.echo(f"Exported {contents} to {place}.", err=is_piped)
-        contents.print_gaps(err=is_piped)
+    place = "standard output" if name == STANDARD_STREAM else name
+    # An archive on standard output must stay whole.
+    with redirect_stdout(sys.stderr if name == STANDARD_STREAM else sys.stdout):
+        print_answer(contents, as_json, [f"Exported {contents} to {place}.", *contents.gaps()])
 
 
 @click.command("import")
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
-@click.option(
+@value_option(
     "--namespace",
-    type=parse_namespace,
-    metavar="NAME",
-    help="Import into this namespace instead of the ones that the entries came from.",
+    "NAME",
+    "Import into this namespace instead of the ones that the entries came from.",
+    parse_namespace,
 )
 @click.option(
     "--restore-purged", is_flag=True, help="Also store entries that this server has purged."
@@ -146,21 +147,15 @@ def import_(
                 raise Failure(message, error.exit_code) from None
             result.imported, result.uploaded_bytes = importer.imported, importer.uploaded_bytes
             result.skipped = importer.skipped
-    if as_json:
-        print_json(result)
-    else:
-        _print(name, namespace, result)
+    print_answer(result, as_json, _lines(name, namespace, result))
 
 
-def _print(name: str, namespace: str | None, result: Imported) -> None:
-    click.echo(f"{printable(name)} is intact, and holds {result.archive}.")
-    result.archive.print_gaps()
+def _lines(name: str, namespace: str | None, result: Imported) -> Iterator[str]:
+    yield f"{name} is intact, and holds {result.archive}."
+    yield from result.archive.gaps()
     if not result.dry_run:
         place = f" into the namespace {namespace}" if namespace else ""
         uploaded = size(result.uploaded_bytes)
-        click.echo(f"Imported {counted(result.imported, 'variant')}{place}, uploading {uploaded}.")
+        yield f"Imported {counted(result.imported, 'variant')}{place}, uploading {uploaded}."
     for verdict, group in result.skipped.items():
-        click.echo(skip_line("Skipped", _WHY_SKIPPED.get(verdict, verdict), group))
-
-
-COMMANDS = [export, import_]
+        yield skip_line("Skipped", _WHY_SKIPPED.get(verdict, verdict), group)

@@ -6,7 +6,10 @@ import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from compile_cache.cli.text import counted, sentence, size
+import click
+
+from compile_cache.cli.serve_flags import serve_flags
+from compile_cache.cli.text import counted, size
 from compile_cache.core.local import LocalTier
 from compile_cache.findings import Finding, failed, ok, skipped, warning
 from compile_cache.settings import PREFIX, Settings, read_settings
@@ -33,7 +36,7 @@ def check_settings(variables: Mapping[str, str]) -> tuple[Settings | None, list[
         settings = read_settings(variables)
     except ValueError as error:
         fix = "Correct that variable; until then a job runs with the cache off."
-        return None, [*findings, failed("settings", sentence(str(error)), fix)]
+        return None, [*findings, failed("settings", str(error), fix)]
     if settings:
         summary = (
             f"Jobs use {settings.url} and the namespace {settings.namespace}, "
@@ -49,12 +52,10 @@ def check_settings(variables: Mapping[str, str]) -> tuple[Settings | None, list[
 
 
 def _misspelt(variables: Mapping[str, str]) -> Iterator[Finding]:
-    from compile_cache.cli.commands.serve import serve
-
     watched = _Watched({PREFIX + "URL": "localhost"})
     read_settings(watched)
     known = sorted(name.removeprefix(PREFIX) for name in watched.asked if name.startswith(PREFIX))
-    the_servers = {option.envvar for option in serve.params}
+    the_servers = {option.envvar for option in click.command()(serve_flags(lambda: None)).params}
     for name in sorted(set(variables) - watched.asked - the_servers):
         before, prefix, rest = name.upper().partition(PREFIX)
         # PyTorch's own TORCH_COMPILE_CACHE_KEY_TAG is near none of ours.
@@ -85,7 +86,7 @@ def check_signing(settings: Settings) -> Finding:
         Keyring(settings.signing_key_file, settings.trusted_keys)
     except (ValueError, OSError) as error:
         fix = "Install the `signing` extra, and give keys that `cachectl keygen` made."
-        return failed("signing", sentence(str(error)), fix)
+        return failed("signing", str(error), fix)
     if settings.signing_key_file:
         return ok("signing", "Jobs sign what they store, and load only what is signed.")
     if settings.mode != "read-only":
@@ -107,7 +108,7 @@ def check_local_folder(settings: Settings) -> Finding:
             LocalTier(folder, settings.url, settings.namespace, settings.local_size)
         free = shutil.disk_usage(existing).free
     except OSError as error:
-        return failed("local folder", sentence(str(error)), fix)
+        return failed("local folder", str(error), fix)
     detail = f"Copies are kept in {folder}, which has {size(free)} free."
     return (
         warning("local folder", detail, fix)

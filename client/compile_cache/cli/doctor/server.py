@@ -15,7 +15,7 @@ import msgspec
 from compile_cache.backends.http import HttpBackend
 from compile_cache.cli.connection import CONNECT_SECONDS, Connection
 from compile_cache.cli.failure import Failure
-from compile_cache.cli.text import duration, sentence
+from compile_cache.cli.text import duration
 from compile_cache.errors import ServerError
 from compile_cache.findings import Finding, failed, ok, skipped, warning
 from compile_cache.protocol.access import ALL_NAMESPACES, Identity, Right
@@ -99,7 +99,7 @@ class ServerChecks:
             ) as secured:
                 certificate, version = secured.getpeercert() or {}, secured.version()
         except ssl.SSLCertVerificationError as error:
-            detail = sentence(f"the certificate was refused: {error.verify_message}")
+            detail = f"the certificate was refused: {error.verify_message}"
             yield failed("tls", detail, _certificate_fix(error.verify_message))
         except OSError as error:
             fix = f"If the server has no TLS, start {PREFIX}URL with http://."
@@ -129,7 +129,7 @@ class ServerChecks:
             if "--allowed-host" in str(error):  # a proxy may refuse with the same status
                 fix = f"Start the server with --allowed-host {self._address.hostname}."
             # Without the advice that follows the cause, which is for other commands.
-            yield failed("server", sentence(str(error).partition("; start a server")[0]), fix)
+            yield failed("server", str(error).partition("; start a server")[0], fix)
             return
         yield ok("server", "The server is ready, and reaches its index and its store.")
         skew = abs(time.time() - parsedate_to_datetime(date).timestamp()) if date else 0
@@ -141,7 +141,7 @@ class ServerChecks:
         try:
             identity = self._identity = self._connection.get("/v1/whoami", {}, Identity)
         except Failure as error:
-            yield failed("token", sentence(str(error)), _NEW_TOKEN)
+            yield failed("token", str(error), _NEW_TOKEN)
             return
         if not identity.authenticated:
             detail = "The server does not ask for a token."
@@ -178,7 +178,7 @@ class ServerChecks:
             seconds = self._look_up()
         except ServerError as error:
             fix = "See the server's log. A proxy must pass POST bodies and Authorization unchanged."
-            yield failed("round trip", sentence(f"a lookup failed: {error}"), fix)
+            yield failed("round trip", f"a lookup failed: {error}", fix)
             return
         detail = f"A lookup took {seconds * 1000:.0f} ms."
         if self._may_write:
@@ -187,7 +187,7 @@ class ServerChecks:
                     "See the server's log, its free space and its S3 rights. A proxy in front of "
                     "it must take bodies of 1 GiB."
                 )
-                yield failed("round trip", sentence(f"storing 2 MiB failed: {fault}"), fix)
+                yield failed("round trip", f"storing 2 MiB failed: {fault}", fix)
                 return
             detail += " 2 MiB were stored, read back and deleted."
         if seconds > self._settings.timeout / 4:

@@ -1,9 +1,10 @@
 """What an archive holds, and what was left out of it or of its import."""
 
-import click
+from collections.abc import Iterator
+
 from msgspec import Struct
 
-from compile_cache.cli.text import counted, printable, size
+from compile_cache.cli.text import counted, size
 from compile_cache.cli.transfer.reader import Reader
 from compile_cache.protocol.archive import Omitted
 from compile_cache.protocol.entries import Ref
@@ -29,7 +30,7 @@ def skip_line(verb: str, why: str, group: Skipped) -> str:
     # A key's start is enough for `cachectl explain`.
     examples = [example[:-52] for example in group.examples[:_EXAMPLES_PRINTED]]
     more = ", ..." if group.count > len(examples) else ""
-    return printable(f"{verb} {group.count:,}: {why} ({', '.join(examples)}{more})")
+    return f"{verb} {group.count:,}: {why} ({', '.join(examples)}{more})"
 
 
 class Contents(Struct, kw_only=True):
@@ -50,14 +51,13 @@ class Contents(Struct, kw_only=True):
         place = f" of the namespace{'s' * (len(self.namespaces) > 1)} {names}" if names else ""
         return f"{counted(self.variants, 'variant')} ({size(self.stored_bytes)}){place}"
 
-    def print_gaps(self, *, err: bool = False) -> None:
+    def gaps(self) -> Iterator[str]:
         for reason, group in self.omitted.items():
-            click.echo(skip_line("The export left out", reason, group), err=err)
+            yield skip_line("The export left out", reason, group)
         if not self.covers_reads:
-            click.echo(
+            yield (
                 "The server had no events of the job, so the file holds what the job wrote and "
-                "not what it only read.",
-                err=err,
+                "not what it only read."
             )
 
 
