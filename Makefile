@@ -10,15 +10,16 @@ BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler storage demo test test-matrix test-contracts test-gpu lint format \
+.PHONY: help setup compiler storage demo check test test-matrix test-contracts test-gpu lint format \
 	bench bench-gpu gpu-wheels bench-libraries bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
-	@echo "make test    run the tests (ARGS go to pytest)"
+	@echo "make check   lint, types and the quick tests, in about three minutes"
+	@echo "make test    run all the tests (ARGS go to pytest)"
 	@echo "make test-matrix  run the tests of the hooks and of frames on each torch and Python"
 	@echo "make test-gpu  run the GPU tests, on a stand-in driver if there is no GPU"
-	@echo "make lint    check style and types; make format mends the style"
+	@echo "make lint    check style, types and imports; make format mends the style"
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
 	@echo "make gpu-wheels  gather what scripts/on-gpu needs on a machine with no network"
@@ -54,6 +55,18 @@ test: compiler setup
 		echo "The tests that need $$program will be skipped (in CI they fail)."; done
 	$(WITH_TOOLS) $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
+# These need no server but our own, and their jobs are mostly matrix products, which build no C++.
+QUICK_TESTS := tests/unit tests/fleet tests/hooks/test_boundary.py tests/lazy tests/service \
+	tests/cli/test_commands.py tests/cli/test_main.py tests/cli/test_reports.py \
+	tests/compatibility/test_pinned_keys.py tests/compatibility/test_surface.py \
+	tests/contract/test_compat.py tests/contract/test_frame_hooks.py \
+	tests/contract/test_frame_policy.py tests/contract/test_graph_hooks.py \
+	tests/client/test_fresh_machine.py
+
+check: compiler lint
+	$(WITH_TOOLS) $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(QUICK_TESTS) \
+		--ignore tests/fleet/test_real_jobs.py -k "not redis and not s3" $(ARGS)
+
 MATRIX_TESTS := tests/contract tests/frames tests/unit tests/client/test_cases.py \
 	tests/client/test_libraries.py tests/client/test_fresh_machine.py
 
@@ -77,6 +90,7 @@ gpu-wheels: setup
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/python -m mypy
 
 format: setup

@@ -15,11 +15,7 @@ from pathlib import Path
 from benchmarks.proxy import LOOPBACK
 from benchmarks.servers import serving
 from tests.service.protocol_client import Client
-from tests.support.servers import (
-    S3,
-    Server,
-    redis_server,
-)
+from tests.support.servers import S3, Server, redis_server
 
 ADMIN_TOKEN = secrets.token_hex(32)
 NAMESPACE = "default"

@@ -58,8 +58,8 @@ def test_the_main_help_loads_no_command_and_each_is_in_the_module_that_it_names(
     assert "cli.commands.serve" not in python(code, "--help").stdout
     for section in SECTIONS.values():
         for name, (module, _) in section.items():
-            found = importlib.import_module(f"compile_cache.cli.commands.{module}").COMMANDS
-            assert name in [command.name for command in found]
+            found = vars(importlib.import_module(f"compile_cache.cli.commands.{module}")).values()
+            assert name in [it.name for it in found if isinstance(it, click.Command)]
 
 
 def test_the_help_lists_each_command_once_under_a_heading():

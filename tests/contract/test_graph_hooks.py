@@ -13,8 +13,8 @@ INSTALLED = """
         importlib.import_module(name)
     report(sys.argv[1] not in registry.broken, error=repr(registry.broken.get(sys.argv[1])))
 """
-# The other hooks have files of their own.
-OURS = [hook for hook in HOOKS if not hook.startswith(("autotune.", "profiles.", "triton."))]
+# Triton's own are checked in files that bring it.
+OURS = [name for name, hook in HOOKS.items() if not hook.modules[0].startswith("triton.")]
 
 AFTER_A_COMPILE = """
     from compile_cache.core import lookup

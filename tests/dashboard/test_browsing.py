@@ -5,17 +5,7 @@ import time
 
 from playwright.sync_api import expect
 
-from tests.dashboard.pages import (
-    button,
-    card,
-    compiled,
-    export,
-    figure,
-    go_to,
-    report,
-    rows,
-    visit,
-)
+from tests.dashboard.pages import button, card, compiled, export, figure, go_to, report, rows, visit
 from tests.dashboard.proxy import prefix_proxy
 from tests.service.protocol_client import Client, event
 

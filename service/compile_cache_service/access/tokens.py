@@ -5,12 +5,7 @@ import time
 
 from msgspec import structs
 
-from compile_cache.protocol.access import (
-    IssuedToken,
-    NewToken,
-    Tokens,
-    merge_grants,
-)
+from compile_cache.protocol.access import IssuedToken, NewToken, Tokens, merge_grants
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.access.control import BOOTSTRAP, AccessControl

@@ -1,4 +1,4 @@
-"""The names of objects in the blob store; see "Storage layout" in docs/storage.md."""
+"""The names of objects in the blob store; see "Store format 1" in docs/protocol.md."""
 
 import uuid
 

@@ -6,12 +6,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct, structs, to_builtins
 
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE, Purge, parse_key_prefix
-from compile_cache.protocol.inventory import (
-    DEFAULT_PAGE_ENTRIES,
-    MAX_PAGE_ENTRIES,
-    Collect,
-    Pin,
-)
+from compile_cache.protocol.inventory import DEFAULT_PAGE_ENTRIES, MAX_PAGE_ENTRIES, Collect, Pin
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import Caller

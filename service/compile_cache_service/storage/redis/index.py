@@ -22,12 +22,7 @@ from compile_cache_service.storage.records import (
     Record,
     Selector,
 )
-from compile_cache_service.storage.redis.client import (
-    AFTER_ALL,
-    RedisClient,
-    add_usage,
-    short_hash,
-)
+from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, add_usage, short_hash
 
 # KEYS are the epoch and the lease's names; ARGV its token and milliseconds, and the primary. A
 # name holds "token/epoch". The epoch is set here too, because a flush takes it.
