@@ -1,1 +1,1 @@
-"""What the client and the service say to each other; see docs/protocol.md."""
+"""Defines the messages between the client and the service; see docs/protocol.md."""

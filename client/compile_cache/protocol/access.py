@@ -1,4 +1,4 @@
-"""Messages about tokens, read-through and the admin log. They travel as JSON."""
+"""Defines the JSON messages about tokens, read-through and the admin log."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, get_args
@@ -8,10 +8,10 @@ from msgspec import Meta, Struct
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.names import Label, Seconds, parse_namespace
 
-# Each includes those before it.
+# Each right includes those before it.
 Right = Literal["read", "write", "admin"]
 ALL_NAMESPACES = "*"
-# The right in each namespace, or in ALL_NAMESPACES.
+# Grants map each namespace, or ALL_NAMESPACES, to a right.
 Grants = Annotated[dict[Label, Right], Meta(max_length=MAX_BATCH)]
 
 
@@ -24,10 +24,9 @@ def merge_grants(pairs: Iterable[tuple[str, Right]]) -> Grants:
 
 
 class Identity(Struct, kw_only=True):
-    """`GET /v1/whoami`"""
+    """Answers `GET /v1/whoami`."""
 
-    # False on a server that asks for no token.
-    authenticated: bool
+    authenticated: bool  # False on a server that asks for no token
     name: str
     grants: Grants
     expires_at: float | None = None
@@ -35,7 +34,7 @@ class Identity(Struct, kw_only=True):
 
 # Unknown fields are refused, because ignoring a restriction would widen the token.
 class NewToken(Struct, kw_only=True, forbid_unknown_fields=True):
-    """`POST /v1/tokens`, answered by `IssuedToken`."""
+    """Is the body of `POST /v1/tokens`, which is answered by `IssuedToken`."""
 
     name: Label
     grants: Grants
@@ -53,50 +52,47 @@ class TokenInfo(Struct, kw_only=True):
 
 
 class IssuedToken(TokenInfo, kw_only=True):
-    # Shown this once: the server keeps only its hash.
-    token: str
+    token: str  # shown only this once, as the server keeps just its hash
 
 
 class Tokens(Struct):
-    """`GET /v1/tokens`, and the answer to `RevokeToken`."""
+    """Answers `GET /v1/tokens` and `RevokeToken`."""
 
     tokens: list[TokenInfo]
 
 
 class RevokeToken(Struct, forbid_unknown_fields=True):
-    """`POST /v1/tokens/revoke`"""
+    """Is the body of `POST /v1/tokens/revoke`."""
 
-    # Or the token itself.
+    # This is the token's name, or the token itself.
     name: Label
 
 
 class ReadThrough(Struct, forbid_unknown_fields=True):
-    """`POST /v1/read-through`: jobs in `namespace` also read `trusted`. None ends that."""
+    """Asks `POST /v1/read-through` to let jobs in `namespace` read `trusted`. None ends that."""
 
     namespace: Label
     trusted: Label | None
 
 
 class ReadThroughs(Struct):
-    """`GET /v1/read-through`"""
+    """Answers `GET /v1/read-through`."""
 
     links: list[ReadThrough]
 
 
 class Action(Struct, frozen=True, kw_only=True):
-    """One line of the admin log."""
+    """Holds one line of the admin log."""
 
     time: float
-    # The token's name; empty on a server that asks for none.
-    actor: str
+    actor: str  # the token's name, or empty on a server that asks for none
     address: str = ""
     action: str
     details: dict[str, object] = {}
 
 
 class Actions(Struct):
-    """`GET /v1/audit?limit=&since_seconds=&cursor=`, newest first."""
+    """Answers `GET /v1/audit?limit=&since_seconds=&cursor=`, newest first."""
 
     actions: list[Action]
-    # Where the next page begins, if there may be one.
-    cursor: str | None = None
+    cursor: str | None = None  # where the next page begins, if there may be one

@@ -1,4 +1,4 @@
-"""Messages for operators, which travel as JSON so that curl and a browser can read them."""
+"""Defines the messages for operators, which are JSON so that curl and a browser can read them."""
 
 import re
 from typing import Literal
@@ -23,13 +23,13 @@ class Purge(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
     namespace: Label | None = None
     kind: Label | None = None
     job: Label | None = None
-    # The name of a token. The quarantines that it asked for are lifted too.
+    # This is a token's name. The quarantines that the token asked for are lifted too.
     writer: Label | None = None
     torch_version: Label | None = None
     older_than_seconds: Seconds | None = None
     all: bool = False
     dry_run: bool = False
-    # Asks for an answer within seconds. Send its `next` as `after`, until that is None.
+    # This asks for an answer within seconds. Send its `next` as `after`, until that is None.
     stepwise: bool = False
     after: Label | None = None
 
@@ -40,10 +40,8 @@ class Purged(Struct, kw_only=True):
     variants: int = 0
     stored_bytes: int = 0
     quarantines_lifted: int = 0
-    # How many of the entries were pinned.
-    pinned: int = 0
-    # The first few of the entries, for a preview.
-    sample: list[EntryRow] = []
+    pinned: int = 0  # how many of the entries were pinned
+    sample: list[EntryRow] = []  # the first few of the entries, for a preview
     # A stepwise purge counts each step apart. `progress` runs from 0 to 1 over all of them.
     next: str | None = None
     progress: float = 1.0
@@ -61,7 +59,7 @@ class Difference(Struct, frozen=True):
 
 
 class Explanation(Struct, kw_only=True):
-    """Why something was not a hit. Events with the same explanation are folded into one."""
+    """Says why a lookup was not a hit. Events with the same explanation are folded into one."""
 
     namespace: str
     kind: str
@@ -70,14 +68,14 @@ class Explanation(Struct, kw_only=True):
     cause: Cause
     reasons: list[str]
     remedy: str = ""
-    # For the cause "changed": the entry compared with, and what `reasons` was made from.
+    # For the cause "changed", these give the nearest entry and how it differs.
     nearest_key: str | None = None
     differences: list[Difference] = []
     keys: list[str] = []
     jobs: list[str] = []
     ranks: list[int] = []
     events: int = 0
-    # Of the earliest event, in seconds since the epoch.
+    # This is the time of the earliest event, in seconds since the epoch.
     time: float = 0.0
 
 
@@ -88,7 +86,7 @@ class EntrySummary(Struct, kw_only=True):
     function: str = ""
     variants: int = 0
     stored_bytes: int = 0
-    # Of the newest variant.
+    # This process wrote the newest variant.
     writer: Source | None = None
     status: str = ""
 
@@ -96,12 +94,10 @@ class EntrySummary(Struct, kw_only=True):
 class Explained(Struct, kw_only=True):
     key: str | None = None
     job: str | None = None
-    # What is stored under `key` now.
-    entries: list[EntrySummary] = []
-    # Events by outcome, named as in `Counts`.
-    outcomes: dict[str, int] = {}
+    entries: list[EntrySummary] = []  # what is stored under `key` now
+    outcomes: dict[str, int] = {}  # events by outcome, named as in `Counts`
     explanations: list[Explanation] = []
-    # For a job: misses that are counted by kind and not explained one by one.
+    # These misses of a job are counted by kind, and not explained one by one.
     routine_misses: dict[str, int] = {}
 
 

@@ -1,4 +1,4 @@
-"""The file that `GET /v1/export` answers with; see docs/protocol.md.
+"""Defines the file that `GET /v1/export` answers with; see docs/protocol.md.
 
 MAGIC  frame(Header)  { frame(Item) blob | frame(Omitted) }  frame(End)  SHA-256 of all that
 """
@@ -13,24 +13,24 @@ MAGIC = b"compile-cache archive\n"
 
 
 class Versioned(Struct):
-    """What the first frame has in every format."""
+    """Holds the field that the first frame has in every format."""
 
     format: int
 
 
 class Header(Versioned, kw_only=True):
     created_at: Seconds
-    # The filters of the export.
+    # The export was filtered by these two.
     job: Label | None = None
     namespace: Namespace | None = None
-    # False if the job's events were gone, and with them the record of what it only read.
+    # This is False if the job's events were gone, and with them the record of what it only read.
     covers_reads: bool = True
-    # For a progress bar: the cache may change while it is exported.
+    # This is only for a progress bar, since the cache may change while it is exported.
     expected_bytes: Count = 0
 
 
 class Item(Struct, tag="item", kw_only=True):
-    """One variant. Its blob's bytes follow."""
+    """Describes one variant. Its blob's bytes follow."""
 
     namespace: Namespace
     manifest: Manifest
@@ -38,7 +38,7 @@ class Item(Struct, tag="item", kw_only=True):
 
 
 class Omitted(Struct, tag="omitted", kw_only=True):
-    """Something that was asked for and could not be exported."""
+    """Names something that was asked for and could not be exported."""
 
     namespace: Namespace
     ref: Ref

@@ -1,4 +1,4 @@
-"""Messages by which a distant job learns which keys exist, and so misses without asking."""
+"""Defines the messages by which a distant job lists the keys, and so misses without asking."""
 
 from msgspec import Struct
 
@@ -10,14 +10,14 @@ MAX_KEYS = 50_000
 
 
 class DirectoryRequest(Struct):
-    """POST directory, answered by `Directory`."""
+    """Is the body of `POST directory`, which is answered by `Directory`."""
 
     # Only the keys that were stored this recently are wanted.
     within_seconds: Seconds | None = None
 
 
 class Directory(Struct):
-    # Each key's prefix, back to back. None if there are too many.
+    # This holds each key's prefix, back to back, or None if there are too many.
     prefixes: bytes | None
 
 

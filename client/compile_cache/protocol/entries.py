@@ -1,4 +1,4 @@
-"""Messages that look entries up and publish them.
+"""Defines the messages that look entries up and publish them.
 
 Every message is a msgpack map. Readers ignore fields that they do not know, so within version 1
 a field may be added if it has a default.
@@ -30,7 +30,7 @@ class Blob(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """The process that wrote an entry or made a lookup, as it describes itself."""
+    """Describes the process that wrote an entry or made a lookup, by its own account."""
 
     job: Label = ""
     rank: Count = 0
@@ -39,30 +39,30 @@ class Source(Struct, frozen=True):
 
 
 class Signature(Struct, frozen=True):
-    """A writer's word for a manifest. The service stores it as it is; readers check it."""
+    """Holds a writer's signature of a manifest. The service only stores it; readers check it."""
 
     algorithm: Label
     public_key: Annotated[bytes, Meta(max_length=4096)]
-    # What was signed: a digest of each field, so that a field can be dropped or added alone.
+    # The signed statement has a digest of each field, so a field can be dropped or added alone.
     statement: Annotated[bytes, Meta(max_length=4096)]
     value: Annotated[bytes, Meta(max_length=8192)]
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    """One variant of an entry."""
+    """Describes one variant of an entry."""
 
     format: Literal[1] = 1
     kind: Kind
     key: KeyId
     variant: VariantId
     blob: Blob
-    # Entries that a reader of this one will ask for next; a lookup brings them along.
+    # A reader of this entry will ask for these next, so a lookup brings them along.
     needs: Annotated[list[Ref], Meta(max_length=MAX_NEEDS)] = []
-    # What the key was made of. Lookups leave it out: the key already vouches for it.
+    # The key was made of these parts. Lookups leave them out, as the key vouches for them.
     parts: Parts = {}
-    # What the compile turned out to depend on, by name. Readers check each before a hit.
+    # The compile turned out to depend on these, by name. Readers check each before a hit.
     dependencies: dict[str, Parts] = {}
-    # For the layer that wrote the entry; the service does not read it.
+    # These are for the layer that wrote the entry. The service does not read them.
     details: dict[str, list[str]] = {}
     function: Label = ""
     compile_seconds: Seconds = 0.0
@@ -76,27 +76,26 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 class Lookup(Struct):
     refs: Annotated[list[Ref], Meta(max_length=MAX_BATCH)]
-    # Blobs that the client holds already, which the answer need not attach.
+    # The client holds these blobs already, so the answer need not attach them.
     have: list[Digest] = []
 
 
 class Withdrawal(Struct, frozen=True):
-    """The latest removal of variants from an entry."""
+    """Describes the latest removal of variants from an entry."""
 
     cause: Literal["purged", "quarantined", "evicted"]
-    # An age and not a date, because the two machines' clocks may differ.
+    # This is an age and not a date, because the two machines' clocks may differ.
     age_seconds: Seconds
 
 
 class Entry(Struct):
     ref: Ref
-    # Newest first.
-    variants: list[Manifest] = []
+    variants: list[Manifest] = []  # newest first
     withdrawal: Withdrawal | None = None
 
 
 class Found(Struct):
-    """The first frame of a lookup's answer: every entry asked for, and all that those need.
+    """Opens a lookup's answer with every entry asked for, and all the entries that those need.
 
     A `Blob` frame and its raw bytes follow for each attached blob.
     """
@@ -106,7 +105,7 @@ class Found(Struct):
 
 class Offer(Struct):
     manifest: Manifest
-    # How long ago it was compiled. One that is older than a purge of its key is refused.
+    # It was compiled this long ago. An offer that is older than a purge of its key is refused.
     age_seconds: Seconds = 0.0
     # The first writer of a variant wins, unless the stored one proved unusable.
     replace: bool = False
@@ -120,8 +119,7 @@ Verdict = Literal["stored", "exists", "needs_blob", "purged", "quarantined"]
 
 
 class Published(Struct):
-    # One for each offer, in order.
-    verdicts: list[Verdict]
+    verdicts: list[Verdict]  # one for each offer, in order
 
 
 class Quarantine(Struct):
@@ -133,6 +131,6 @@ class Quarantine(Struct):
 
 
 class Problem(Struct):
-    """The body of every 4xx and 5xx answer."""
+    """Is the body of every 4xx and 5xx answer."""
 
     error: str

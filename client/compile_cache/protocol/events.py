@@ -1,4 +1,4 @@
-"""What clients report about their lookups."""
+"""Defines the events that clients report about their lookups."""
 
 from typing import Annotated, Literal
 
@@ -10,10 +10,10 @@ from compile_cache.protocol.names import Count, KeyId, Kind, Label, Seconds, Tex
 from compile_cache.protocol.parts import Parts
 
 LookupOutcome = Literal["hit", "miss", "bypass", "error", "timeout"]
-# What can go wrong after a lookup has had its outcome.
+# An incident is something that goes wrong after a lookup has had its outcome.
 Incident = Literal["store_failure", "mismatch"]
 
-# The layers that hold graphs, outermost first. The rest hold kernels and small facts.
+# These layers hold graphs, outermost first. The rest hold kernels and small facts.
 GRAPH_KINDS = ("frame", "aot", "fx", "lazy")
 
 _COUNTERS = {
@@ -30,43 +30,36 @@ _COUNTERS = {
 class Event(Struct, kw_only=True, omit_defaults=True):
     outcome: Literal[LookupOutcome, Incident]
     kind: Kind
-    # Seconds since the epoch, by the client's clock.
+    # The time is in seconds since the epoch, by the client's clock.
     time: Seconds
-    # None when no key could be made.
-    key: KeyId | None = None
+    key: KeyId | None = None  # None if no key could be made
     function: Label = ""
-    # A hit on a copy that the machine held already.
-    local: bool = False
-    # Made while loading another entry, whose `saved_seconds` includes this one's. With
-    # `compile_seconds`: made within a graph's compile, whose own cost includes this one's.
+    local: bool = False  # the hit was on a copy that the machine held already
+    # A nested lookup was made while loading another entry, whose `saved_seconds` includes its own.
+    # With `compile_seconds`, it was made within a graph's compile, whose cost includes its own.
     nested: bool = False
     reason: Text = ""
-    # For a bypass: what to change to become cacheable.
-    remedy: Text = ""
-    # Compressed size of the entry's blob.
-    bytes: Count = 0
-    # What the lookup took, fetching and loading included.
-    seconds: Seconds = 0.0
-    # The part of `seconds` that went on waiting for another machine's compile.
-    waited_seconds: Seconds = 0.0
-    # The compile time avoided, net of `seconds`.
-    saved_seconds: Seconds = 0.0
-    # For a miss: the key's parts, from which the service explains it.
+    remedy: Text = ""  # what to change to avoid a bypass
+    bytes: Count = 0  # the compressed size of the entry's blob
+    seconds: Seconds = 0.0  # what the lookup took, with fetching and loading
+    waited_seconds: Seconds = 0.0  # the part of `seconds` spent waiting for another's compile
+    saved_seconds: Seconds = 0.0  # the compile time avoided, net of `seconds`
+    # A miss carries the key's parts, from which the service explains it.
     parts: Parts = {}
-    # Set only in a sequel: a copy of a lookup's event, sent once the compile that followed it is
-    # over. It gives that lookup's cost, and counts as no lookup.
+    # This is set only in a follow-up: a copy of a lookup's event, sent when the compile after it
+    # ends. It gives that lookup's cost, and does not count as a lookup.
     compile_seconds: Seconds | None = None
 
 
 class Report(Struct):
     source: Source
     events: Annotated[list[Event], Meta(max_length=MAX_BATCH)]
-    # When the process began, which tells one launch of a job from the next. 0 if unknown.
+    # The process's start time tells one launch of a job from the next. It is 0 if unknown.
     started: Seconds = 0.0
 
 
 def counter_of(event: Event) -> str | None:
-    """The name under which an event is counted, everywhere. None for a sequel."""
+    """Returns the counter that an event adds to, or None if it only reports a compile's cost."""
     if event.compile_seconds is not None:
         return None
     return "local_hits" if event.outcome == "hit" and event.local else _COUNTERS[event.outcome]

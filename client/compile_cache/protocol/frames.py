@@ -1,4 +1,4 @@
-"""Framing for a lookup's answer: each message follows its length, as four big-endian bytes."""
+"""Frames a lookup's answer: each message follows its length, as four big-endian bytes."""
 
 import struct
 

@@ -1,4 +1,4 @@
-"""Messages that list, show, pin and collect entries. They travel as JSON; see docs/protocol.md.
+"""Defines the JSON messages that list, show, pin and collect entries; see docs/protocol.md.
 
 Times are seconds since the epoch. A `writer` is the name of the token that published, which the
 server vouches for; a `source` is what the process said of itself.
@@ -14,7 +14,7 @@ from compile_cache.protocol.parts import Parts
 
 DEFAULT_PAGE_ENTRIES = 50
 MAX_PAGE_ENTRIES = 1000
-# What this release's client stores. A server accepts others; this list only catches typing errors.
+# This release's client stores these kinds. A server accepts others; the list only catches typos.
 KINDS = (
     "frame",
     "aot",
@@ -34,7 +34,7 @@ class EntryRow(Struct, kw_only=True):
     namespace: str
     kind: str
     key: str
-    # These four are of the newest variant.
+    # These four describe the newest variant.
     function: str = ""
     job: str = ""
     writer: str = ""
@@ -42,16 +42,16 @@ class EntryRow(Struct, kw_only=True):
     variants: int = 0
     stored_bytes: int = 0
     compile_seconds: float = 0.0
-    # Hits that the server served, as jobs reported them.
+    # This counts the hits that the server served, as jobs reported them.
     hits: int = 0
-    # The latest lookup or publish, from which a time-to-live counts.
+    # A time-to-live counts from this, the latest lookup or publish.
     used_at: float | None = None
     pinned: bool = False
     status: Literal["stored", "purged", "quarantined", "evicted", "absent"] = "stored"
 
 
 class EntryPage(Struct, kw_only=True):
-    """The answer to `GET /v1/entries`: stored entries, newest first, or in order under a `key`.
+    """Answers `GET /v1/entries` with stored entries, newest first, or in order under a `key`.
 
     The query takes `key` (its start), `function` (any part), `job`, `kind`, `namespace`, `writer`,
     `pinned` (true or false), `search` (a part of a function or job, or the start of a key),
@@ -59,7 +59,7 @@ class EntryPage(Struct, kw_only=True):
     """
 
     entries: list[EntryRow] = []
-    # The `after` of the next page; None on the last. A page is short, or even empty, when the
+    # This is the next page's `after`, or None on the last. A page is short, or even empty, when the
     # search ran out of time before it ran out of entries.
     next: str | None = None
 
@@ -73,8 +73,7 @@ class VariantDetails(Struct, kw_only=True):
     function: str
     writer: str
     source: Source
-    # How many entries it needs.
-    needs: int
+    needs: int  # how many entries it needs
     dependencies: dict[str, Parts] = {}
 
 
@@ -86,16 +85,16 @@ class RemovalDetails(Struct, kw_only=True):
 
 
 class EntryDetails(EntryRow, kw_only=True):
-    """The answer to `GET /v1/entries/{key}?namespace=&kind=`, where `key` may be a key's start.
+    """Answers `GET /v1/entries/{key}?namespace=&kind=`, where `key` may be a key's start.
 
     It is a 409 if several entries match, and a 404 if none does.
     """
 
     parts: Parts = {}
-    # Both newest first.
+    # Both lists are newest first.
     variant_details: list[VariantDetails] = []
     removals: list[RemovalDetails] = []
-    # What it needs, directly or not: a graph's kernels. At most MAX_PAGE_ENTRIES are listed.
+    # It needs these, directly or not, as a graph does its kernels. MAX_PAGE_ENTRIES caps the list.
     needs: list[EntryRow] = []
     needs_count: int = 0
     needs_bytes: int = 0
@@ -120,11 +119,11 @@ class Pin(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
 
 class Pinned(Struct, kw_only=True):
     dry_run: bool = False
-    # The entries that match, and those of them that were not yet as asked.
+    # These count the entries that match, and those of them that were not yet as asked.
     entries: int = 0
     changed: int = 0
     stored_bytes: int = 0
-    # What they need besides themselves.
+    # These count the other entries that they need.
     needs_count: int = 0
     needs_bytes: int = 0
 
@@ -144,18 +143,15 @@ class Collect(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
 
 class Collected(Struct, kw_only=True):
     dry_run: bool = False
-    # Past their time-to-live.
+    # These entries were past their time-to-live.
     expired_entries: int = 0
     expired_bytes: int = 0
-    # To get under a size limit.
-    evicted_entries: int = 0
+    evicted_entries: int = 0  # removed to get under a size limit
     evicted_bytes: int = 0
-    # What pins keep above the limits.
-    excess_bytes: int = 0
-    # Manifests that the index lacked: indexed now, or deleted as purged or without a blob.
+    excess_bytes: int = 0  # what pins keep above the limits
+    # Manifests that the index lacked are recovered, or deleted if purged or without a blob.
     recovered_manifests: int = 0
     deleted_manifests: int = 0
-    # Blobs that nothing names.
-    deleted_blobs: int = 0
-    # Objects that held records of removals and pins, and were folded into fewer.
+    deleted_blobs: int = 0  # blobs that nothing names
+    # This many objects held records of removals and pins, and were folded into fewer.
     compacted_records: int = 0

@@ -1,4 +1,4 @@
-"""Messages by which one process compiles an entry while the others wait for it."""
+"""Defines the messages by which one process compiles an entry while the others wait for it."""
 
 from typing import Annotated, Literal
 
@@ -15,39 +15,38 @@ MAX_PROPOSAL_BYTES = 64 << 10
 
 class Lease(Struct, frozen=True):
     ref: Ref
-    # Made up by the claimant, anew for each lease.
+    # The client makes up a new random id for each lease.
     holder: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
-    # Set when the variant is known before it is compiled. Otherwise the lease is on the key.
+    # This is set if the variant is known before it is compiled. Otherwise the lease is on the key.
     variant: VariantId | None = None
 
 
 class Proposal(Struct):
-    """A small result that is on its way to the store. Claims carry it encoded."""
+    """Holds a small result that is on its way to the store. Claims carry it encoded."""
 
     manifest: Manifest
     blob: bytes
 
 
 class Claim(Struct):
-    """POST leases/claim, answered by a `Ruling`. A waiter repeats it."""
+    """Is the body of `POST leases/claim`, answered by a `Ruling`. A waiting client repeats it."""
 
     lease: Lease
-    # The editions that the claimant has seen, and cannot use.
+    # The client has seen these editions, and cannot use them.
     known: Annotated[list[Label], Meta(max_length=MAX_BATCH)] = []
-    # False for a process that would not publish what it compiled.
-    take: bool = True
-    # For a result that the claimant has already. Nobody waits: the first proposal is the ruling's.
+    take: bool = True  # False for a process that would not publish what it compiled
+    # This offers a result that the client has already. Nobody waits, as the first proposal wins.
     proposal: Annotated[bytes, Meta(max_length=MAX_PROPOSAL_BYTES)] = b""
 
 
-# stored: there is an edition that the claimant has not seen. granted: it holds the lease.
-# held: another does. open: nobody is expected to publish, so there is nothing to wait for.
+# "stored" means that there is an edition the client has not seen, "granted" that it has the lease,
+# "held" that another has, and "open" that nobody is expected to publish.
 State = Literal["stored", "granted", "held", "open"]
 
 
 class Ruling(Struct, omit_defaults=True):
     state: State
-    # With "held": what another process proposed first.
+    # If the state is "held", this is what another process proposed first.
     proposal: bytes = b""
 
 
@@ -55,7 +54,7 @@ Leases = Annotated[list[Lease], Meta(max_length=MAX_BATCH)]
 
 
 class Renewal(Struct):
-    """POST leases/renew: how each of a holder's leases stands."""
+    """Tells `POST leases/renew` how each of a holder's leases stands."""
 
     working: Leases = []
     published: Leases = []
@@ -64,6 +63,6 @@ class Renewal(Struct):
 
 
 def edition_of(manifest: Manifest) -> str:
-    """Changes when a variant is replaced by one that a reader might judge differently."""
+    """Returns an id that changes when a variant is replaced with another blob or signature."""
     signature = manifest.signature.value[:8].hex() if manifest.signature else ""
     return f"{manifest.variant}/{manifest.blob.digest}/{signature}"

@@ -1,4 +1,4 @@
-"""Limits that both sides enforce."""
+"""Defines the limits that both the client and the service enforce."""
 
 MIB = 1 << 20
 
@@ -6,16 +6,14 @@ MAX_BLOB_BYTES = 1024 * MIB
 MAX_MESSAGE_BYTES = 16 * MIB
 # Key parts take about 50 kB, and 200 bytes more for each input of a graph.
 MAX_MANIFEST_BYTES = 8 * MIB
-# A manifest's `details` and `dependencies`, which the index holds and every lookup sends.
+# This bounds `details` and `dependencies`, which the index holds and every lookup sends.
 MAX_DETAILS_BYTES = 1 * MIB
-# Keys in a lookup, manifests in a publish, events in a report.
-MAX_BATCH = 1000
-# Entries that one manifest needs; a large graph has thousands of kernels.
-MAX_NEEDS = 20_000
+MAX_BATCH = 1000  # keys in a lookup, manifests in a publish, events in a report
+MAX_NEEDS = 20_000  # entries that one manifest needs; a large graph has thousands of kernels
 # Publishing one more variant of a key drops its oldest.
 MAX_VARIANTS = 32
 MAX_LABEL_LENGTH = 256
 MAX_TEXT_LENGTH = 2000
 MAX_READ_THROUGH_DEPTH = 4
-# For each token, in each server process.
+# This limit applies to each token, in each server process.
 DEFAULT_REQUESTS_PER_SECOND = 10_000

@@ -1,4 +1,4 @@
-"""The spelling of namespaces, kinds, keys and digests."""
+"""Defines how namespaces, kinds, keys and digests are spelt."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ DIGEST_PATTERN = r"\Asha256-[0-9a-f]{64}\Z"
 _NAMESPACE = re.compile(NAMESPACE_PATTERN)
 
 Namespace = Annotated[str, Meta(pattern=NAMESPACE_PATTERN)]
-# An open set, so that a server accepts the layers of a newer client.
+# Kinds are an open set, so that a server accepts the layers of a newer client.
 Kind = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_]{0,31}\Z")]
 KeyId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 VariantId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -31,7 +31,7 @@ def digest_of(data: bytes) -> str:
 
 
 def parse_namespace(text: str) -> str:
-    """The namespace that a person meant by `text`."""
+    """Returns the namespace that a person meant by `text`, or raises ValueError."""
     name = text.strip().lower()
     if not _NAMESPACE.match(name):
         raise ValueError(

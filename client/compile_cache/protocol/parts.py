@@ -1,16 +1,16 @@
-"""The named parts of a key, and how two sets of them differ in a user's words."""
+"""Defines the named parts of a key, and says in a user's words how two sets of them differ."""
 
 from collections.abc import Mapping
 
-# Subject ("input 0") to value ("float32"). A value that must not or cannot be shown is a digest
-# behind OPAQUE.
+# Parts map a subject ("input 0") to a value ("float32"). A value that must not or cannot be shown
+# is a digest that starts with OPAQUE.
 Parts = dict[str, str]
 
 OPAQUE = "#"
 
 
 def differing(now: Mapping[str, str], before: Mapping[str, str]) -> list[str]:
-    """The subjects whose values differ, in the order of `now`."""
+    """Returns the subjects whose values differ, in the order of `now`."""
     return [subject for subject in {**now, **before} if now.get(subject) != before.get(subject)]
 
 

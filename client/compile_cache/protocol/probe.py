@@ -1,4 +1,4 @@
-"""The message of `cachectl doctor`'s round trip."""
+"""Defines the message of `cachectl doctor`'s round trip."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""What the service says about lookups, as JSON. docs/cachectl.md defines each number.
+"""Defines the service's JSON reports on lookups. docs/cachectl.md defines each number.
 
 Every route is a GET and takes `namespace`; without it, an answer covers all that the caller may
 read. `since` is an age in seconds. Times are seconds since the epoch.
@@ -26,7 +26,7 @@ _GROUPINGS = {
 
 
 class Activity(Struct, kw_only=True):
-    # Served by the server; `local_hits` are copies that a machine held already.
+    # `hits` were served by the server, and `local_hits` by copies that a machine held already.
     hits: int = 0
     local_hits: int = 0
     misses: int = 0
@@ -35,17 +35,14 @@ class Activity(Struct, kw_only=True):
     timeouts: int = 0
     store_failures: int = 0
     mismatches: int = 0
-    # Hits of both sorts over all lookups, from 0 to 1. None with no lookups.
-    hit_rate: float | None = None
+    hit_rate: float | None = None  # hits of both sorts over all lookups, or None if there are none
     saved_seconds: float = 0.0
-    # Spent compiling after lookups that did not hit.
-    compile_seconds: float = 0.0
-    # Lookups that waited for another machine's compile, and for how long.
+    compile_seconds: float = 0.0  # spent compiling after lookups that did not hit
+    # These count the lookups that waited for another machine's compile, and their time.
     waits: int = 0
     waited_seconds: float = 0.0
     served_bytes: int = 0
-    # Variants removed by a size limit or a time-to-live.
-    evictions: int = 0
+    evictions: int = 0  # variants removed by a size limit or a time-to-live
     evicted_bytes: int = 0
 
     @property
@@ -55,7 +52,7 @@ class Activity(Struct, kw_only=True):
 
 
 class Latency(Struct, kw_only=True):
-    """Seconds that lookups took as jobs saw them, estimated from a histogram."""
+    """Gives the seconds that lookups took as jobs saw them, estimated from a histogram."""
 
     p50: float
     p95: float
@@ -64,18 +61,17 @@ class Latency(Struct, kw_only=True):
 
 class Counts(Activity, kw_only=True):
     latency: Latency | None = None
-    # What is stored now, whatever the range. Not known by torch version.
+    # These count what is stored now, whatever the range. They are not known by torch version.
     entries: int = 0
     variants: int = 0
     stored_bytes: int = 0
-    # The size limit of the whole cache or of a namespace.
-    max_bytes: int | None = None
+    max_bytes: int | None = None  # the size limit of the whole cache or of a namespace
 
 
 class Stats(Counts, kw_only=True):
-    """GET /v1/stats?since=, and /v1/stats.csv?since=&by=kind|namespace|torch_version"""
+    """Answers `GET /v1/stats?since=` and `/v1/stats.csv?since=&by=kind|namespace|torch_version`."""
 
-    # Where the range begins, rounded down to a roll-up's edge. None for all time.
+    # The range begins here, rounded down to a roll-up's edge. None means all time.
     start: float | None = None
     kinds: dict[str, Counts] = {}
     namespaces: dict[str, Counts] = {}
@@ -91,16 +87,14 @@ class Point(Activity, kw_only=True):
 
 class Health(Struct, kw_only=True):
     role: Literal["index", "store"]
-    # "Redis", "S3", "SQLite" or "folder".
-    name: str
+    name: str  # "Redis", "S3", "SQLite" or "folder"
     ok: bool
     detail: str = ""
-    # What the check took.
-    seconds: float = 0.0
+    seconds: float = 0.0  # what the check took
 
 
 class Overview(Stats, kw_only=True):
-    """GET /v1/overview?since=, and its series as /v1/series.csv?since=
+    """Answers `GET /v1/overview?since=`. Its series is also at `/v1/series.csv?since=`.
 
     It comes even when storage is down. Without the index, `available` is false, and all but
     `health` is empty.
@@ -108,24 +102,23 @@ class Overview(Stats, kw_only=True):
 
     available: bool = True
     health: list[Health] = []
-    # False until the first lookup or entry, in any range.
-    has_data: bool = False
+    has_data: bool = False  # False until the first lookup or entry, in any range
     step_seconds: int = 0
-    # One point for every step from `start` until now. For all time, the last year at most.
+    # There is a point for every step from `start` until now. All time means at most a year.
     series: list[Point] = []
 
 
 class RankedCause(Explanation, kw_only=True):
-    """`time` and the differences are those of a recent event; the lists hold recent examples."""
+    """Sums the events of one cause. `time`, the differences and the lists are recent examples."""
 
     id: str = ""
     functions: list[str] = field(default_factory=list)
-    # The compile time that followed these events, not counting that of inner graph layers.
+    # This is the compile time that followed these events, without that of inner graph layers.
     compile_seconds: float = 0.0
 
 
 class Causes(Struct, kw_only=True):
-    """GET /v1/causes?since=&limit=&offset=, and /v1/causes.csv. The costliest first."""
+    """Answers `GET /v1/causes?since=&limit=&offset=` and `/v1/causes.csv`, costliest first."""
 
     causes: list[RankedCause] = []
     # These three cover every page.
@@ -133,12 +126,12 @@ class Causes(Struct, kw_only=True):
     events: int = 0
     compile_seconds: float = 0.0
     start: float | None = None
-    # True while some misses are still to be explained; they are in none of the above.
+    # This is True while some misses are still to be explained. They are in none of the above.
     catching_up: bool = False
 
 
 class JobSummary(Activity, kw_only=True):
-    """One run of a job. A name that is launched again gets the next run number."""
+    """Sums up one run of a job. A name that is launched again gets the next run number."""
 
     namespace: str
     job: str
@@ -151,7 +144,7 @@ class JobSummary(Activity, kw_only=True):
 
 
 class Jobs(Struct, kw_only=True):
-    """GET /v1/jobs?search=&since=&limit=&offset=, and /v1/jobs.csv. The latest active first."""
+    """Answers `GET /v1/jobs?search=&since=&limit=&offset=` and `/v1/jobs.csv`, latest first."""
 
     jobs: list[JobSummary] = []
     total: int = 0
@@ -164,27 +157,25 @@ class Rank(Activity, kw_only=True):
 
 
 class Step(Struct, kw_only=True):
-    """Lookups of one function in one layer that came to the same, on any number of ranks."""
+    """Groups the lookups of one function and layer that had the same outcome, over all ranks."""
 
-    # When the earliest began, and when the last ended, its compile included.
+    # These run from the start of the earliest lookup to the end of the last one's compile.
     start: float
     end: float
     kind: str
     function: str
-    # None for kernels, which are not told apart, and where the ranks had keys of their own.
+    # This is None for kernels, which are not told apart, and where the ranks' keys differ.
     key: str | None = None
-    # "hit", "miss", "bypass", "error", "timeout", "store_failure" or "mismatch".
-    outcome: str
-    # Part of another step, whose cost or saving includes this one's.
+    outcome: str  # "hit", "miss", "bypass", "error", "timeout", "store_failure" or "mismatch"
+    # A nested step is part of another, whose cost or saving includes its own.
     nested: bool = False
     reason: str = ""
     events: int = 0
     local_hits: int = 0
     waits: int = 0
-    # Inclusive ranges: [[0, 6], [8, 1023]].
-    ranks: list[tuple[int, int]] = []
+    ranks: list[tuple[int, int]] = []  # inclusive ranges, as in [[0, 6], [8, 1023]]
     rank_count: int = 0
-    # These ranks did otherwise than most that compiled the function.
+    # These ranks had a different outcome from most that compiled the function.
     disagrees: bool = False
     # Each is summed over the ranks.
     lookup_seconds: float = 0.0
@@ -194,23 +185,22 @@ class Step(Struct, kw_only=True):
 
 
 class Job(JobSummary, kw_only=True):
-    """GET /v1/job?job=&run=&limit=&offset=, /v1/timeline.csv and /v1/ranks.csv
+    """Answers `GET /v1/job?job=&run=&limit=&offset=`, `/v1/timeline.csv` and `/v1/ranks.csv`.
 
-    Without `run`, the latest. `limit` and `offset` page the steps, which are in order of start.
+    `run` defaults to the latest. `limit` and `offset` page the steps, which are in order of start.
     """
 
-    # The runs of this name that are kept, the latest first.
-    runs: list[int] = []
+    runs: list[int] = []  # the runs of this name that are kept, latest first
     ranks: list[Rank] = []
     steps: list[Step] = []
     total_steps: int = 0
-    # Of this run alone, the costliest first.
+    # These are the causes in this run alone, costliest first.
     causes: list[RankedCause] = []
     catching_up: bool = False
 
 
 def parse_grouping(text: str) -> str:
-    """The name of a breakdown, from what a person would call it."""
+    """Returns the name of the breakdown that a person meant by `text`."""
     name = "_".join(text.lower().replace("-", " ").split()).removesuffix("s")
     if name not in _GROUPINGS:
         raise ValueError(f"{text[:80]!r} is not one of layer, namespace and torch-version")
@@ -218,7 +208,7 @@ def parse_grouping(text: str) -> str:
 
 
 def ranges_of(ranks: Iterable[int]) -> list[tuple[int, int]]:
-    """[0, 1, 2, 5] gives [(0, 2), (5, 5)]."""
+    """Groups sorted ranks into ranges, so that [0, 1, 2, 5] gives [(0, 2), (5, 5)]."""
     runs = groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
     return [(run[0][1], run[-1][1]) for run in (list(pairs) for _, pairs in runs)]
 

@@ -1,4 +1,4 @@
-"""Messages by which a machine learns which of the copies that it holds were withdrawn."""
+"""Defines the messages by which a machine learns which of its copies were withdrawn."""
 
 from typing import Annotated
 
@@ -10,23 +10,22 @@ from compile_cache.protocol.names import Digest, Label, Seconds
 
 
 class Holdings(Struct):
-    """POST revocations, answered by `Revocations`."""
+    """Is the body of `POST revocations`, which is answered by `Revocations`."""
 
     refs: Annotated[list[Ref], Meta(max_length=MAX_BATCH)]
-    # In the place of `refs`: asks for every quarantine, and all that was purged this recently.
+    # Instead of `refs`, this asks for every quarantine, and all that was purged this recently.
     within_seconds: Seconds | None = None
 
 
 class Revocation(Struct):
     ref: Ref
     withdrawal: Withdrawal
-    # The blobs of the variants that the entry has now.
-    remaining: list[Digest]
+    remaining: list[Digest]  # the blobs of the variants that the entry has now
 
 
 class Revocations(Struct):
-    # Only entries that were ever purged or quarantined.
+    # Only entries that were ever purged or quarantined are listed.
     revocations: list[Revocation]
-    # Changes with the namespaces that are read through. Empty from a server that does not know
-    # `within_seconds`, and when there is too much to tell: the machine then names what it holds.
+    # This changes with the namespaces that are read through. It is empty if the server does not
+    # know `within_seconds`, or has too much to tell. The machine then names what it holds.
     scope: Label = ""

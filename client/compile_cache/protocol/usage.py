@@ -1,4 +1,4 @@
-"""Messages about the entries that jobs used, which their next runs fetch ahead.
+"""Defines the messages about the entries that jobs used, which their next runs prefetch.
 
 These are hints and not entries. They are in no count, and a wrong one costs only a download.
 """
@@ -12,37 +12,36 @@ from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.names import Count, KeyId, Label
 
 Refs = Annotated[list[Ref], Meta(max_length=MAX_BATCH)]
-# Digests of the job's label and of its script's name, the more telling first.
+# Names are digests of the job's label and of its script's name, the more specific first.
 Names = Annotated[list[KeyId], Meta(max_length=4)]
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """What one process looked up, less what those entries need: a lookup brings that anyway."""
+    """Lists what one process looked up, without the entries that a lookup brings along anyway."""
 
-    # Of the process, whose later word replaces its earlier.
+    # This identifies the process, whose later record replaces its earlier one.
     id: Label
-    # Digests, by which a process guesses which usage will be its own.
+    # A process compares these digests with its own, to guess which usage to prefetch.
     script: Label
     arguments: Label
     rank: Count
     refs: Refs
-    # Compiled, but not fit to be stored, so that nobody need wait for them.
+    # These were compiled but could not be stored, so nobody need wait for them.
     unstorable: Refs = []
 
 
 class Recall(Struct):
-    """POST usage/recall, answered by `Recalled`."""
+    """Is the body of `POST usage/recall`, which is answered by `Recalled`."""
 
     names: Names
 
 
 class Recalled(Struct):
-    # In the order of the names, and newest first for each.
-    usages: list[Usage]
+    usages: list[Usage]  # in the order of the names, and newest first for each
 
 
 class Remember(Struct):
-    """POST usage/remember."""
+    """Is the body of `POST usage/remember`."""
 
     names: Names
     usage: Usage
