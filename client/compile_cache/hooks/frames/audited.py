@@ -11,7 +11,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Dynamo's variable classes, without the word "Variable", that learn of the process only through
+# These VariableTracker classes, named without "Variable", learn of the process only through
 # sources, the objects that they hold and the calls that `watch_calls` records.
 VARIABLES = _names(
     # Values. The bare VariableTracker stands for an `object()`.
@@ -75,8 +75,8 @@ VARIABLES = _names(
     InvokeSubgraphHigherOrder FunctorchHigherOrder FunctionalCall ReparametrizeModuleCall
     """
 )
-# Handlers of PyTorch's functions, without "handle_", whose results follow from their arguments and
-# the frame's key. Those that bake in a size's hint or a counter, or that set state, are left out.
+# The results of these handlers, named without "handle_", follow from their arguments and the
+# frame's key. Those that bake in a size's hint or a counter, or that set state, are left out.
 TORCH_HANDLERS = _names(
     """
     accumulate_grad_ addcdiv are_deterministic_algorithms_enabled assert ceil check
@@ -102,7 +102,7 @@ REPLAYED_TORCH_HANDLERS = _names(
     "constant_processgroup_functions get_device_module tracing_state_functions"
 )
 
-# Builtins that see only their arguments, the frame's variables, and what `guard_digests` describes.
+# These builtins see only their arguments, the frame's variables, and what `guard_digests` covers.
 BUILTINS = frozenset(operator.__all__) | _names(
     """
     abs all any ascii bin bool bytearray bytes callable cast chr classmethod complex delattr dict

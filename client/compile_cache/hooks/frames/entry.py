@@ -1,4 +1,4 @@
-"""The stored form of a frame. `record/encoder.py` writes the fields that are a `Constant`."""
+"""Defines the stored form of a frame. `record/encoder.py` writes each `Constant` field."""
 
 import math
 from typing import Any, Literal
@@ -7,18 +7,18 @@ from msgspec import Struct, field
 
 KIND = "frame"
 FILE = "frame.msgpack"
-# In the key, so that a client reads only entries whose checks it computes alike.
+# The format is in the key, so that a client reads only entries whose digests it computes alike.
 FORMAT = "4"
 
 Constant = Any
-# The fields of a resume function's code whose values end in its line number.
+# In a resume function's code, the values of these fields end in its line number.
 NAME_FIELDS = ("co_name", "co_qualname")
 
 
 class EntryMismatch(Exception):
     """Tracing here would not give what the entry holds. The message says why."""
 
-    # How many digests agreed first, which tells the nearest variant.
+    # This many digests agreed first, which shows the nearest variant.
     agreed: float = math.inf
 
 
@@ -27,35 +27,33 @@ class UnknownText(EntryMismatch):
 
 
 class StoredGuard(Struct, array_like=True):
-    """One of Dynamo's guards, without the value that it expects."""
+    """Holds one of Dynamo's guards, without the value that it expects."""
 
     kind: str
     arguments: dict[str, Constant]
-    # False for what Dynamo takes for granted once it has traced: that is checked on loading only.
+    # This is False for what Dynamo assumes once it has traced, which is checked only on loading.
     is_installed: bool
 
 
 class StoredSource(Struct, array_like=True):
-    """One of Dynamo's sources, such as `L['x'].weight`, with the guards on its value."""
+    """Holds one of Dynamo's sources, such as `L['x'].weight`, with the guards on its value."""
 
     kind: str
     fields: list[Constant]
-    # None for a source that only leads to others.
+    # This is None for a source that only leads to others.
     guards: list[StoredGuard] | None = None
-    # For a tensor, with None for each that is dynamic.
+    # A tensor has these two, with None for each dynamic dimension.
     sizes: list[int | None] | None = None
     strides: list[int | None] | None = None
     # Tracing marks a module's tensors as staying at one address.
     static_mark: str | None = None
     keeps_key_order: bool = False
-    # What automatic dynamic shapes made of it, if they were asked.
-    dynamism: str | None = None
-    # See compat.is_on_the_attribute_itself.
-    may_be_absent: bool = False
+    dynamism: str | None = None  # what automatic dynamic shapes made of it, if they were asked
+    may_be_absent: bool = False  # see compat.is_on_the_attribute_itself
 
 
 class Probe(Struct, array_like=True):
-    """One thing that tracing did to learn of the process, and that a reader does again.
+    """Records one way in which tracing read the process, so that a reader can repeat it.
 
     place, checks: `target` is a source's number, and `detail` lists positions among its guards.
     object: a function, class or module that Dynamo read without noting where it found it.
@@ -72,27 +70,25 @@ class Probe(Struct, array_like=True):
 
 
 class Global(Struct, array_like=True):
-    """A name that Dynamo added to the frame's globals."""
+    """Describes a name that Dynamo added to the frame's globals."""
 
     name: str
     kind: Literal["import", "module", "builtins", "graph", "resume", "resume maker", "resume code"]
-    # A module's name, or a position among the entry's programs or resumes.
-    target: str | int = ""
+    target: str | int = ""  # a module's name, or a position among the entry's programs or resumes
 
 
 class Resume(Struct, array_like=True):
-    """The code that follows a graph break."""
+    """Holds a resume function, which is the code that follows a graph break."""
 
-    # From the frame's first line.
-    line: int
-    # What Dynamo generated it from.
+    line: int  # counted from the frame's first line
+    # Dynamo generated the resume function from these arguments.
     arguments: Constant
-    # Arguments of CodeType.replace. Its names end where its line number goes.
+    # These are arguments for CodeType.replace. The names lack their trailing line number.
     fields: dict[str, Constant]
 
 
 class Step(Struct, array_like=True):
-    """Its arguments are the results of earlier steps."""
+    """Holds one node of the graph that joins DDP's buckets. Its arguments are earlier steps."""
 
     kind: Literal["input", "graph", "item", "output"]
     arguments: list[int] = []
@@ -100,22 +96,21 @@ class Step(Struct, array_like=True):
 
 
 class Program(Struct):
-    """What the backend returned: one graph, or DDP's buckets with the steps that join them."""
+    """Describes what the backend returned: one graph, or DDP's buckets and the steps between."""
 
-    # Each AOTAutograd entry's key, and the shape guards of its variant.
+    # Each pair is an AOTAutograd entry's key and the shape guards of its variant.
     graphs: list[tuple[str, str]]
     steps: list[Step] = []
     clears_modes: bool = False
 
 
 class Rewritten(Struct):
-    # Arguments of CodeType.replace.
-    fields: dict[str, Constant]
+    fields: dict[str, Constant]  # arguments for CodeType.replace
     shape_guards: list[str]
 
 
 class Skipped(Struct):
-    """Dynamo gave up, and left the frame to run eagerly."""
+    """Records that Dynamo gave up, and left the frame to run eagerly."""
 
     action: str
     recursive_action: str
@@ -127,15 +122,13 @@ class Entry(Struct, kw_only=True):
 
     globals: list[Global]
     sources: list[StoredSource] = field(name="places")
-    # In the order of the trace.
+    # The probes are in the order of the trace.
     probes: list[Probe] = []
-    # Checksums of the names and strings that the traced code used.
-    mentions: list[int]
-    # Attributes whose numbers are inputs of the graph, and so may differ.
+    mentions: list[int]  # checksums of the names and strings that the traced code used
+    # The numbers in these attributes are inputs of the graph, and so may differ.
     symbolic: list[str] = []
-    # The user's code that AOTAutograd traced.
-    graph_code: list[Constant] = []
-    # One for each of `BoundEntry.observations`, followed by any hints of what is in it.
+    graph_code: list[Constant] = []  # the user's code that AOTAutograd traced
+    # Each of `BoundEntry.observations` has a digest, followed by any hints of what is in it.
     digests: list[bytes] = field(default_factory=list, name="findings")
     resumes: list[Resume] = []
     programs: list[Program] = []

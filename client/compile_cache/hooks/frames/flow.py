@@ -1,4 +1,4 @@
-"""One frame's lookup, and on a miss its trace and its store."""
+"""Looks one frame up and, on a miss, traces and stores it."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -39,7 +39,7 @@ class _Miss:
     lookup: Lookup
     frame: Frame
     key: GraphKey
-    # In verify mode, the entry that would have been installed.
+    # In verify mode, this is the entry that would have been installed.
     expected: tuple[Candidate, BoundEntry] | None = None
 
     def __post_init__(self) -> None:
@@ -126,7 +126,7 @@ def _look_up(miss: _Miss) -> Any:
 
 @contextmanager
 def _as_pytorch_compiles(frame: Frame) -> Iterator[None]:
-    """Jobs ask to be told of compiles, to pause their watchdogs for instance."""
+    """Runs Dynamo's compile callbacks, which jobs use to pause their watchdogs, for instance."""
     dynamo = torch._dynamo
     trigger = dynamo.callback.CallbackTrigger.DYNAMO
     with dynamo.callback_handler.install_callbacks(trigger, str(frame.compile_id)):
@@ -157,7 +157,7 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any], box: Any) -> Any:
 
 
 def _as_skip(refusal: Any) -> Any:
-    """Returns what Dynamo is about to make of it."""
+    """Returns the result that Dynamo is about to make of an `Unsupported` exception."""
     result = torch._dynamo.types.ConvertFrameReturn()
     result.frame_exec_strategy = refusal.frame_exec_strategy or result.frame_exec_strategy
     result.apply_to_code = compat.skip_applies_to_code(refusal)
@@ -183,7 +183,7 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
         if difference := comparison.difference(bound, entry, keys):
             lookup.mismatch(candidate, f"tracing it again gave {difference} than is stored")
         return
-    # What the graphs' keys cover and a frame's does not. Their entries check the rest themselves.
+    # The graphs' keys cover these and the frame's does not. Their entries check the rest.
     names = [name for graph in needed for name in sorted(graph.key.covered)]
     names += [attention_order.SETTLED] * attention_order.has_changed_since(miss.key)
     relied_on = miss.dependencies.found | {name: miss.resolve(name) for name in names}

@@ -1,4 +1,4 @@
-"""A call that Dynamo has been asked to compile."""
+"""Describes a call that Dynamo has been asked to compile."""
 
 import types
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Frame:
     compiler: Any
     one_graph: bool
     hooks: Any
-    # What Dynamo holds for this code already, in the form that its guard builder takes.
+    # These are Dynamo's cache entries for this code, in the form that its guard builder takes.
     cached: Any
     compile_id: Any
 

@@ -66,7 +66,7 @@ def _is_wanted(given: dict[str, Any]) -> bool:
 
 
 def _is_left_to_pytorch(given: dict[str, Any]) -> bool:
-    """It is about to refuse or explain a recompile."""
+    """Tells whether Dynamo is about to refuse or explain a recompile."""
     dynamo, size = torch._dynamo, given["cache_size"]
     if dynamo.cache_size.exceeds_recompile_limit(size, given["compile_id"])[0]:
         return True

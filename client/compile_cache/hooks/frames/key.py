@@ -1,4 +1,4 @@
-"""A frame's key: its code, a sketch of its arguments, and the state of PyTorch around it.
+"""Makes a frame's key from its code, a sketch of its arguments, and the state of PyTorch.
 
 The sketch only keeps unlike calls apart, so that a key has few variants. What makes a variant
 right is its digests.
@@ -29,7 +29,7 @@ _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backwa
 
 
 def of(frame: Frame) -> GraphKey:
-    """Expects the options of the frame's backend to be in force."""
+    """Returns the frame's key. The options of its backend must be in force."""
     describer, shapes = Describer(before_tracing=True), torch.fx.experimental._config
     own = merged(
         _function_parts(frame),
@@ -62,7 +62,7 @@ def _ddp_parts(optimizer: Any) -> Parts:
 
 
 def _options(config: Any) -> dict[str, Any]:
-    """Reading a deprecated option warns."""
+    """Returns a config's options, without the deprecated ones, which warn when they are read."""
     return {
         name: getattr(config, name)
         for name, option in config._config.items()

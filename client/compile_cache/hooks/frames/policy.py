@@ -108,7 +108,7 @@ class Refusal(enum.Enum):
         self.remedy = f"{remedy} The frame is traced, and its graphs can still hit."
 
 
-# Better words for the commonest of Dynamo's variable classes that are not allowed.
+# These give better reasons for the commonest of Dynamo's variable classes that are not allowed.
 _BY_VARIABLE = {
     "Comptime": Refusal.COMPTIME,
     "Optimizer": Refusal.OPTIMIZER,
@@ -168,7 +168,7 @@ def check_variable(kind: type) -> None:
 
 
 def check_builtin(function: Any) -> None:
-    """Exceptions and the methods of built-in types see only their arguments too."""
+    """Raises Bypass unless the builtin is audited, an exception, or a built-in type's method."""
     is_exception = isinstance(function, type) and issubclass(function, BaseException)
     is_method = isinstance(getattr(function, "__self__", None), type)
     is_method |= hasattr(function, "__objclass__")

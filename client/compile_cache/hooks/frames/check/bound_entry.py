@@ -38,14 +38,14 @@ from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
 from compile_cache.keys.reflection import is_subclass
 
-# Equal ones may or may not be one object, and nothing turns on it.
+# Equal values of these types may or may not be one object, and nothing depends on which.
 _IMMUTABLE = ATOMS | {bytes, tuple, frozenset, types.MethodType, torch.Size, torch.device}
 _MODULE_ALIAS = re.compile(r"G\['__import_(\w+)'\]")
 _CONTAINERS = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 _ENVIRONMENT = re.compile(r".*\.environ\._data(?:\[b'(\w+)'\])?")
 _VARIABLE = re.compile(r"\b[GL]\['(\w+)'\]")
 
-# Rebuild the plain values that record/encoder.py writes, by their tags.
+# These rebuild the plain values that record/encoder.py writes, by their tags.
 _MAKERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
@@ -62,13 +62,13 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "made": lambda kind, *fields: kind(*fields),
 }
 
-# A subject, which is a source's number or a phrase, and a description of what is there.
+# An observation pairs a source's number, or a phrase, with a description of what is there.
 Observation = tuple[Any, Any]
 DIGEST_BYTES = 16
 
 
 class Absent:
-    """Is the value of a source whose attribute does not exist."""
+    """Stands for the value of a source whose attribute does not exist."""
 
 
 def digest(description: Any) -> bytes:
@@ -82,7 +82,7 @@ def _compiled(template: str) -> types.CodeType:
 
 
 def evaluate(source: Any, base: Any, scope: dict[str, Any]) -> Any:
-    """`base` is the value of the source that this one extends, if it does."""
+    """Evaluates a Dynamo source. For a ChainedSource, `base` is the value of its base."""
     if not source.name:  # the state of the process
         return None
     index = getattr(source, "index", None)
@@ -214,7 +214,7 @@ class BoundEntry:
         yield from self.names.describe_new()
 
     def subject(self, subject_of: Any) -> str:
-        """Spells it in a user's words, and without any text that the entry hides."""
+        """Names a source in a user's words, without any text that the entry hides."""
         if isinstance(subject_of, str):
             return subject_of
         return self._spell(self.sources[subject_of])
@@ -258,7 +258,7 @@ class BoundEntry:
         self.values.append(value)
 
     def _bind_global(self, name: str) -> str:
-        """Only now, so that a variant that does not fit imports as little as may be."""
+        """Binds a global at its first use, so that a variant that does not fit imports little."""
         ours = self.renamed.get(name, name)
         for added in self.entry.globals:
             if added.name == name:
@@ -276,7 +276,7 @@ class BoundEntry:
             raise EntryMismatch(f"{self.subject(number)} changed") from None
 
     def _virtual_subclasses(self) -> Any:
-        """An abstract class can adopt others, and leave no mark on them."""
+        """Records subclass relations, since ABCMeta.register leaves no mark on a class."""
         classes = [kind for value in self.values for kind in _classes_in(value)]
         asked = dict.fromkeys(kind for kind in classes if type(kind) is not type)
         met = (value for value in self.names.met if issubclass(type(value), type))
@@ -295,10 +295,10 @@ class BoundEntry:
         text = _VARIABLE.sub(r"\1", _CONTAINERS.sub(r".\1", text))
         return re.sub(r"^___stack\d+", "(a result at the graph break)", text)
 
-    # What `decode` calls for each kind of reference.
+    # `decode` calls one of these for each kind of reference.
 
     def find_named(self, module: str, path: str) -> Any:
-        """Only tracing's own import statements may run the user's modules."""
+        """Finds an object by name, but leaves the user's modules for traced code to import."""
         if module not in sys.modules and not is_fixed_module(module):
             raise EntryMismatch(f"the module {module} is not imported")
         return attribute_at(importlib.import_module(module), path)
@@ -325,7 +325,7 @@ class BoundEntry:
         return code
 
     def find_text(self, wanted: str) -> str:
-        """Searches the values found so far, and the keys of those that have keys."""
+        """Finds the string with this digest among the values so far and their keys."""
         while wanted not in self._texts and self._texts_indexed < len(self.values):
             value = self.values[self._texts_indexed]
             self._texts_indexed += 1

@@ -1,4 +1,4 @@
-"""Verify mode: compares what was just traced with the entry that would have been installed."""
+"""Compares, in verify mode, what was just traced with the entry that would have been installed."""
 
 import dis
 import re
@@ -33,7 +33,7 @@ def _code(bound: BoundEntry, entry: Entry) -> list[Any]:
 
 
 def _listing(bound: BoundEntry, fields: dict[str, Any]) -> list[Any]:
-    """Goes by names and values, as their positions in the code's tables follow the hash seed."""
+    """Lists the bytecode by names and values, as their positions follow the hash seed."""
     tables: dict[str, Any] = {
         name: tuple(map(_plain, value[1:])) if type(value) is list else value
         for name, value in fields.items()
@@ -56,7 +56,7 @@ def _listing(bound: BoundEntry, fields: dict[str, Any]) -> list[Any]:
 
 
 def _plain(constant: Any) -> Any:
-    """References count by their kind alone: each trace numbers what it meets in its own way."""
+    """Reduces a reference to a placeholder, since each trace numbers objects in its own way."""
     if type(constant) is not list:
         return constant
     return repr(list(map(_plain, constant))) if constant[0] in _PLAIN_TAGS else "a reference"

@@ -28,7 +28,7 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 @contextmanager
 def observing(bound: BoundEntry, *, for_good: bool = True) -> Iterator[None]:
-    """Raises EntryMismatch if other sizes would be dynamic now. Any failure takes it all back."""
+    """Records the frame's sizes, undone on failure. Raises EntryMismatch if others are dynamic."""
     pgo, frame = torch._dynamo.pgo, bound.frame
     tracer = types.SimpleNamespace(f_code=frame.code, closure=frame.closure, distributed_state=None)
     state = pgo.get_code_state()[compat.code_id(frame.code, frame.closure)].automatic_dynamic

@@ -1,4 +1,4 @@
-"""For each kind of guard, the part of a value that it pins, in a form that another process shares.
+"""Describes what each kind of guard pins of a value, in a form that processes can compare.
 
 Every checked value is also described by `Identities.shallow`, which covers its type.
 """
@@ -17,7 +17,7 @@ from compile_cache.keys.fingerprint import NATIVE_CALLABLES
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 # Inductor specialises GPU kernels on this.
 _ALIGNMENT = 16
-# What traced code can ask a tensor, that no guard covers and that ordinary jobs differ in.
+# Traced code can read these from a tensor. No guard covers them, and ordinary jobs differ in them.
 _ON_REQUEST: dict[str, Callable[[Any], Any]] = {
     "storage_offset": lambda tensor: tensor.storage_offset(),
     "_base": lambda tensor: tensor._base is not None and tensor._base.shape,
@@ -43,7 +43,7 @@ def _state(names: Identities, value: Any, **arguments: Any) -> Any:
 
 
 def _identity(names: Identities, value: Any, **arguments: Any) -> Any:
-    """Dynamo may read anything from an object once it has pinned its address."""
+    """Describes an object whole, since Dynamo may read any of it once it has guarded its id."""
     is_read_by_sources = isinstance(value, (torch.nn.Module, *NATIVE_CALLABLES))
     return None if is_read_by_sources or has_identity(value) else names.deep(value)
 
@@ -82,7 +82,7 @@ def _has_key(names: Identities, value: Any, key: Any, invert: bool = False) -> A
     return kind.__contains__(value, key), names.shallow(key)
 
 
-# The kinds that the tests cover. A frame with any other guard is traced.
+# The tests cover these kinds of guard. A frame with any other is traced.
 DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("TYPE_MATCH", "NOT_NONE_MATCH", "WEAKREF_ALIVE"), _nothing),
     **dict.fromkeys(("BOOL_MATCH", "NONE_MATCH", "CONSTANT_MATCH", "EQUALS_MATCH"), _state),
@@ -103,7 +103,7 @@ DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     # Every source says which earlier one holds the same object, and every tensor is described.
     "DUPLICATE_INPUT": _nothing,
     "TENSOR_MATCH": _nothing,
-    # On the state of the process, which the key covers.
+    # These guard the state of the process, which the key covers.
     **dict.fromkeys(
         "SHAPE_ENV GLOBAL_STATE GRAD_MODE DETERMINISTIC_ALGORITHMS DEFAULT_DEVICE FX_ANNOTATION"
         " TORCH_FUNCTION_STATE AUTOGRAD_SAVED_TENSORS_HOOKS".split(),

@@ -32,7 +32,7 @@ from compile_cache.keys.ownership import (
 
 _HEAP_TYPE = 1 << 9
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
-# What Dynamo and Python look up by themselves, so that traced code need not mention it.
+# Dynamo and Python look these up by themselves, so traced code need not mention them.
 IMPLICIT = frozenset(
     "forward backward apply setup_context jvp vjp generate_vmap_rule __call__ _call_impl"
     " _compiled_call_impl __wrapped__ __signature__ __slots__ __dataclass_fields__ _member_map_"
@@ -43,7 +43,7 @@ _MARKS = ("_dynamo_", "_torchdynamo_", "_is_fsdp", "_fsdp_", "_ddp_")
 STATIC_MARK = "_dynamo_static_input_type"
 _NOT_MARKS = ("_torchdynamo_wrapper_id", "_torchdynamo_disable_msg", STATIC_MARK)
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-# What `code_digest` leaves out.
+# `code_digest` leaves these out.
 _CODE_POSITION = ("co_name", "co_qualname", "co_filename", "co_firstlineno", "co_linetable")
 _TRACE_RULES = (
     "is_callable_allowed",
@@ -70,7 +70,7 @@ _code_digests: dict[int, tuple[str, types.CodeType]] = {}
 
 
 def code_digest(code: types.CodeType) -> str:
-    """Covers all but its name and where it stands."""
+    """Hashes a code object, without its name, file and line numbers."""
     if (known := _code_digests.get(id(code))) is None:
         meaning = (
             (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags),
@@ -95,14 +95,17 @@ def _is_mark(name: Any, value: Any) -> bool:
 
 
 def _reordering(table: OrderedDict[Any, Any]) -> list[int]:
-    """Dynamo finds an item by when it was added, which `move_to_end` leaves as it was."""
+    """Describes what `move_to_end` did, since Dynamo finds an item by when it was added."""
     added = {id(key): number for number, key in enumerate(dict.keys(table))}
     order = [added[id(key)] for key in OrderedDict.keys(table)]
     return [] if order == sorted(order) else order
 
 
 def shadowed_builtins(code: types.CodeType, home: Mapping[str, Any]) -> list[str]:
-    """Dynamo puts no guard on a global's absence. Code that catches NameError may turn on any."""
+    """Lists the globals whose presence matters, since Dynamo puts no guard on one's absence.
+
+    Those are the ones that hide a builtin, or any at all in code that catches NameError.
+    """
     any_name = "NameError" in code.co_names or "globals" in code.co_names
     own = [name for name in code.co_names if name in home and (any_name or name in vars(builtins))]
     nested = [inner for inner in code.co_consts if type(inner) is types.CodeType]
@@ -121,11 +124,13 @@ def title(value: Any) -> str:
 
 
 def _position(code: types.CodeType) -> str:
-    """A patch is often a lambda, whose name would not find it."""
+    """Returns the file and line, since a patch is often a lambda, whose name would not find it."""
     return f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
 
 
 class Identities:
+    """Numbers the functions, classes and modules that a frame meets, and describes each once."""
+
     def __init__(self, mentions: Iterable[int], symbolic: Iterable[str] = ()) -> None:
         self.met: list[Any] = []
         self._numbers: dict[int, int] = {}
@@ -184,7 +189,7 @@ class Identities:
         return repr(value) if type(value) in ATOMS else self.shallow(value)
 
     def deep(self, value: Any, *, lenient: bool = False) -> Any:
-        """Describes all its state, but for that of the functions, classes and modules in it."""
+        """Describes the whole value, but only names the functions, classes and modules in it."""
         if type(value) in ATOMS or has_identity(value):
             return self.brief(value)
         return fingerprint(value, self._stand_in, lenient=lenient)
@@ -244,7 +249,7 @@ class Identities:
         return [applies(function) for applies in self._rules]
 
     def _own_attributes(self, value: Any) -> Any:
-        """Gives their names, which Dynamo lists with no guard, and its decorators' marks."""
+        """Lists an object's attribute names, which Dynamo reads with no guard, and its marks."""
         try:
             own = object.__getattribute__(value, "__dict__")
         except AttributeError:  # unlike an empty one, this says that it can hold none

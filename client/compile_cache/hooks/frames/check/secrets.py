@@ -29,7 +29,7 @@ def keys_of(value: Any) -> Iterable[Any]:
 
 
 def written_in(code: types.CodeType) -> Iterator[str]:
-    """The names and strings that stand in a function's own source."""
+    """Yields the names and strings that are written in a function's own source."""
     yield code.co_name
     yield from (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars)
     for constant in code.co_consts:
@@ -37,7 +37,7 @@ def written_in(code: types.CodeType) -> Iterator[str]:
 
 
 class PublicText:
-    """What may be stored as it is. Any other text may be a secret, or made from one."""
+    """Tells which strings may be stored as they are. Any other may be, or come from, a secret."""
 
     def __init__(self, names: set[str]) -> None:
         """`names` are those in the traced code, and of the attributes that it read."""
@@ -52,7 +52,7 @@ class PublicText:
         )
 
     def _is_joined(self, text: str) -> bool:
-        """From names, punctuation and small numbers, as f"layer_{index}" is."""
+        """Tells whether the text is only names, punctuation and small numbers, like "layer_3"."""
         if len(text) > _MAX_JOINED:
             return False
         ends = {0}

@@ -1,4 +1,4 @@
-"""The whole state of an object that tracing met, whether or not Dynamo is known to have read it.
+"""Summarises all state of an object that tracing met, whether or not Dynamo was seen to read it.
 
 Objects within it count by their types: those that tracing met have sources of their own.
 """
@@ -18,14 +18,14 @@ import torch
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.ownership import is_fixed_module, own_attributes
 
-# Beyond these, a container counts by its length.
+# Beyond these limits, a container counts only by its length.
 _MAX_ITEMS = 64
 _MAX_DEPTH = 3
 _BY_TEXT = ATOMS | {bytes, torch.dtype, torch.device, torch.layout, torch.Size}
 _TABLES = (dict, collections.OrderedDict, collections.defaultdict)
 # Of PyTorch's and Python's own classes, only these hold the user's state. The others hold caches.
 _HOLDERS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
-# What tells one run, rank or checkpoint from another. It counts only if the traced code names it.
+# These tell one run, rank or checkpoint from another, and count only if traced code names them.
 _LABELS_A_RUN = re.compile(
     r"""(.*_)?(
         dir | directory | folder | path | file | filename | url | checkpoint | revision | hash
@@ -34,12 +34,12 @@ _LABELS_A_RUN = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-# What Python, PyTorch and Dynamo keep for themselves, some of it only once they have traced.
+# Python, PyTorch and Dynamo keep these for themselves, some of them only after tracing.
 _BOOKKEEPING = re.compile(r"__.*|_abc_impl|_backward_cls|_inverted_|_(torch)?dynamo_.*|.*_hooks.*")
 
 
 class Attributes(list[tuple[str, Any]]):
-    """Each attribute's name and summary."""
+    """Lists each attribute's name and summary."""
 
     def hints(self) -> bytes:
         """Returns a byte for each, by which a reader can name the one that differs."""
@@ -52,7 +52,7 @@ class Attributes(list[tuple[str, Any]]):
 
 
 def summary(value: Any, depth: int = 0) -> Any:
-    """Runs none of the user's code."""
+    """Summarises a value to a bounded depth, without running any of the user's code."""
     kind = type(value)
     if kind in _BY_TEXT:
         return repr(value)

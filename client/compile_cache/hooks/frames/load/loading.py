@@ -86,7 +86,7 @@ def _value_of(added: Global, bound: BoundEntry, lookup: Lookup) -> Any:
     code, home = bound.resumes[int(added.target)], bound.frame.globals
     if added.kind == "resume code":
         return code
-    # Not a Python function, which Dynamo would want to trace.
+    # A partial is used, because Dynamo would try to trace a Python function.
     make = functools.partial(types.FunctionType, code, home, added.name, None)
     return make(None) if added.kind == "resume" else make
 
@@ -101,7 +101,7 @@ def _load_program(program: Program, frame: Frame, lookup: Lookup) -> Any:
 
 
 def _build_guards(bound: BoundEntry, rewritten: Rewritten) -> Any:
-    """PyTorch's own builder pins each value that is here now, addresses included."""
+    """Rebuilds the guards with Dynamo's own builder, which pins the values and ids found here."""
     dynamo, frame = torch._dynamo, bound.frame
     sources = list(zip(bound.sources, bound.entry.sources, strict=True))
     guards = torch._guards.GuardsSet()

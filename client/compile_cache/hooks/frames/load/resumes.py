@@ -23,8 +23,7 @@ class _Notes:
 
     def __init__(self, outer: types.CodeType, line: int, arguments: tuple[Any, ...]) -> None:
         outers = _dynamos_cache().generated_code_metadata.get(outer)
-        # The user's own function.
-        self.code = outers.code if outers else outer
+        self.code = outers.code if outers else outer  # the user's own function
         self._recipe = outer, line, *arguments
 
     @functools.cached_property
@@ -40,7 +39,7 @@ def make(bound: BoundEntry, resume: Resume) -> types.CodeType:
     cache, outer = _dynamos_cache(), bound.frame.code
     line = outer.co_firstlineno + resume.line
     arguments = bound.decode(resume.arguments)
-    # As in Dynamo, all that resume at one place share one code object, and so its compiled frames.
+    # As in Dynamo, all that resume at one point share one code object, and so its compiled frames.
     known = _made_from(outer)
     if (key := tuple(arguments[1:])) not in known:
         fields = {name: bound.decode(value) for name, value in resume.fields.items()}

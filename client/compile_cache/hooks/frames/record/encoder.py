@@ -44,11 +44,13 @@ def _path_to(code: types.CodeType, outer: types.CodeType) -> list[int] | None:
 
 
 class Encoder:
+    """Encodes a value as plain data, or as a reference that `BoundEntry.decode` can follow."""
+
     def __init__(self, code: types.CodeType, public: PublicText, addresses: set[int]) -> None:
         self._code = code
         self._public = public
         self._addresses = addresses
-        # Set as each becomes known.
+        # These are set as each becomes known.
         self.source_number: Callable[[Any], int] | None = None
         self.bound: BoundEntry | None = None
         self.resumes: Sequence[types.CodeType] = ()
@@ -103,7 +105,7 @@ class Encoder:
             return ["object", number]
         if type(value) is types.CodeType and (found := self._code_reference(value)):
             return found
-        # The user's own only as a guard's argument, which the check then describes.
+        # The user's objects go by name only as a guard's argument, which its digest describes.
         named = by_name(value)
         if named and (is_fixed_module(named[1]) or not named[2] or self.bound is None):
             return named

@@ -1,4 +1,4 @@
-"""The user's code that really runs while Dynamo traces, which Dynamo's guards know nothing of."""
+"""Records the user's code that really runs while Dynamo traces, which no guard covers."""
 
 import inspect
 import types
@@ -60,7 +60,7 @@ class Listener:
                 self._record(frame)
 
     def opened(self, frame: types.FrameType) -> None:
-        """Dynamo's variables run what the traced code calls. Its other parts read their own."""
+        """Records a file that Dynamo opened for the traced code, and not for its own purposes."""
         with recording.absorbing(self.active):
             for caller in _callers(frame):
                 module = _module_of(caller)
@@ -91,7 +91,7 @@ class Listener:
         self.active.trace.timeline.append(ran)
 
     def _reads(self, ran: ExecutedCall, frame: types.FrameType) -> Parts | Bypass:
-        """A refusal waits, since the call that this one is part of may be recorded whole."""
+        """Describes what the call reads, or returns a Bypass, which an outer call may make moot."""
         self._fingerprinted += 1
         name = compat.qualified_name(ran.code)
         if self._fingerprinted > _MAX_CALLS:

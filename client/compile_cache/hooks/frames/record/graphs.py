@@ -18,7 +18,7 @@ from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.ownership import holds_user_code, is_fixed_module
 
-# PyTorch's hash details that follow from the graph, the inputs or the frame's key.
+# These of PyTorch's hash details follow from the graph, the inputs or the frame's key.
 _DERIVED = frozenset(
     "grad_enabled autocast_state disable_amp deterministic_algorithms sac_context_fn_hashes"
     " saved_tensors_hooks_fx_wrap_cache_hashes cudagraph_annotation region_activation_memory_budget"
@@ -37,18 +37,16 @@ _PLAIN_INPUTS = (
 
 @dataclass
 class TracedGraph:
-    """A graph that Dynamo handed to AOTAutograd."""
+    """Describes a graph that Dynamo handed to AOTAutograd."""
 
     graph: AotGraph
-    # The user's functions and classes that it calls.
-    code: list[Any]
-    # The integers among its arguments.
-    numbers: set[int]
+    code: list[Any]  # the user's functions and classes that it calls
+    numbers: set[int]  # the integers among its arguments
     compiled: Any = None
 
 
 def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
-    """Runs before the backend changes it. Raises Bypass for what a reader could not check."""
+    """Inspects a graph before the backend changes it. Raises Bypass if no reader could check it."""
     for value in inputs:
         if type(value) not in _PLAIN_INPUTS:
             raise frame_bypass(Refusal.GRAPH_INPUT, type(value).__qualname__)

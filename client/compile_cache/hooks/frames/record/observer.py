@@ -12,7 +12,7 @@ from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.keys.ownership import is_fixed_module
 
 _TOOL = "torch-compile-cache"
-# Those of sys.monitoring's that are not set aside for debuggers, profilers and the like.
+# sys.monitoring does not reserve these ids for debuggers, profilers and the like.
 _FREE_TOOL_IDS = (4, 3)
 
 
@@ -27,7 +27,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-# The names of modules that are not the user's, as a set, since it is asked at every call.
+# These modules are not the user's. They are kept in a set, since every call checks it.
 _fixed: set[str] = set()
 
 
@@ -62,7 +62,7 @@ def _on_start(code: CodeType, offset: int) -> Any:
 
 @functools.cache
 def _audit_opening() -> None:
-    """Only once a frame is traced: an audit hook cannot be removed."""
+    """Adds the audit hook, but only once a frame is traced, since it can never be removed."""
     thread = _thread
 
     def audit(event: str, arguments: Any) -> None:
@@ -91,7 +91,7 @@ def _monitor() -> Callable[[], None] | None:
 
 
 def _trace() -> Callable[[], None]:
-    """A trace function that returns None is called less often than a profile function."""
+    """Falls back on sys.settrace, which is called less often, or else on sys.setprofile."""
     for get, put in ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)):
         if get() is None:
             put(_on_call)
@@ -106,7 +106,7 @@ def _stop_tracing(get: Callable[[], Any], put: Callable[[Any], None]) -> None:
 
 
 def start(listener: Listener) -> Callable[[], None]:
-    """Returns the call that stops it. Either raises Bypass if the listener may miss something."""
+    """Starts listening, and returns the call to stop. Both raise Bypass if events may be lost."""
     _audit_opening()
     outer = _thread.listener
     is_on = sys.gettrace() is _on_call or sys.getprofile() is _on_call
@@ -123,7 +123,7 @@ def start(listener: Listener) -> Callable[[], None]:
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """A trace function slows all code down, so it is taken away and not merely ignored."""
+    """Pauses the listener. A trace function is removed meanwhile, since it slows all code down."""
     listener, _thread.listener = _thread.listener, None
     ways = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))
     ours = [(get, put) for get, put in ways if get() is _on_call]

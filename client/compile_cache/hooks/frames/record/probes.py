@@ -34,7 +34,7 @@ class ProbeBuilder:
         self._trace = trace
         self._encode = encode
         self._added: set[str] = set()
-        # Events and objects that name something which the reader has yet to meet.
+        # These events and objects name something that the reader has yet to meet.
         self._waiting: list[Any] = []
         self._unplaced: dict[int, Any] = {}
         self._variables_seen = 0
@@ -56,7 +56,7 @@ class ProbeBuilder:
             list(self._bound.observe(probe))
 
     def _add_checks(self, probe: Probe, *, may_wait: bool) -> None:
-        """A check waits if its argument is text that only a later source holds."""
+        """Adds a source's guards, but defers any whose argument is text from a later source."""
         self._bound.visit_through(probe.target)
         checks = self._bound.entry.sources[probe.target].guards or []
         later = [at for at in probe.detail if may_wait and not self._can_decode(checks[at])]
@@ -161,7 +161,7 @@ def _has_fixed_hashes() -> bool:
 
 
 def _is_pytorchs(value: Any) -> bool:
-    """Tells whether it is a function or class that needs no check."""
+    """Tells whether the value is a toolchain function or class, which needs no check."""
     if isinstance(value, types.FunctionType):
         return is_fixed_function(value)
     return isinstance(value, type) and is_fixed_module(value.__module__)

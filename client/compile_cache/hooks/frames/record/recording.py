@@ -1,4 +1,4 @@
-"""What one trace read, as the `watch_` hooks see it."""
+"""Collects what one trace read and made, as the `watch_` hooks see it."""
 
 import functools
 import threading
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class FoldedCall(NamedTuple):
-    """A call that Dynamo made, and whose result it took for a constant."""
+    """Records a call that Dynamo constant-folded."""
 
     function: Any
     args: tuple[Any, ...]
@@ -26,19 +26,18 @@ class FoldedCall(NamedTuple):
 class Import(NamedTuple):
     module: str
     taken: tuple[str, ...]
-    # How many variables the trace had made by then.
-    variables: int
+    variables: int  # how many variables the trace had made by then
 
 
 @dataclass
 class ExecutedCall:
-    """A call of the user's code that really ran."""
+    """Records a call of the user's code that really ran."""
 
     code: types.CodeType
     arguments: tuple[Any, ...]
-    # For a getter: the object, and the attribute's name.
+    # For a getter, this holds the object and the attribute's name.
     attribute: tuple[Any, str] | None = None
-    # For any other: all that it could read as it started, or why that is not known.
+    # For any other call, this is all that it could read as it started, or why that is not known.
     reads: dict[str, str] | Bypass | None = None
 
 
@@ -47,7 +46,7 @@ class FileOpened:
 
 
 class WalkedSet(NamedTuple):
-    # None for a set that the trace made or changed.
+    # The source is None for a set that the trace made or changed.
     source: Any
     items: list[Any]
 
@@ -60,26 +59,24 @@ class Trace:
     it decided where the breaks are; what it made does not.
     """
 
-    # One of each for every start.
+    # These two gain an item each time that Dynamo starts over.
     outputs: list[Any] = field(default_factory=list)
     code_lists: list[list[types.CodeType]] = field(default_factory=list)
-    # Each source that was read, every guard, even those that Dynamo then dropped, and the events
-    # above, in order.
+    # This lists, in order, each source that was read, every guard, even those that Dynamo then
+    # dropped, and the events above.
     timeline: list[Any] = field(default_factory=list)
-    # What each source gave.
-    reads: dict[Any, Any] = field(default_factory=dict)
+    reads: dict[Any, Any] = field(default_factory=dict)  # the value that each source gave
     variables: list[Any] = field(default_factory=list)
-    # The integers that something was computed from, of which one may be an address.
+    # Something was computed from these integers, of which one may be an id().
     operands: set[int] = field(default_factory=set)
-    # Whether an import statement ran a module's code.
-    loaded_a_module: bool = False
+    loaded_a_module: bool = False  # whether an import statement ran a module's code
     _noted: set[Any] = field(default_factory=set)
     dynamism: dict[str, Any] = field(default_factory=dict)
     added_globals: dict[str, Any] = field(default_factory=dict)
-    # Each resume function's code, then the code and arguments that it was made from.
+    # Each item is a resume function's code, and the code and arguments that it was made from.
     resumes: list[tuple[Any, ...]] = field(default_factory=list)
     graphs: "list[TracedGraph]" = field(default_factory=list)
-    # Those that the compiled frame checks on every call.
+    # The compiled frame checks these guards on every call.
     final_guards: list[Any] = field(default_factory=list)
 
     def note_once(self, identity: Any, event: Any) -> None:
@@ -110,14 +107,15 @@ class Trace:
 
 @dataclass
 class Recording:
+    """Holds a frame's trace while Dynamo runs, with its backend's time and any failure."""
+
     function: str
     trace: Trace = field(default_factory=Trace)
-    # Surrounds each call of the backend.
+    # This surrounds each call of the backend.
     watch_backend: Callable[[], AbstractContextManager[Any]] = nullcontext
     backend_seconds: float = 0.0
     backend_failed: bool = False
-    # Why the frame cannot be stored.
-    obstacle: Exception | None = None
+    obstacle: Exception | None = None  # why the frame cannot be stored
 
     def on_graph(self, graph: Any, gm: Any, inputs: Any) -> Callable[[Any], None] | None:
         from compile_cache.hooks.frames.record import graphs
@@ -137,7 +135,7 @@ current = _Current()
 
 @contextmanager
 def into(recording: Recording | None, *, paused: Recording | None = None) -> Iterator[None]:
-    """A recording is `paused` while the backend runs, whose tracing is no part of the frame's."""
+    """Sets this thread's recording. It is `paused` for the backend, which does its own tracing."""
     outer = current.recording, compiling.current.frame
     current.recording, compiling.current.frame = recording, paused
     try:
@@ -148,7 +146,7 @@ def into(recording: Recording | None, *, paused: Recording | None = None) -> Ite
 
 @contextmanager
 def absorbing(recording: Recording) -> Iterator[None]:
-    """A fault in watching a trace must not reach Dynamo."""
+    """Keeps a fault in watching a trace from Dynamo, and stops the frame from being stored."""
     try:
         yield
     except Exception as error:

@@ -44,7 +44,7 @@ _BYTES_FIELDS = ("co_code", "co_linetable", "co_exceptiontable")
 
 
 def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[list[AotGraph]]]:
-    """Also returns each program's graphs, whose variants are known only once they are stored."""
+    """Returns the entry, and each program's graphs, whose variants are known only once stored."""
     guarded = result.guarded_code
     _check_variables(trace)
     sources = SourceTable(frame, trace)
@@ -71,7 +71,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
             if guarded:
                 _add_code(entry, frame, trace, guarded.code, encode, public)
                 bound.resumes = list(encode.resumes)
-                # What a reader could not find, this process cannot either.
+                # Decoding here shows whether a reader could find every reference.
                 for code in (*entry.resumes, entry.rewritten):
                     bound.decode(["list", *code.fields.values()] if code else None)
                 bound.decode(["list", *(resume.arguments for resume in entry.resumes)])
@@ -103,7 +103,7 @@ def _check_variables(trace: Trace) -> None:
 
 
 def _check_addresses(trace: Trace, sources: SourceTable) -> None:
-    """Anything may have been computed from an id(), or from the default hash, which follows it."""
+    """Raises Bypass if the trace computed with an id(), or with a hash that follows from one."""
     used = trace.operands.union(*(graph.numbers for graph in trace.graphs))
     if numbers := {number for number in used if number > _LEAST_ADDRESS}:
         held = (value for variable in trace.variables for value in objects_of(variable))

@@ -23,7 +23,7 @@ _ROOTS = frozenset(
     " ShapeEnvSource TorchFunctionModeStackSource".split()
 )
 _MODULE_MEMBERS = ("_modules", "_parameters", "_buffers")
-# A guard's arguments that only word its message, or hold the value that its source gives.
+# These arguments of a guard only word its message, or hold the value that its source gives.
 _NOT_ARGUMENTS = ("recompile_hint", "value")
 _MISSING = object()
 
@@ -37,12 +37,14 @@ def _is_same_atom(found: Any, read: Any) -> bool:
 
 
 class SourceTable:
+    """Evaluates and numbers a trace's Dynamo sources, and encodes each with its guards."""
+
     def __init__(self, frame: Frame, trace: Trace) -> None:
         self._trace = trace
         self._scope = guard_scope(frame.locals, frame.globals | trace.added_globals)
         self._values: dict[Any, Any] = {}
         self._guards: dict[Any, list[Any]] = {}
-        # Those that the compiled frame checks on every call.
+        # The compiled frame checks these guards on every call.
         self._kept = set(map(id, trace.final_guards))
         made = set(map(id, trace.timeline))
         self._timeline = trace.timeline + [g for g in trace.final_guards if id(g) not in made]
@@ -59,7 +61,7 @@ class SourceTable:
         return list(self._values)
 
     def attribute_names(self, generated: Iterable[str]) -> Iterator[str]:
-        """Yields those that tracing read or generated, unless a variable holds the name."""
+        """Yields the names that tracing read or generated, unless a variable holds the name."""
         held = {text for source in self._guards for text in secrets.texts_in(self._values[source])}
         guards = (guard.create_fn for found in self._guards.values() for guard in found)
         asked = {getattr(create, "keywords", {}).get("attr", "") for create in guards}
@@ -85,7 +87,7 @@ class SourceTable:
         }
 
     def encode(self, encode: Encoder) -> tuple[list[StoredSource], list[Any]]:
-        """Also returns the trace's timeline, with probes in place of its sources and guards."""
+        """Returns the stored sources, and the timeline with probes for its sources and guards."""
         encode.source_number = functools.partial(self._number, encode=encode)
         try:
             return self._encode(encode)
@@ -183,7 +185,7 @@ class SourceTable:
         stored.guards[known.index(wanted)].is_installed |= id(guard) in self._kept
 
     def _begin(self, stored: StoredSource, source: Any) -> list[StoredGuard]:
-        """Returns the guards that it needs beyond Dynamo's."""
+        """Records a source's layout, and returns the guards that it needs beyond Dynamo's."""
         value = self._values[source]
         if isinstance(value, torch.nn.Module) and source in self._trace.reads:
             stored.static_mark = "unguarded"

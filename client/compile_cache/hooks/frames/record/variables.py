@@ -10,12 +10,12 @@ from compile_cache.keys.ownership import holds_user_code
 
 
 def _is_variable(value: Any) -> bool:
-    """Dynamo passes plain values to some exceptions that it raises itself."""
+    """Tells a VariableTracker from the plain values that Dynamo puts in some exceptions."""
     return issubclass(type(value), torch._dynamo.variables.base.VariableTracker)
 
 
 def _is_realized(variable: Any) -> bool:
-    """Asking a lazy variable for its value would add guards."""
+    """Tells whether the variable can be read. Realizing a lazy one would add guards."""
     is_lazy = issubclass(type(variable), torch._dynamo.variables.LazyVariableTracker)
     return not is_lazy or bool(variable.is_realized())
 
@@ -34,7 +34,7 @@ def _is_wholly_realized(variable: Any) -> bool:
 
 
 def is_known(variable: Any) -> bool:
-    """Whether Dynamo has read all of it, and takes it for a constant."""
+    """Tells whether Dynamo has realized all of the variable, and takes it for a constant."""
     return (
         _is_variable(variable)
         and _is_wholly_realized(variable)
@@ -43,13 +43,13 @@ def is_known(variable: Any) -> bool:
 
 
 def held_by(variable: Any) -> Any:
-    """The one object that it stands for, or None."""
+    """Returns the one object that the variable stands for, or None."""
     fields = _fields(variable)
     return fields.get("value", fields.get("fn"))
 
 
 def objects_of(variable: Any) -> Iterator[Any]:
-    """Those that a variable holds itself. A lazy one holds none."""
+    """Yields the objects that a variable holds itself. A lazy one holds none."""
     fields = vars(variable)
     return (fields[name] for name in ("value", "fn", "fn_cls") if name in fields)
 
@@ -63,7 +63,7 @@ def objects_in(variables: Iterable[Any]) -> Iterator[Any]:
 
 
 def is_callback(variable: Any) -> bool:
-    """Whether it is a function that may be the user's."""
+    """Tells whether the variable is a function that may be the user's."""
     if not (_is_variable(variable) and _is_realized(variable)):
         return False
     functions = torch._dynamo.variables.functions

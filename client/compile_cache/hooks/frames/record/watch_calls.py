@@ -33,7 +33,7 @@ _TELL_APART = (
     *(operator.getitem, operator.setitem, operator.delitem, isinstance, type),
 )
 _MAKE_OR_ALTER = ("__new__", "__init__", "__prepare__", "__call__", "__setattr__", "__delattr__")
-# Their functions' results follow from the arguments alone.
+# The results of these modules' functions follow from the arguments alone.
 _PURE_MODULES = ("builtins", "_operator", "_struct", "optree", "posix", "re", "torch", "typing")
 
 
@@ -49,7 +49,7 @@ def install(dynamo: ModuleType) -> None:
 
 
 def _folded_call(function: Any, args: Any, kwargs: Any) -> Iterator[FoldedCall]:
-    """Yields nothing unless every argument is a constant, as Dynamo needs for the call."""
+    """Yields the call if every argument is a constant, as Dynamo needs in order to fold it."""
     if all(map(is_known, (*args, *kwargs.values()))):
         values = tuple(argument.as_python_constant() for argument in args)
         keywords = {name: value.as_python_constant() for name, value in kwargs.items()}
@@ -57,7 +57,7 @@ def _folded_call(function: Any, args: Any, kwargs: Any) -> Iterator[FoldedCall]:
 
 
 def _call_torch(original: patching.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-    """Dynamo answers calls such as get_rank() on the spot, mostly without a guard."""
+    """Records calls such as get_rank(), which torch 2.11 to 2.16 fold, mostly without a guard."""
     nodes = len(tx.output.graph.nodes)
 
     def ask(_: Any) -> Iterator[FoldedCall]:
@@ -82,7 +82,7 @@ def _is_torchs_getter(variable: Any) -> bool:
 
 
 def _unless_inlined(call: Callable[[], Any], ask: Callable[[Any], Iterable[FoldedCall]]) -> Any:
-    """What Dynamo traces into, it reads through sources. `ask` may still refuse the call."""
+    """Records a call unless Dynamo inlined it, and so used sources. `ask` may still refuse it."""
     if (active := current.recording) is None:
         return call()
     inlined = active.trace.code_lists[-1]
@@ -104,7 +104,7 @@ def _unless_inlined(call: Callable[[], Any], ask: Callable[[Any], Iterable[Folde
 
 
 def _outlasts_folding(event: Any) -> bool:
-    """What ran beneath a call needs no check of its own once a reader makes that call again."""
+    """Tells whether an event within a folded call still needs a check once readers repeat it."""
     if isinstance(event, ExecutedCall):  # for text, a reader calls only repr and str
         return event.code.co_name in ("__format__", "__mod__", "__rmod__")
     return not isinstance(event, FileOpened)
@@ -162,7 +162,7 @@ def _is_users(value: Any) -> bool:
 
 
 def _call_library(original: patching.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-    """Covers calls such as importlib.metadata.version, and re.sub with a callback."""
+    """Records folded calls such as importlib.metadata.version, and re.sub with a callback."""
 
     def ask(_: Any) -> Iterator[FoldedCall]:
         function = held_by(self)
@@ -180,7 +180,7 @@ def _call_library(original: patching.Original, self: Any, tx: Any, args: Any, kw
 def _call_method(
     original: patching.Original, self: Any, tx: Any, name: str, args: Any, kwargs: Any
 ) -> Any:
-    """Covers the methods of a constant, such as a compiled pattern."""
+    """Records a constant's method, such as a compiled pattern's, if it is given a callback."""
 
     def ask(_: Any) -> Iterator[FoldedCall]:
         if any(map(is_callback, (*args, *kwargs.values()))):

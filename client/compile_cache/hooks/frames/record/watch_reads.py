@@ -1,4 +1,4 @@
-"""Notes all that Dynamo reads while it traces a frame, which is more than it puts guards on."""
+"""Records all that Dynamo reads in a frame, which in torch 2.11 to 2.16 is more than it guards."""
 
 import functools
 import importlib.util
@@ -49,14 +49,14 @@ def _build_variable(original: patching.Original, self: Any, value: Any) -> Any:
 
 
 def _read_module(original: patching.Original, self: Any, tx: Any, name: str) -> Any:
-    """Dynamo puts no guard on whether a module has an attribute."""
+    """Records a module's attribute, on whose presence torch 2.11 to 2.16 put no guard."""
     if active := current.recording:
         active.trace.note_once((self.value, name), FoldedCall(hasattr, (self.value, name), {}))
     return original(self, tx, name)
 
 
 def _read_key(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Dynamo often puts no guard on a key's absence, such as an unset variable's in os.environ."""
+    """Records an absent key, as in os.environ, which torch 2.11 to 2.16 often do not guard."""
     found = None
     try:
         found = original(self, *args, **kwargs)
@@ -79,7 +79,7 @@ def _import(
     fromlist: Any = (),
     level: int = 0,
 ) -> Any:
-    """An import that fails counts too."""
+    """Records an import statement, even one that fails, since Dynamo puts no guard on it."""
     if (active := current.recording) is None:
         return original(name, globals, locals, fromlist, level)
     trace, loaded = active.trace, len(sys.modules)

@@ -28,7 +28,7 @@ _METHODS = frozenset(
     " isdisjoint issubset issuperset remove symmetric_difference symmetric_difference_update union"
     " update __contains__ __len__".split()
 )
-# Where Dynamo asks what a variable is, or writes the code that builds it again.
+# In these functions Dynamo only asks what a variable is, or writes the code that rebuilds it.
 _BOOKKEEPING = frozenset({"is_python_constant", "compile_subgraph", "debug_repr", "__repr__"})
 
 
