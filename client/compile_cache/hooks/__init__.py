@@ -1,4 +1,4 @@
-"""The only code that knows PyTorch's and Triton's private API. `registry.py` lists each hook.
+"""Holds all code that knows PyTorch's and Triton's private API. `registry.py` lists each hook.
 
 A hook's `install(module)` runs as soon as `module` has been imported. The rest of PyTorch may be
 half imported then, so it may touch only what that module has itself imported.

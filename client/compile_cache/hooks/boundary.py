@@ -22,7 +22,7 @@ _INTENDED = "_compile_cache_intended"
 
 
 class WrappedCall:
-    """What a wrapper gets as `original`."""
+    """Calls PyTorch's function and notes how that ended. A wrapper gets one as `original`."""
 
     __slots__ = ("__wrapped__", "error", "result")
     __wrapped__: Function
@@ -80,12 +80,12 @@ def intended(error: E) -> E:
 
 
 def unrecorded(original: Function) -> Function:
-    """Is for a call that only gathers facts, whose ending must not stand for the job's own."""
+    """Returns the bare function, for a call whose result or error must not become the job's."""
     return original.__wrapped__ if isinstance(original, WrappedCall) else original
 
 
 def substitute(original: Function, function: Function) -> Function:
-    """Has `original` run an equivalent function instead."""
+    """Makes `original` run an equivalent function instead."""
     if not isinstance(original, WrappedCall):
         return function
     original.__wrapped__ = function
@@ -105,7 +105,7 @@ def _is_fault(error: Exception, arguments: Iterable[Any]) -> bool:
 
 
 def _code_of(value: Any) -> Any:
-    """Runs no code of the value's."""
+    """Returns a callable's code object, or None, without running any code of the value's."""
     kind = type(value).__name__
     if kind in ("method", "partial"):
         return _code_of(getattr(value, "__func__" if kind == "method" else "func", None))
@@ -129,7 +129,7 @@ def report(hook: str, error: Exception) -> None:
 
 
 def _release_leases(error: Exception) -> None:
-    """Other processes may be waiting for a compile whose lookup the fault cut short."""
+    """Releases the leases of lookups that the fault cut short, as others may wait for them."""
     from compile_cache.core.lookup import Lookup
 
     for frame, _ in traceback.walk_tb(error.__traceback__.tb_next if error.__traceback__ else None):

@@ -1,4 +1,4 @@
-"""The switches under which nothing is served. It does not import torch: a job may have none."""
+"""Checks the switches that disable caching. It does not import torch, as a job may have none."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""How long a rank can wait for another's compile, before its peers' collectives time out."""
+"""Works out how long a rank can wait for another's compile before its peers' collectives fail."""
 
 import math
 import sys
@@ -8,7 +8,7 @@ from compile_cache.log import logger
 
 # The other half is left for compiling after a wait that came to nothing.
 _SHARE = 0.5
-# NCCL's default, which is the shortest of the backends'.
+# This is NCCL's default timeout, which is the shortest of the backends'.
 _USUAL_SECONDS = 600.0
 
 

@@ -1,4 +1,4 @@
-"""Every difference between the releases of PyTorch that the hooks support.
+"""Holds every difference between the releases of PyTorch that the hooks support.
 
 The code asks what a release has, and never for its number, since users also run nightlies and
 vendors' builds. Each case names its releases, so that it can go when the last of them does.
@@ -20,8 +20,8 @@ AUDITED_TORCH = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 AUDITED_PYTHON = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
-# What a hook can do without: its module, and the first release that has it. A contract test checks
-# each, as a rename would otherwise turn a workaround off unnoticed.
+# These names are optional. Each has its module and the first supported release that has it. A
+# contract test checks each, as a rename would otherwise turn a workaround off unnoticed.
 OPTIONAL = {
     "_set_triton_ptxas_path": ("torch._inductor.runtime.compile_tasks", "2.11"),
     "_set_triton_libdevice_path": ("torch._inductor.runtime.compile_tasks", "2.12"),
@@ -38,12 +38,12 @@ OPTIONAL = {
 
 
 def optional(name: str) -> Any:
-    """Returns None if this release lacks it, or its module has not been imported."""
+    """Returns the named object, or None if this release lacks it or its module is not imported."""
     return attribute_at(OPTIONAL[name][0], name)
 
 
 def unaudited_release() -> str | None:
-    """A nightly or a release candidate may trace otherwise than the release of its number."""
+    """Names this torch or Python if it is not audited, as no nightly or release candidate is."""
     final = re.fullmatch(r"(\d+\.\d+)\.\d+(\.post\d+)?(\+.*)?", str(torch.__version__))
     if not (final and final[1] in AUDITED_TORCH):
         return f"torch {torch.__version__}"
@@ -52,7 +52,7 @@ def unaudited_release() -> str | None:
 
 
 def qualified_name(code: types.CodeType) -> str:
-    """Python 3.10 has only the plain name."""
+    """Returns the code's qualified name, or its plain name on Python 3.10."""
     return str(getattr(code, "co_qualname", code.co_name))
 
 
@@ -72,7 +72,7 @@ def sanitized_for_key(module: Any) -> AbstractContextManager[Any]:
 
 
 def set_bw_compiler(backward_compiler: Any, bw_compiler: Any) -> None:
-    """In 2.12, _AutogradBackwardCompiler takes it from the AOTConfig."""
+    """Sets the backward's compiler, which in 2.12 is taken from the AOTConfig."""
     backward_compiler.bw_compiler = bw_compiler
     if "bw_compiler" not in type(backward_compiler).__dataclass_fields__:
         backward_compiler.aot_config = copy.copy(backward_compiler.aot_config)
@@ -80,7 +80,7 @@ def set_bw_compiler(backward_compiler: Any, bw_compiler: Any) -> None:
 
 
 def forward_device_box(compiler_config_extra: Any) -> Any:
-    """The field is named forward_device before 2.15."""
+    """Returns the forward's BoxedDeviceIndex, whose field is named forward_device before 2.15."""
     fields = vars(compiler_config_extra)
     return fields.get("forward_device_index") or fields["forward_device"]
 
@@ -99,12 +99,12 @@ def module_getattr_method() -> str:
 
 
 def cache_entries(compile_arguments: dict[str, Any]) -> Any:
-    """From 2.13, Dynamo's guard builder takes all of a code's cache entries, and not the first."""
+    """From 2.13, Dynamo's guard builder takes all of a code's cache entries, not just the first."""
     return compile_arguments.get("cache_entries", compile_arguments["cache_entry"])
 
 
 def code_id(code: types.CodeType, closure: Any) -> Any:
-    """From 2.12, automatic dynamic shapes tell frames apart by their closures too."""
+    """Makes PGO's CodeId. From 2.12, it tells frames apart by their closures too."""
     make = torch._dynamo.pgo.CodeId.make
     return make(code, closure) if make.__code__.co_argcount > 1 else make(code)
 
@@ -115,7 +115,10 @@ def skip_applies_to_code(unsupported: Exception) -> bool:
 
 
 def is_on_the_attribute_itself(guard: Any) -> bool:
-    """2.11 puts HASATTR on the attribute, which may be absent. Later ones put it on its owner."""
+    """2.11 puts HASATTR on the attribute, which may be absent. From 2.12 it is on the owner.
+
+    See https://github.com/pytorch/pytorch/pull/176032.
+    """
     return guard.create_fn is torch._dynamo.guards.GuardBuilder.HASATTR
 
 
@@ -133,7 +136,7 @@ def add_fx_annotation(guards_state: Any) -> None:
 
 
 def inside_mode_clearing(compiled_fn: Any) -> Any:
-    """2.16 runs a graph without the function modes that tracing applied. Returns that graph."""
+    """From 2.16, Dynamo wraps a graph to clear function modes. Returns the graph inside, if so."""
     inner = torch._dynamo.eval_frame.innermost_fn(compiled_fn)
     is_clearing = type(inner) is types.FunctionType and inner.__name__ == "_clear_modes_wrapper"
     return cell_values(inner)["mode_compiled_fn"] if is_clearing else None

@@ -16,7 +16,7 @@ from compile_cache.protocol.entries import Ref
 
 
 class Unpickled(NamedTuple):
-    """A candidate, and the PyTorch cache entry that it holds."""
+    """Pairs a candidate with the PyTorch cache entry that it holds."""
 
     candidate: Candidate
     entry: Any
@@ -24,34 +24,31 @@ class Unpickled(NamedTuple):
 
 @dataclass(eq=False)
 class Compile:
-    """What the kernel and autotuning layers may see of a graph, and add to it."""
+    """Holds what the kernel and autotuning layers may see of a graph, and add to it."""
 
     lookup: Lookup
-    # The candidate that PyTorch is loading right now.
-    offered: Unpickled | None = None
-    # The entries that a reader of this graph will want too.
+    offered: Unpickled | None = None  # the candidate that PyTorch is loading right now
+    # A reader of this graph will want these entries too.
     needs: list[Ref] = field(default_factory=list)
-    # Compile time that hits on lower layers spared this compile.
-    reused_seconds: float = 0.0
-    # Why the result must not be stored.
-    unstorable: Exception | None = None
+    reused_seconds: float = 0.0  # compile time that hits on lower layers spared this compile
+    unstorable: Exception | None = None  # why the result must not be stored
 
     def close(self) -> None:
         """Lets go of all that could keep a tensor alive, since the key outlives the compile."""
 
 
 class TracedFrame(Protocol):
-    """A frame whose backend is running."""
+    """Stands for a Dynamo frame whose backend is running."""
 
     function: str
 
     def on_graph(self, graph: Any, gm: Any, inputs: Any) -> Callable[[Any], None] | None:
-        """Is told of each graph that reaches AOTAutograd. Its result gets the compiled function."""
+        """Notes a graph that reaches AOTAutograd. Returns a callback for the compiled function."""
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        # Outermost first: an AOTAutograd graph, and then an Inductor graph within it.
+        # The outermost comes first: an AOTAutograd graph, and then an Inductor graph within it.
         self.graphs: list[Compile] = []
         self.frame: TracedFrame | None = None
 
@@ -79,7 +76,7 @@ def is_loading() -> bool:
 
 
 def is_loading_for(session: Session) -> bool:
-    """A compile worker is told by the job."""
+    """Tells whether a graph is being loaded. A compile worker learns that from the job."""
     return session.loading_graph if isinstance(session, WorkerSession) else is_loading()
 
 

@@ -1,6 +1,7 @@
 """Mends the files in Inductor's folder that a crash or a full disk has damaged.
 
-PyTorch names a file by a hash of its text, and trusts any file that has that name.
+In torch 2.11 to 2.16, `codecache.write` trusts any file that has the right hash for its name, and
+`CacheBase.get_local_cache` raises on a file that is not JSON.
 """
 
 from pathlib import Path
@@ -17,7 +18,7 @@ def install(module: ModuleType) -> None:
 
 
 def mend(path: str | Path, content: str | bytes) -> None:
-    """A file that is absent is left for PyTorch to write."""
+    """Rewrites the file if its content is wrong. An absent file is left for PyTorch to write."""
     wanted = content.encode() if isinstance(content, str) else content
     try:
         is_intact = Path(path).read_bytes().strip() == wanted.strip()

@@ -22,7 +22,7 @@ _NO_COMPILE_VARIABLES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
 
 
 def main(report: str, active_at_start: bool) -> None:
-    """Writes each finding at once, so that those before a crash are kept."""
+    """Writes each check's result at once, so that those before a crash are kept."""
     with Path(report).open("wb", buffering=0) as file:
         for finding in _examine(active_at_start):
             file.write(msgspec.json.encode(finding) + b"\n")
@@ -149,7 +149,7 @@ def _c_compilers() -> list[str]:
 
 
 def _switches(has_triton: bool) -> Iterator[Finding]:
-    """Asks the hooks' own checks where there is one, so that the two cannot disagree."""
+    """Reports the settings that disable caching, by the hooks' own checks where there are any."""
     import torch
 
     from compile_cache.hooks import cache_switches

@@ -29,7 +29,7 @@ def _past_decorators() -> str:
 
 
 def of_code(code: Any) -> str:
-    """What follows a graph break is named after its function, and not by Dynamo's own name."""
+    """Names the code. A resume function is named after the user's function that it continues."""
     resumes = torch._dynamo.resume_execution.ContinueExecutionCache.generated_code_metadata
     if resumed := resumes.get(code):
         line = code.co_firstlineno - resumed.code.co_firstlineno

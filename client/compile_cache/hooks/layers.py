@@ -9,7 +9,7 @@ from compile_cache.log import warn_once
 
 
 def session_for(layer: str) -> session.Session | None:
-    """Returns None if PyTorch should carry on as if the client were not there."""
+    """Returns the session, or None if the layer is off and PyTorch should carry on alone."""
     if (active := session.current()) is None:
         return None
     active.count_hook_faults()

@@ -18,7 +18,7 @@ from compile_cache.hooks import boundary, registry
 Original = Callable[..., Any]
 
 _ABSENT = object()
-# By hook: each patch's owner, name, value, and the value before it.
+# This maps each hook to its patches, as (owner, name, value, the value before it).
 patches: dict[str, list[tuple[Any, str, Any, Any]]] = {}
 _installing = threading.local()
 
@@ -80,7 +80,7 @@ def contained(
 
 
 def _unless_switched_off(wrapper: Original, original: Original, /, *args: Any, **kw: Any) -> Any:
-    """A script may set the switch after its imports."""
+    """Checks the shortcuts' switch at each call, as a script may set it after its imports."""
     return wrapper(original, *args, **kw) if shortcuts.are_on() else original(*args, **kw)
 
 
@@ -102,7 +102,7 @@ def _assign(owner: Any, name: str, value: Any) -> None:
 
 
 def install(hook: str, module: ModuleType) -> None:
-    """A failure undoes all of the hook's patches, also those on its other modules."""
+    """Installs a hook. A failure undoes all of its patches, also those on its other modules."""
     outer, _installing.hook = getattr(_installing, "hook", None), hook
     try:
         importlib.import_module(f"{__package__}.{hook}").install(module)

@@ -7,7 +7,7 @@ class Hook:
     def __init__(self, *modules: str, layers: str = "", is_shortcut: bool = False) -> None:
         self.modules = modules
         self.layers = layers.split()
-        # It only makes a start faster, and COMPILE_CACHE_SHORTCUTS turns it off.
+        # A shortcut only makes a start faster, and COMPILE_CACHE_SHORTCUTS turns it off.
         self.is_shortcut = is_shortcut
 
 
@@ -20,7 +20,7 @@ _RUNTIME_WRAPPERS = "torch._functorch._aot_autograd.runtime_wrappers"
 # is on only those that loading needs. Storing a frame needs "aot" to work as well.
 _GRAPHS, _GRAPHS_AND_FRAMES = "fx aot", "fx aot frame"
 
-# By their modules under `hooks`, in the order in which they are installed.
+# Hooks are named by their modules under `hooks`, and are installed in this order.
 HOOKS = {
     "graph_key.operator_registry": Hook("torch.library", layers=_GRAPHS_AND_FRAMES),
     "graphs.operator_reach": Hook("torch._ops", layers=_GRAPHS),
@@ -76,11 +76,11 @@ HOOKS = {
     "graphs.lazy_backward": Hook(_RUNTIME_WRAPPERS),
 }
 
-# Each hook that could not be installed or has failed since, and why.
+# This maps each hook that could not be installed, or has failed since, to the error.
 broken: dict[str, Exception] = {}
-# Those that could not be installed. Their patches are undone.
+# These hooks could not be installed, and their patches are undone.
 withdrawn: set[str] = set()
-# Modules that were in use before the client was turned on.
+# These modules were in use before the client was turned on.
 imported_early: set[str] = set()
 
 

@@ -8,7 +8,7 @@ UNPICKLABLE = (
 )
 STEPS_DOWN = "The graph is traced again, and what Inductor compiled from it is still reused."
 
-# By a phrase of PyTorch's reason.
+# A remedy is picked by a phrase in PyTorch's reason for the bypass.
 _REMEDIES = {
     "pass": "Make the pass a torch._inductor.custom_graph_pass.CustomGraphPass with a uuid().",
     "uuid()": "Give it a uuid(), as CustomRuntimeEstimator and CustomKnapsackSolver have.",
@@ -25,7 +25,7 @@ _OTHERWISE = "Move what it names out of the compiled function, or into a torch.l
 
 
 def unkeyable(subject: str, error: Unfingerprintable, remedy: str) -> Bypass:
-    """`remedy` is for code that is the user's own."""
+    """Makes the bypass for a value that cannot be hashed. `remedy` is for the user's own code."""
     if not (library := error.library):
         return Bypass(f"{subject} depends on {error}", remedy)
     return Bypass(

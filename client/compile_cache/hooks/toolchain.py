@@ -1,4 +1,4 @@
-"""The key parts that name this build of PyTorch and the host that its C++ is built for."""
+"""Makes the key parts for this build of PyTorch, and for the host that its C++ is built for."""
 
 import functools
 from pathlib import Path
@@ -14,7 +14,7 @@ from compile_cache.protocol.parts import Parts
 def build_parts() -> Parts:
     """Describes PyTorch's binaries. Its Python sources are in its own graph keys."""
     version = torch.version
-    # The one header that every kernel includes, and the one that people patch.
+    # Every kernel includes this header, and it is the one that people patch.
     prefix = Path(torch.__file__).parent / "include/torch/csrc/inductor/cpp_prefix.h"
     build = version.git_version, version.cuda, version.hip, version.debug
     return python_parts() | {

@@ -22,7 +22,7 @@ from compile_cache.protocol.parts import Parts
 
 _DEVICE_INDEX = re.compile(r"(?<=DeviceProperties\()(type='\w+'), index=\w+")
 
-# Each of Inductor's candidates, and its milliseconds.
+# This maps each of Inductor's choices to its time in milliseconds.
 Measured = dict[Any, float]
 
 
@@ -36,7 +36,7 @@ def install(module: ModuleType) -> None:
 
 @functools.cache
 def _settled(session: Session) -> dict[str | None, Timings]:
-    """By key. Every layer of a model asks the same question, and asks it twice."""
+    """Returns the timings decided so far, by key. Every layer of a model asks for them, twice."""
     return {}
 
 
@@ -102,7 +102,7 @@ def _check_shareable(benchmark: Any) -> None:
             "it tunes collectives, so a rank that hit would leave the others waiting",
             "Nothing: the ranks benchmark them together.",
         )
-        # Nor may the graph be served, or waited for by the ranks that this one is about to need.
+        # The graph must not be stored either, nor waited for by the ranks that this one needs.
         for graph in compiling.current.graphs:
             graph.unstorable = bypass
             graph.lookup.release()
@@ -112,7 +112,7 @@ def _check_shareable(benchmark: Any) -> None:
 
 
 def _name(candidate: Any) -> str:
-    """PyTorch's own name for a template holds the device's index or the install path."""
+    """Names a choice portably. Its `hash_key` can hold the device's index or the install path."""
     request: Any = getattr(candidate, "bmreq", None)
     if path := getattr(request, "module_path", None):
         source = _DEVICE_INDEX.sub(r"\1", Path(path).read_text())

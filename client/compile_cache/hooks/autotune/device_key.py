@@ -1,4 +1,4 @@
-"""The key parts for what Inductor's timings depend on: the device's model and the software."""
+"""Makes the key parts that Inductor's timings depend on: the device's model and the software."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from compile_cache.hooks.graph_key import gpu_key
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
-# The lines of /proc/cpuinfo that name a model, on x86 and on Arm.
+# These lines of /proc/cpuinfo name the model, on x86 and on Arm.
 _CPU_MODEL = re.compile(r"(?:model name|model|CPU implementer|CPU part)\s*:(.*)")
 
 
@@ -27,7 +27,7 @@ def check_tuning_cache_enabled(*, local_cache: bool) -> None:
 
 
 def device_parts(device_type: str, index: int | None) -> Parts:
-    """Leaves the device's index out, so that ranks share their choices."""
+    """Describes the device without its index, so that ranks share their choices."""
     from torch._inductor.codecache import torch_key
 
     parts = {"PyTorch's source code": opaque(torch_key())}

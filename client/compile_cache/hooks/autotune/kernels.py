@@ -28,14 +28,14 @@ from compile_cache.protocol.parts import Parts
 
 _LAYER = "autotune_kernels"
 _LISTED, _COMBO, _DESCENT = "listed configurations", "combo search", "coordinate descent"
-# The mark by which PyTorch knows that a search is done.
+# PyTorch sets these attributes on a config to mark that a search is done.
 _MARKS = {_COMBO: "found_by_combo_autotune", _DESCENT: "found_by_coordesc"}
 
-# Remembered, since a later graph may reuse a kernel that is tuned already.
+# Each tuner's keys are kept, since a later graph may reuse a kernel that is tuned already.
 _choices_of: weakref.WeakKeyDictionary[Any, list[Ref]] = weakref.WeakKeyDictionary()
 
 
-# The configurations that each tuner began with, by which PyTorch's own cache names its choice.
+# PyTorch's own cache names a choice by the configs that its tuner began with, which are kept here.
 _configs_of: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
@@ -70,7 +70,7 @@ def _create_own_cache(
 
 
 def _tell_pytorch(tuner: Any, winner: Any) -> None:
-    """Its own cache is written and never read, so that what the job exports holds the choice."""
+    """Writes the winner to PyTorch's own cache, so that `save_cache_artifacts` exports it."""
     from torch._inductor.runtime import triton_heuristics
 
     configs = _configs_of.get(tuner) or [done.config for done in tuner.compile_results]
@@ -90,7 +90,7 @@ def _describe(config: Any) -> str:
 def _parts(tuner: Any, stage: str) -> Parts:
     from compile_cache.hooks.triton import key as triton_key
 
-    # That hash names whichever ptxas the process happened to see first.
+    # `backend_hash` names whichever ptxas the process happened to see first.
     meta = {name: value for name, value in tuner.inductor_meta.items() if name != "backend_hash"}
     device_key.check_tuning_cache_enabled(local_cache=meta.get("autotune_local_cache", True))
     signature = {name: value for name, value in tuner.triton_meta.items() if name != "device"}
@@ -109,7 +109,7 @@ def _parts(tuner: Any, stage: str) -> Parts:
 
 
 def _precompile(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """Has the graph name what its first launch will ask for, so that it all comes along."""
+    """Adds the kernel's tuning keys to its graph's needs, so that they are fetched with it."""
     if layers.session_for(_LAYER) is None:
         return original(self, *args, **kwargs)
     _use_inductors_assembler()
@@ -126,9 +126,10 @@ def _precompile(original: patching.Original, self: Any, *args: Any, **kwargs: An
 
 
 def _use_inductors_assembler() -> None:
-    """PyTorch switches to it only once it compiles in this process, which a hit never does.
+    """Switches Triton to the ptxas that some builds of PyTorch bundle, even on a hit.
 
-    Writer and reader would then build later kernels with different assemblers, under other keys.
+    Torch 2.11 to 2.16 switch only when they compile a kernel, so writer and reader would key later
+    kernels by different assemblers. See https://github.com/pytorch/pytorch/pull/163988.
     """
     importlib.import_module("torch._inductor.runtime.compile_tasks")
     if switch := compat.optional("_set_triton_ptxas_path"):
@@ -200,7 +201,7 @@ def _record(config: Any) -> Searched:
 
 
 def _searched(tuner: Any, stage: str, start: Any, search: patching.Original) -> Any:
-    """The launcher that a search from `start` ends on."""
+    """Returns the launcher that a search from `start` ends on, from the cache if it can."""
     if (session := layers.session_for(_LAYER)) is None:
         return search()
 
@@ -218,7 +219,7 @@ def _searched(tuner: Any, stage: str, start: Any, search: patching.Original) -> 
     if not (winner := choice.recall()):
         choice.missed()
         ours = search()
-        # Unlike the listed ones, what a search finds is in no graph's bundle.
+        # Unlike the listed configs, the kernel that a search finds is in no graph's bundle.
         kernel = triton_kernels.refs.get(ours.cache_hash) if ours is not start else None
         winner = choice.agree(ours, lambda: _record(ours.config), needs=[kernel] if kernel else [])
     _tell_pytorch(tuner, winner)

@@ -27,7 +27,7 @@ def install(module: ModuleType) -> None:
 
 @functools.cache
 def _answers(session: Session) -> dict[str, bool | Choice[Padding, bool]]:
-    """By PyTorch's key: what was decided, or the choice that is being benchmarked."""
+    """Maps each of PyTorch's keys to its decision, or to the choice that is being benchmarked."""
     return {}
 
 

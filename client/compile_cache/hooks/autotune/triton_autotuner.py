@@ -20,10 +20,8 @@ _SWITCH = "cache_results"
 
 
 class Tuning(Struct):
-    # A position among the configurations, which the key lists.
-    winner: int
-    # For each: one time, or its quantiles.
-    milliseconds: list[float | list[float]]
+    winner: int  # a position among the configs, which the key lists
+    milliseconds: list[float | list[float]]  # each config's time, or its quantiles
 
 
 def install(module: ModuleType) -> None:
@@ -104,7 +102,7 @@ def _parts(
 
     cache_switches.check_caches_enabled()
     triton_settings.check_is_stock()
-    # Off is also its default, which nobody chose.
+    # Triton's cache is off by default, so only an explicit setting counts as turning it off.
     if "TRITON_CACHE_AUTOTUNING" in os.environ and not vars(tuner).get(_SWITCH):
         raise Bypass("Triton's autotuning cache is switched off", "Unset TRITON_CACHE_AUTOTUNING.")
     kernel = tuner.fn
@@ -119,7 +117,7 @@ def _parts(
     parts |= triton_key.value_part("the list of configurations", [c.all_kwargs() for c in configs])
     for position, value in enumerate(tuning_key):
         parts |= triton_key.value_part(f"item {position} of the tuning key", value)
-    # A winner for other constants may not even fit the GPU, whatever `key=` says.
+    # A winner for other constexprs may not even fit the GPU, whatever `key=` says.
     for parameter in kernel.params:
         if parameter.is_constexpr and parameter.name in arguments:
             value = arguments[parameter.name]

@@ -19,7 +19,7 @@ from compile_cache.protocol.parts import Parts
 _OBJECT = "object.o"
 _CACHED_SOURCES = (".wrapper.cpp", ".kernel.cpp")
 _BUILDER_FIELDS = {"_sources_args", "_include_dirs_args"}
-# These hold this machine's paths, the names of the user's variables, and the graph's number.
+# Comments hold this machine's paths, the names of the user's variables, and the graph's number.
 _COMMENTS = re.compile(r"^[ \t]*//.*(?<!\\)\n", re.M)
 
 _thread = threading.local()

@@ -1,4 +1,4 @@
-"""What PyTorch would run to build a C++ kernel, and that command as it reads on any machine."""
+"""Finds the commands that would build a C++ kernel, and strips this machine's paths from them."""
 
 import functools
 import re
@@ -20,12 +20,10 @@ _OWN_INCLUDE = re.compile(r'#\s*include\s*["<](/[^">]*)')
 
 @dataclass(frozen=True)
 class BuildPlan:
-    # PyTorch's name for the kernel, which holds this machine's paths.
-    name: str
+    name: str  # PyTorch's key for the kernel, which depends on this machine's paths
     binary: Path
     commands: list[str]
-    # What each command makes.
-    targets: tuple[Path, ...] = ()
+    targets: tuple[Path, ...] = ()  # what each command makes
 
 
 def plan_of(loader: FunctionType) -> BuildPlan:
@@ -51,7 +49,7 @@ def kernel_parts(plan: BuildPlan, sources: list[str]) -> Parts:
 
 
 def portable_commands(plan: BuildPlan) -> list[list[str]]:
-    """Without the compiler itself, which is keyed by its version."""
+    """Returns the commands without local paths, or the compiler, which is keyed by version."""
     generated = f"{plan.binary.parent.parent}/"
     return [
         [

@@ -78,7 +78,7 @@ def _load_async(
         return as_usual()
     if graph := compiling.being_lowered():
         graph.needs.append(kernel.lookup.ref)
-    # PyTorch's own table, so that clearing it makes us forget too.
+    # This goes in CppCodeCache's own table, so that clearing the table clears our entry too.
     known = cls.cache.setdefault((kernel.plan.binary, session), kernel)
     if known is kernel:
         _thread.unresolved.append(kernel)
@@ -97,7 +97,7 @@ def _resolve_waiting() -> None:
 
 
 def _check_binaries_are_not_captured() -> None:
-    """torch.compiler.precompile names a binary by its source, to which `make_parts` adds a line."""
+    """From torch 2.16, precompile names a binary by its source, which `make_parts` changes."""
     asks = map(compat.optional, ("capturing", "has_frozen_cpp_kernels"))
     if any(ask() for ask in asks if ask):
         raise Bypass(
@@ -137,7 +137,7 @@ class _Kernel:
         return platform | kernel_parts(self.plan, [source, optimized_code])
 
     def _loader(self) -> Any:
-        """Takes it out of PyTorch's table, which would mix up the planned and the real one."""
+        """Returns a new loader, and drops it from PyTorch's table so that it is not reused."""
         loader = self._load_async(self._code)
         self._cache.cache.pop(plan_of(loader).name, None)
         return loader

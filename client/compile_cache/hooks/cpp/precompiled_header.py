@@ -1,4 +1,8 @@
-"""Puts off PyTorch's precompiled header, which takes seconds, until something must be built."""
+"""Puts off Inductor's precompiled header, which takes seconds, until something must be built.
+
+In torch 2.11 to 2.16, CppCodeCache.load_async builds it before it looks for the binary. The header
+came with https://github.com/pytorch/pytorch/pull/144349.
+"""
 
 import functools
 import threading
@@ -9,7 +13,7 @@ from typing import Any
 
 from compile_cache.hooks import patching
 
-# What stands in a command line for each header, and the function that builds it and gives its path.
+# This maps each header's name in a command line to a function that builds it and returns its path.
 Postponed = dict[str, Callable[[], str]]
 
 _thread = threading.local()
@@ -31,6 +35,6 @@ def postponed() -> Iterator[Postponed]:
 def _precompile_header(original: patching.Original, header: str, *args: Any, **kwargs: Any) -> Any:
     if (headers := getattr(_thread, "headers", None)) is None:
         return original(header, *args, **kwargs)
-    # Also the header's plain name, so the command is right even if nobody builds it.
+    # The header's plain name stands in, so the command is right even if nobody precompiles it.
     headers[header] = functools.partial(original, header, *args, **kwargs)
     return header

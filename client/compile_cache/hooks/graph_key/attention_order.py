@@ -1,7 +1,7 @@
-"""The order in which attention's backends are tried, which PyTorch settles at the first call.
+"""Keys the priority order of SDPA's backends, which PyTorch settles at the first call.
 
-On some GPUs that call rewrites the order, once, and nothing tells whether it has been made. So what
-asked for a backend depends on the settled order, and looking it up settles it, as tracing would.
+In the CUDA builds of torch 2.11 to 2.16, that call reorders the backends on some GPUs, and nothing
+tells whether it has been made. So a lookup settles the order first, as tracing would.
 """
 
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.keys.ownership import attribute_at
 from compile_cache.protocol.parts import Parts
 
-# Names of dependencies. The second is for a first call under `sdpa_kernel(set_priority=True)`,
-# whose end undoes the rewriting.
+# These name dependencies. The second is for a first call under `sdpa_kernel(set_priority=True)`,
+# whose exit undoes the reordering.
 SETTLED, IN_REGION = NAMES = "attention", "attention in a region"
 
 
@@ -33,13 +33,13 @@ def has_changed_since(key: GraphKey) -> bool:
 
 
 def settle(gm: Any) -> None:
-    """Comes before the graph's key, which must hold the settled order."""
+    """Settles the order if the graph calls SDPA. Call this before making the graph's key."""
     if name := dependency_of(gm):
         resolve(name)
 
 
 def dependency_of(gm: Any) -> str | None:
-    """Returns None if it calls no attention. `has_changed_since` shows a hidden call."""
+    """Names the graph's dependency on SDPA, if any. `has_changed_since` finds hidden calls."""
     if not gpu_key.has_cuda():
         return None
     in_region = False
@@ -55,7 +55,7 @@ def dependency_of(gm: Any) -> str | None:
 
 
 def _nodes(gm: Any) -> Iterator[Any]:
-    """In the order in which they run."""
+    """Yields the nodes of the graph and its subgraphs in the order in which they run."""
     for node in gm.graph.nodes:
         if node.op in ("get_attr", "call_module"):
             held = attribute_at(gm, node.target)

@@ -23,7 +23,7 @@ from compile_cache.keys.ownership import CACHED_FUNCTION, user_code_within
 _lock = threading.RLock()
 _watches: list["Watch"] = []
 _armed: dict[FunctionType, CodeType] = {}
-# What has run in this process. PyTorch may have kept the result, and use it for a later graph.
+# These have run in this process. PyTorch may have kept a result, and use it for a later graph.
 _ran: set[FunctionType] = set()
 _ran_under_a_cache: set[FunctionType] = set()
 
@@ -66,10 +66,10 @@ class Watch:
         self._on_run: Callable[[str, bool], None] | None = None
 
     def start(self, changes: Mapping[str, Any], on_run: Callable[[str, bool], None]) -> None:
-        """`on_run` gets a change's subject, and whether it is certain to count for this compile."""
+        """Starts watching. `on_run` gets a change's subject, and whether it certainly counts."""
         if not changes:
             return
-        # Or what Dynamo's fake tensors ran would not run again.
+        # Otherwise a rule that Dynamo's fake tensors have run would not run again.
         torch._subclasses.FakeTensorMode.cache_clear()
         self._on_run = on_run
         for subject, value in changes.items():
@@ -97,7 +97,7 @@ class Watch:
 
 
 def give_up() -> None:
-    """Dynamo is about to trace within a compile, and must not read the copies."""
+    """Counts all watched functions as run, since Dynamo must not trace the instrumented copies."""
     for function in list(_armed):
         _on_call(function)
 

@@ -1,4 +1,4 @@
-"""Options under which a compile talks to other ranks, or writes its own rank into the code."""
+"""Handles the options under which a compile talks to other ranks, or bakes in its own rank."""
 
 import torch
 
@@ -15,7 +15,7 @@ _SYNCHRONISING = (
     "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",
     "_inductor.config_comms.runtime_estimations_align_across_all_distributed_ranks",
 )
-# It is on by default in torch 2.12, and acts only beside one of these.
+# This is on by default in torch 2.12, and acts only with one of the options below.
 _SPMD_CHECK = "_inductor.config.aten_distributed_optimizations.spmd_check"
 _CHECKED_FOR_SPMD = (
     "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",

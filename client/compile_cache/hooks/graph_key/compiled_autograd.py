@@ -5,12 +5,12 @@ from typing import Any
 
 from compile_cache.errors import Unfingerprintable
 
-# For error messages alone. They hold the writer's paths and the order in which it compiled.
+# These serve only error messages. They hold the writer's paths and the order of its compiles.
 _FOR_MESSAGES = ("_stack_traces_", "_compile_id_", "tangent_source_stack_traces", "compile_id_str")
 
 
 def describe(value: Any) -> Any:
-    """None for anything else."""
+    """Describes an autograd node or a ViewAndMutationMeta. Returns None for anything else."""
     kind = type(value)
     if (kind.__module__, kind.__name__) == ("torch._dynamo.compiled_autograd", "Op"):
         if value.is_custom_function:
@@ -22,7 +22,7 @@ def describe(value: Any) -> Any:
 
 
 def describe_generated(function: types.FunctionType) -> Any:
-    """The function that prepares a compiled backward's inputs. None for any other."""
+    """Describes AOTAutograd's generated backward prologue. Returns None for any other function."""
     if not function.__code__.co_filename.endswith(":codegen(backward_prologue)"):
         return None
     scope = {

@@ -1,4 +1,4 @@
-"""Key parts for what users have done to the compiler itself: its tables, patterns and functions."""
+"""Makes key parts for users' changes to the compiler's own tables, patterns and functions."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ from compile_cache.keys.ownership import attribute_at, holds_user_code, is_user_
 from compile_cache.keys.scan import Scans
 from compile_cache.protocol.parts import Parts
 
-# Modules whose functions decide what is traced or generated.
+# The functions of these modules decide what is traced or generated.
 _TRACING = ("torch", "torch._tensor", "torch.functional", "torch.nn.functional", "torch._VF")
 _TRACING_PREFIXES = (
     "torch._decomp",
@@ -42,7 +42,7 @@ _MACHINERY = tuple(
     for name in "async_compile autotune_process codecache compile_worker cpp_builder cpu_vec_isa"
     " debug metrics remote_cache runtime standalone_compile triton_bundler".split()
 )
-# What libraries often patch, and no graph calls.
+# Libraries often patch these, and no graph calls them.
 _NOT_TRACED = re.compile(
     r"load|save|compile|.*seed|set_.+|backward|__(repr|str|format|reduce_ex|deepcopy|getstate)__"
 )
@@ -61,14 +61,13 @@ _entry_scans: Scans[list[Any]] = Scans()
 class _Change(NamedTuple):
     subject: str
     value: Any
-    # Only compiled code calls it.
-    runs_later: bool = False
-    # Set for a patch. Libraries patch much that no compile runs, while a rule is there to be run.
+    runs_later: bool = False  # only compiled code calls it
+    # Only a patch has this. Many patches never run in a compile, while a rule is there to run.
     patched_module: str = ""
 
 
 def parts(describer: Describer) -> Parts:
-    """A patch, or a rule that cannot be fingerprinted, is only outlined, and then watched."""
+    """Describes each change. A patch or an unkeyable rule is only outlined, and then watched."""
     # Dynamo has inlined the modules that the graph calls, but not those that traced code calls.
     calls_modules = describer.before_tracing and describer.met_user_code
     found: Parts = {}
@@ -105,7 +104,7 @@ def _whole_part(change: _Change, describer: Describer) -> Parts:
 
 
 def _is_remembered(change: _Change, describer: Describer) -> bool:
-    """DTensor remembers its decisions, so a patch that it ran earlier can count without running."""
+    """Tells whether DTensor's sharding cache may hold a patch's result, so that it need not run."""
     return describer.met_groups and change.patched_module.startswith("torch.distributed.tensor.")
 
 
@@ -120,7 +119,7 @@ def _changes(describer: Describer, *, with_modules: bool) -> Iterator[_Change]:
             if not is_custom:  # those are keyed only in graphs that reach them
                 name = target.name() if hasattr(target, "name") else str(target)
                 yield _Change(f"{table.noun} of {name}", rule)
-    # What tracing made of the patches on it is in the graph that Inductor gets.
+    # Patches to tracing matter only before it, as their effect is in the graph that Inductor gets.
     names, prefixes = (_TRACING, _TRACING_PREFIXES) if describer.before_tracing else ((), ())
     starts = prefixes + _LOWERING_PREFIXES + _MODULE_PREFIXES * with_modules
     for name, module in list(sys.modules.items()):
@@ -136,7 +135,7 @@ def _as_list(value: Any) -> Sequence[Any]:
 
 
 def _aliases(owner: Any) -> str:
-    """One of PyTorch's functions put in another's place is no code of the user's."""
+    """Hashes the functions that go by other names, to catch one of PyTorch's put in for another."""
     functions = [item for item in vars(owner).items() if type(item[1]) in _NAMED_FUNCTIONS]
     renamed = [(name, f.__name__) for name, f in functions if name != f.__name__]
     return opaque(str(sorted(pair for pair in renamed if not _NOT_TRACED.fullmatch(pair[0]))))
@@ -171,7 +170,7 @@ def _patches_in(label: str, namespace: Mapping[str, Any], home: object) -> list[
 
 
 def _patterns() -> Iterator[tuple[str, Any]]:
-    """The user's entries in Inductor's own pattern passes."""
+    """Yields the user's entries in Inductor's own pattern passes."""
     for name, module in list(sys.modules.items()):
         if name.startswith("torch._inductor.fx_passes."):
             home = vars(module)
@@ -195,7 +194,7 @@ def _users_entries(entries: list[Any]) -> list[Any]:
 
 
 def _passes() -> Iterator[tuple[str, Any]]:
-    """Their code, because a uuid() often forgets part of it."""
+    """Yields the custom passes, whose code is keyed because a uuid() often omits part of it."""
     for config in (torch._inductor.config, torch._functorch.config):
         for name in config._config:
             if name.endswith(_PASS_OPTIONS):

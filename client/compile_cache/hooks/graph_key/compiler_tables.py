@@ -18,13 +18,12 @@ _SHARDING = "DTensor._op_dispatcher.sharding_propagator"
 class Table(NamedTuple):
     """Says where one of the compiler's tables of rules is. A release may lack it."""
 
-    # What a key calls one of its entries.
-    noun: str
+    noun: str  # what a key calls one of its entries
     module: str
     path: str
     # A copy is kept, to show changes that bring no code of the user's, as make_fallback() does.
     is_copied: bool = False
-    # PyTorch adds to the other tables as its modules are imported.
+    # Additions count only here, since PyTorch adds to the other tables as its modules load.
     additions_count: bool = False
 
 
@@ -45,7 +44,7 @@ _TABLES = (
 )
 _REMOVED = "removed"
 
-# The copied tables as PyTorch left them, and what Inductor has added to them since.
+# These hold the copied tables as PyTorch left them, and what Inductor has added since.
 _pristine: dict[Table, dict[Any, Any]] = {}
 _added: dict[tuple[Table, Any], Any] = {}
 _scans: Scans[list[tuple[Any, Any]]] = Scans()
@@ -62,7 +61,7 @@ def install(module: ModuleType) -> None:
 
 
 def tables(decompositions: Rules | None = None) -> Iterator[tuple[Table, Rules]]:
-    """`decompositions` is what the backend hands to AOTAutograd, in place of Inductor's own."""
+    """Yields each table. `decompositions` is the backend's, and replaces Inductor's own."""
     for table in _TABLES:
         rules = attribute_at(table.module, table.path)
         if table is _DECOMPOSITIONS and decompositions is not None:
@@ -73,7 +72,7 @@ def tables(decompositions: Rules | None = None) -> Iterator[tuple[Table, Rules]]
 
 @contextmanager
 def ignoring_inductors_additions() -> Iterator[None]:
-    """As it compiles, Inductor adds a fallback for each operator that has no lowering."""
+    """Keeps out of keys the fallbacks that Inductor adds for operators that have no lowering."""
     sizes = [
         (t, rules, len(rules)) for t, rules in tables() if t.is_copied and t.module == _LOWERING
     ]
@@ -95,7 +94,7 @@ def entries_for(overload: Any, decompositions: Rules | None) -> Iterator[tuple[s
 
 
 def changed_entries(table: Table, rules: Rules) -> list[tuple[Any, Any]]:
-    """Returns each operator, with its rule, for which PyTorch put something else in the table."""
+    """Returns each operator whose rule differs from PyTorch's own, with that rule."""
     return _scans.of(table, [*rules, *rules.values()], lambda: list(_changes(table, rules)))
 
 

@@ -9,11 +9,12 @@ from compile_cache.hooks.graph_key.values import MAX_CONSTANT_BYTES, constants_t
 
 
 def is_loaded_from_graph(tensor: Any) -> bool:
-    """A frozen weight that a hit takes from the reader's own graph."""
+    """Tells whether this is a frozen weight that a hit takes from the reader's own graph."""
     from torch._inductor.freezing_utils import is_frozen_param
     from torch._inductor.graph import GraphLowering
 
-    # PyTorch's own key forgets that Inductor writes a scalar into the code too.
+    # Inductor inlines scalars too, which the key of torch 2.11 to 2.16 overlooks. That key's rule
+    # for frozen weights is from https://github.com/pytorch/pytorch/pull/136505.
     inlined = tensor.dim() == 0 or GraphLowering.can_inline_constant(tensor)
     return bool(is_frozen_param(tensor) and not inlined)
 

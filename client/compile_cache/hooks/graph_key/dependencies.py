@@ -22,7 +22,7 @@ from compile_cache.protocol.parts import Parts
 
 HOST = "host"
 SHARED_STORAGE = "shared storage"
-# An entry has this one if its code cannot be rebound to other names.
+# An entry has this dependency if its code cannot be rebound to other names.
 GROUP_NAMES = "process-group names"
 
 
@@ -53,10 +53,9 @@ class Dependencies:
 
     def __init__(self, key: GraphKey, recorder: StatsRecorder) -> None:
         self.found: dict[str, Parts] = {}
-        # Why one of them could not be described, so that the result cannot be stored.
+        # If a dependency could not be described, this says why, and the result is not stored.
         self.failure: Exception | None = None
-        # The ids of the operators that the compile has called so far.
-        self.operators: set[int] = set()
+        self.operators: set[int] = set()  # the ids of the operators that the compile has called
         self._key = key
         self._recorder = recorder
         self._watch = change_reach.Watch()
@@ -73,7 +72,7 @@ class Dependencies:
             self.found[name] = resolve(self._key, name)
 
     def record(self, name: str, *, unless_unkeyable: bool = False) -> None:
-        """Is like `add` but never raises, as it runs in the middle of the job's compile."""
+        """Adds a dependency but never raises, as it runs in the middle of the job's compile."""
         if name in self:
             return
         self.found[name] = {}  # resolving it may reach it again

@@ -1,6 +1,6 @@
-"""The key parts for this machine's GPUs, and for the tools that build their kernels.
+"""Makes the key parts for this machine's GPUs, and for the tools that build their kernels.
 
-PyTorch's keys hold the GPU's name alone. As that does, these go into every key on such a machine.
+PyTorch's keys hold only the GPU's name. Like that name, these go into every key on such a machine.
 """
 
 import functools
@@ -16,7 +16,7 @@ import torch
 from compile_cache.hooks import compat
 from compile_cache.protocol.parts import Parts
 
-# Properties that differ between two cards of one model. Any other is keyed.
+# These properties differ between two cards of one model. Any other is keyed.
 _OF_ONE_CARD = re.compile("_.*|[lu]uid|pci_.*|total_memory|.*clock_rate|is_multi_gpu_board")
 _INDUCTORS_PTXAS = Path(torch.__file__).parent / "bin/ptxas"
 
@@ -36,7 +36,7 @@ def has_cuda() -> bool:
 
 
 def choose_libdevice() -> None:
-    """Under some options a compile points Triton at the CUDA toolkit's library. Call this first."""
+    """Switches Triton's libdevice before keying, as a compile may do from torch 2.12."""
     if has_cuda() and not torch.version.hip and importlib.util.find_spec("triton"):
         importlib.import_module("torch._inductor.runtime.compile_tasks")
         if choose := compat.optional("_set_triton_libdevice_path"):
@@ -44,7 +44,7 @@ def choose_libdevice() -> None:
 
 
 def parts() -> Parts:
-    """Is empty with no GPU. The number of GPUs matters only if they are not all alike."""
+    """Describes the GPUs, if any. Their number matters only if they are not all alike."""
     found = _model_parts("cuda") | _model_parts("xpu")
     return found | tool_parts(_properties("cuda")) if has_cuda() else found
 
@@ -61,7 +61,10 @@ def _merged(each_gpus: list[Parts]) -> Parts:
 
 
 def model_parts(gpu: Any) -> Parts:
-    """A slice of a GPU may bear the name of the whole, and grids follow its multiprocessors."""
+    """Describes a GPU by its properties, and not only by its name.
+
+    A slice of a GPU may bear the name of the whole, yet launch grids follow its multiprocessors.
+    """
     names = [name for name in dir(gpu) if not _OF_ONE_CARD.fullmatch(name)]
     return {f"the GPU's {name}": str(getattr(gpu, name)) for name in names}
 

@@ -1,4 +1,4 @@
-"""A graph's meaning as plain values: no names of variables, no source lines."""
+"""Turns an FX graph into plain values, without the names of variables or source lines."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 
 from compile_cache.hooks.graph_key import operators
 
-# The notes on nodes that change what is compiled. The rest are for debugging.
+# These keys of `node.meta` change what is compiled. The rest are for debugging.
 NOTES_FOR_LOWERING = (
     "custom",
     "eager_input_vals",
@@ -22,10 +22,10 @@ _MEANINGFUL_NOTES = (
     "user_cache_hash",
     "user_visible_output_idxs",
 )
-# Positions in a table of this process. PyTorch's own key has what they point to.
+# These index this process's kernel side table. PyTorch's own key has what they point to.
 _TRITON_INDEXES = ("kernel_idx", "constant_args_idx")
 
-# Replaces a node's target, or what a get_attr node fetches, and its arguments.
+# A rewrite replaces a node's target, or what a get_attr node fetches, and its arguments.
 Rewrite = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], tuple[Any, Any, Any]]
 
 
@@ -45,7 +45,7 @@ def outline(gm: Any, rewrite: Rewrite = _unchanged) -> tuple[Any, ...]:
             kwargs = _without_triton_indexes(kwargs)
         notes = [(name, node.meta[name]) for name in _MEANINGFUL_NOTES if name in node.meta]
         if operators.is_operator(target) and operators.is_custom(operators.name_of(target)):
-            # What its fake function made of it, even if that is compiled code.
+            # The result shows what its fake function did, even if that is compiled code.
             notes.append(("result", node.meta.get("val")))
         notes.append(("dtype", getattr(node.meta.get("example_value"), "dtype", None)))
         steps.append((node.op, target, _plain((args, kwargs), positions), *notes))
@@ -57,7 +57,7 @@ def _without_triton_indexes(kwargs: dict[str, Any]) -> dict[str, Any]:
     if "kernel_idx" in kwargs:
         table = torch._higher_order_ops.triton_kernel_wrap.kernel_side_table
         kernel = table.get_kernel(kwargs["kernel_idx"])
-        # These reach the generated code too, and PyTorch's key lacks them.
+        # These reach the generated code too, but the key of torch 2.11 to 2.16 lacks them.
         rest |= {name: getattr(kernel, name, None) for name in ("reset_to_zero", "restore_value")}
     return rest
 

@@ -1,4 +1,4 @@
-"""Key parts for a graph's inputs: their kinds and sizes, and how they share storage."""
+"""Makes key parts for a graph's inputs: their types and sizes, and how they share storage."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from compile_cache.protocol.parts import Parts
 # Inductor specialises GPU kernels on this alignment.
 _ALIGNMENT = 16
 
-# For each ShapeEnv, how many guards it had when its first graph was keyed.
+# This maps each ShapeEnv to the number of guards that it had when its first graph was keyed.
 _guards_before = torch.utils.weak.WeakIdKeyDictionary()
 
 
@@ -22,7 +22,7 @@ def has_subclass(inputs: Sequence[Any]) -> bool:
 
 def input_parts(inputs: Sequence[Any], describer: Describer, *, with_offsets: bool) -> Parts:
     parts = {"the number of inputs": str(len(_without_sizes(inputs)))}
-    # Apart, so that a size becoming dynamic does not renumber the tensors.
+    # Sizes are listed apart, so that one becoming dynamic does not renumber the tensors.
     sizes = [
         f"{describer.symbolic(size)} in {_bounds(size)} at position {position}"
         for position, size in enumerate(inputs)
@@ -31,7 +31,7 @@ def input_parts(inputs: Sequence[Any], describer: Describer, *, with_offsets: bo
     parts["the list of dynamic sizes"] = ", ".join(sizes) or "empty"
     for name, item in _all_of(inputs):
         parts |= _parts_of(name, item, describer)
-        # Otherwise compiled code follows the tensor, and any slice of a dataset can hit.
+        # Offsets are keyed only if code may read them, so that any slice of a dataset can hit.
         if with_offsets and _has_storage(item):
             parts[f"the storage offset of {name}"] = describer.symbolic(item.storage_offset())
     for (first_name, first), *others in _sharing_storage(inputs):
@@ -57,7 +57,7 @@ def guard_parts(inputs: Sequence[Any], describer: Describer) -> Parts:
 
 
 def shared_storage_parts(inputs: Sequence[Any], describer: Describer) -> Parts:
-    """Inputs that alias and are written to are passed as their base, and cut from it again."""
+    """Describes the bases of aliased inputs, from which AOTAutograd regenerates mutated views."""
     parts = {}
     for tensors in _sharing_storage(inputs) if describer.before_tracing else ():
         for name, tensor in tensors:
@@ -117,7 +117,7 @@ def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
 
 
 def _bounds(size: Any) -> str:
-    """A hit replays its writer's guards, which must not narrow a range that this job declared."""
+    """Spells a size's range. It is keyed so that a hit's guards cannot narrow this job's range."""
     bounds = size.node.shape_env.bound_sympy(size.node.expr)
     return f"{bounds.lower}..{bounds.upper}".replace("int_oo", "any")
 
@@ -152,7 +152,7 @@ def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:
 
 
 def _is_row_major(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
-    """Never compares a symbolic size, which would add a guard."""
+    """Tells whether the strides are contiguous, without adding a guard on a symbolic size."""
     expected = 1
     for size, stride in zip(reversed(shape), reversed(strides), strict=False):
         if type(size) is not int or type(stride) is not int or stride != expected:

@@ -1,4 +1,4 @@
-"""Key parts for a graph's operations, and for the constants and user code among them."""
+"""Makes key parts for a graph's operations, and for the constants and user code among them."""
 
 import types
 from collections import Counter
@@ -19,7 +19,7 @@ class Walk:
 
     def __init__(self, gm: Any, describer: Describer) -> None:
         self.reads_offsets = False
-        # The names of the process groups that its collectives use, in order.
+        # These name the process groups that the graph's collectives use, in order.
         self.groups: list[str] = []
         self._describer = describer
         self._parts: Parts = {}

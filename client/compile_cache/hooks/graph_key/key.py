@@ -1,4 +1,4 @@
-"""The result of keying a graph or a frame."""
+"""Defines the result of keying a graph or a frame."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,25 +13,24 @@ class GraphKey:
     A graph that another entry names by its digest has no parts, and only some of the facts.
     """
 
-    # True for AOTAutograd's graphs and for frames. Inductor's graphs are traced already.
+    # This is True for AOTAutograd's graphs and for frames. Inductor's graphs are traced already.
     before_tracing: bool
     parts: Parts = field(default_factory=dict)
-    # The table that the backend hands to AOTAutograd.
-    decompositions: Any = None
-    # This process's names for the graph's process groups, in the key's order.
+    decompositions: Any = None  # the table that the backend hands to AOTAutograd
+    # These are this process's names for the graph's process groups, in the key's order.
     groups: list[str] = field(default_factory=list)
-    # The symbolic sizes among the inputs: their values in this call, and their names.
+    # These are the values in this call, and the names, of the symbolic sizes among the inputs.
     hints: list[int] = field(default_factory=list)
     symbols: list[str] = field(default_factory=list)
-    # The dependencies that need no record, since the parts cover them.
+    # These dependencies need no record, since the parts cover them.
     covered: frozenset[str] = frozenset()
-    # Changes to the compiler that the parts only outline. They count in full if they run.
+    # The parts only outline these changes to the compiler. Each counts in full if it runs.
     watched: dict[str, Any] = field(default_factory=dict)
-    # Where inputs that share storage lie in it, which matters only if one is written to.
+    # This says where aliased inputs lie in their storage, which matters only if one is mutated.
     shared_storage: Parts = field(default_factory=dict)
     has_storage_offsets: bool = False
-    # The digests of the graph's code and of its constants.
+    # These are the digests of the graph's code and of its constants.
     code_digests: list[str] = field(default_factory=list)
-    # The fields of PyTorch's own hash details that went into the parts as they are.
+    # These fields of PyTorch's own hash details went into the parts as they are.
     pytorch_fields: frozenset[str] = frozenset()
     attention_order: str = ""

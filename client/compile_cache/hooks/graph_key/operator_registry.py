@@ -1,4 +1,4 @@
-"""Remembers what Python registers with the dispatcher, and who did: it will not tell."""
+"""Records which kernels Python registers with the dispatcher, which does not expose them."""
 
 import sys
 import weakref
@@ -8,16 +8,16 @@ from typing import Any
 from compile_cache.hooks import patching
 from compile_cache.keys.ownership import is_fixed_module
 
-# The operator name under which a fallback for every operator is kept.
+# A fallback for every operator is kept under this operator name.
 _EVERY_OPERATOR = "_::every operator"
 # These register on their callers' behalf.
 _AGENTS = ("torch.library", "torch._library.", "torch._custom_op", "compile_cache.", "functools")
 
-# Operator, with its overload, to (library, dispatch key, kernel, whether the user's), oldest first.
+# This maps an overload to (library, dispatch key, kernel, whether the user's), oldest first.
 _registered: dict[str, list[tuple[weakref.ref[Any], str, Any, bool]]] = {}
-# Operators, with their overloads, for which the user has registered a kernel.
+# The user has registered a kernel for each of these overloads.
 with_users_kernels: set[str] = set()
-# Operators, without overloads, that the user has defined.
+# The user has defined these operators, which are named without overloads.
 defined_by_user: set[str] = set()
 
 
@@ -79,7 +79,7 @@ def _remember(library: Any, name: str, dispatch_key: str, kernel: Any) -> None:
 
 
 def kernels_of(name: str, *, only_users: bool = False) -> dict[str, Any]:
-    """The kernels in force, by dispatch key. A library's registrations end with it."""
+    """Returns the kernels in force, by dispatch key. Those of a destroyed Library are left out."""
     return {
         key: kernel
         for library, key, kernel, by_user in _registered.get(name, ())

@@ -1,4 +1,4 @@
-"""Key parts for all that is registered for an operator."""
+"""Makes key parts for all that is registered for an operator."""
 
 import functools
 import re
@@ -16,7 +16,7 @@ from compile_cache.keys.ownership import is_user_code
 from compile_cache.keys.scan import Scans
 from compile_cache.protocol.parts import Parts
 
-# Kernels that compiled code calls, and tracing does not.
+# Compiled code calls the kernels of these dispatch keys, and tracing does not.
 _RUNTIME_KEY = re.compile(
     r"(Sparse(Csr)?|Quantized|Mkldnn)?(CPU|CUDA|HIP|XLA|MPS|IPU|XPU|HPU|VE|MTIA|MAIA|PrivateUse\d)"
 )
@@ -27,7 +27,7 @@ _rule_scans: Scans[dict[str, list[tuple[Any, Any]]]] = Scans()
 
 
 def reached_parts(describer: Describer) -> Parts:
-    """For each operator that the describer has met, and those that their rules name in turn."""
+    """Describes each operator that the describer has met, and those that their rules name."""
     parts: Parts = {}
     done: set[str] = set()
     while waiting := describer.operators - done:
@@ -61,7 +61,7 @@ def _overload_parts(overload: Any, describer: Describer) -> Parts:
 
 
 def _registered_rules(overload: Any, *, strict: bool) -> Iterator[tuple[str, Any, bool]]:
-    """Each rule's name, its value, and whether tracing runs it."""
+    """Yields each rule's name, its value, and whether tracing runs it."""
     name = overload.name()
     kernels = operator_registry.kernels_of(name)
     files = operators.registrations(name)
@@ -104,7 +104,7 @@ def _definition_rules(definition: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _is_added(kernel: Any) -> bool:
-    """Whether the kernel went into a custom_op's library from outside."""
+    """Tells whether the user added the kernel to a custom_op's library from outside."""
     return kernel is not None and is_user_code(kernel)
 
 
@@ -123,7 +123,7 @@ def _unseen_kernel(subject: str) -> Bypass:
 
 
 def builtin_overrides(*, before_tracing: bool) -> Iterator[tuple[str, Any, bool]]:
-    """The user's rules for PyTorch's own operators, and whether only compiled code calls each.
+    """Yields the user's rules for built-in operators, and whether only compiled code calls each.
 
     These are in every key: PyTorch's C++ calls its operators out of our sight.
     """

@@ -8,7 +8,7 @@ import torch
 
 from compile_cache.hooks.graph_key import operator_registry
 
-# Defined in PyTorch's C++, or before any hook can see it.
+# These are defined in PyTorch's C++, or before any hook can see them.
 _NATIVE_NAMESPACES = frozenset(
     "aten prim prims rngprims c10d _c10d_functional _c10d_functional_autograd _dtensor fsdp"
     " symm_mem inductor mkl mkldnn mkldnn_prepacked onednn quantized _quantized sparse"
@@ -22,7 +22,7 @@ def is_operator(value: Any) -> bool:
 
 
 def name_of(operator: Any) -> str:
-    """Such as `mylib::rope`, for all of its overloads."""
+    """Returns the name that all of an operator's overloads share, such as `mylib::rope`."""
     return str(getattr(operator, "_overloadpacket", operator)._qualified_op_name)
 
 
@@ -33,17 +33,17 @@ def overloads_of(name: str) -> list[Any]:
 
 
 def definition_of(name: str) -> Any:
-    """What torch.library.custom_op made for the operator, if it did."""
+    """Returns the operator's CustomOpDef, if torch.library.custom_op made it."""
     return torch._library.custom_ops.OPDEFS.get(name)
 
 
 def registrations(overload_name: str) -> dict[str, str]:
-    """The file that registered each kernel, by dispatch key; under "debug", the schema's."""
+    """Returns the file that registered each kernel, by dispatch key. "debug" has the schema's."""
     return dict(_REGISTRATION.findall(torch._C._dispatch_dump(overload_name)))
 
 
 def is_pytorch_file(file: str) -> bool:
-    """torch.library itself registers things on its callers' behalf."""
+    """Tells whether the file is PyTorch's, other than torch.library, which acts for its callers."""
     root = Path(torch.__file__).parent
     path = Path(file)
     return path.is_relative_to(root) and not path.relative_to(root).parts[0].endswith(

@@ -48,7 +48,7 @@ def group_parts(name: str) -> Parts:
 
 
 def describe(value: Any) -> Any:
-    """Describes a mesh or a group, with this rank's place in it. Returns None for all else."""
+    """Describes a mesh or a group, with this rank's position in it. Returns None for all else."""
     meshes = sys.modules.get("torch.distributed.device_mesh")
     if meshes and isinstance(value, meshes.DeviceMesh):
         names = list(getattr(value, "_dim_group_names", ()))
@@ -87,7 +87,7 @@ def name_position(operator: Any) -> int | None:
 
 
 def without_names(target: Any, args: Any, kwargs: Any, groups: list[str]) -> tuple[Any, Any]:
-    """Replaces a collective's group name by its place in `groups`, adding it if it is new."""
+    """Replaces a collective's group name by its index in `groups`, adding it if it is new."""
     if not operators.is_operator(target) or (position := name_position(target)) is None:
         return args, kwargs
     name = args[position] if position < len(args) else kwargs.get(ARGUMENT)

@@ -79,7 +79,7 @@ def fx_key(details: Any, gm: Any, inputs: Sequence[Any], *, is_backward: bool) -
 def _graph_key(
     details: Any, gm: Any, inputs: Sequence[Any], describer: Describer, of_the_layer: Parts
 ) -> GraphKey:
-    """The order matters, because each section goes by what the describer has met before it."""
+    """Joins the sections. Their order matters, as each depends on what the describer has met."""
     collectives.check_ranks_are_independent()
     sizes = [size for size in inputs if isinstance(size, torch.SymInt)]
     for size in sizes:
@@ -103,7 +103,7 @@ def _graph_key(
         toolchain.build_parts(),
         process_groups.parts(walk.groups),
         collectives.rank_parts(walk.groups),
-        # What names a group in a way of its own cannot be given another name on loading.
+        # Code that finds a group by itself cannot be rebound on loading, so the names are keyed.
         process_groups.name_parts(walk.groups) if describer.met_groups or traces_user_code else {},
         toolchain.host_parts() if describer.met_cpu else {},
     )
@@ -153,13 +153,13 @@ def _dtensor_parts(describer: Describer) -> Parts:
 
 
 def _donated_parts(describer: Describer) -> Parts:
-    """The backward may overwrite these, which a caller who keeps the graph must not get."""
+    """Keys the donated buffers, as a backward that overwrites them cannot serve `retain_graph`."""
     donated = torch._inductor.utils.get_donated_idxs()
     return describer.part("the set of donated buffers", donated or [])
 
 
 def _shape_env_parts() -> Parts:
-    """vLLM drops shape guards, and such an entry must not reach a job that relies on them."""
+    """Keys a replaced ShapeEnv. vLLM drops shape guards, so its entries must not reach others."""
     shapes = torch._inductor.codecache.FxGraphCache._get_shape_env()
     if shapes is None or isinstance(shapes, torch.fx.experimental.symbolic_shapes.ShapeEnv):
         return {}

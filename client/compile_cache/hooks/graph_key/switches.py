@@ -1,4 +1,4 @@
-"""Key parts for the process-wide switches that tracing and lowering read."""
+"""Makes key parts for the process-wide switches that tracing and lowering read."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
 from compile_cache.protocol.parts import Parts
 
-# Under torch. Those that a release lacks, or refuses to read, are left out.
+# These are paths under `torch`. Those that a release lacks, or refuses to read, are left out.
 _SWITCHES = """
     backends.cuda.flash_sdp_enabled backends.cuda.mem_efficient_sdp_enabled
     backends.cuda.math_sdp_enabled backends.cuda.cudnn_sdp_enabled
@@ -40,15 +40,15 @@ _SWITCHES = """
     fx.experimental._config.meta_nonzero_assume_all_nonzero
     fx.experimental._config.aggressive_guard_free_semantics
 """.split()
-# Read where they are used, and so in none of PyTorch's option tables.
+# These variables are read where they are used, and so are in none of PyTorch's configs.
 _VARIABLES = """
     CUBLAS_WORKSPACE_CONFIG PYTORCH_REORDER_COLLECTIVES_LIMIT PYTORCH_SINK_WAITS_LIMIT
     TORCHINDUCTOR_PATTERN_MATCH_BACKEND TRITON_INTERPRET TRITON_USE_META_WS TRITON_F32_DEFAULT
     TRITON_DEFAULT_FP_FUSION TRITON_DEBUG TORCH_LINEAR_FLATTEN_3D DISABLE_ADDMM_CUDA_LT
 """.split()
-# Families that choose among the libraries' kernels, whose members each release renames.
+# These families choose among the libraries' kernels, and each release renames their members.
 _VARIABLE_FAMILIES = re.compile(r"(TORCH_CUDNN|TORCH_ROCM|PYTORCH_MIOPEN)_(?!.*(DEBUG|CACHE)).*")
-# Options that say where results are kept, who builds them, or what is logged on the way.
+# These options only say where results are kept, who builds them, or what is logged.
 _INCIDENTAL = re.compile(
     r"""(.*\.)?(
         _?(save|cache)_config_.* | TYPE_CHECKING | (disable|verbose)_progress | .*_verbose | log_.*
@@ -78,7 +78,7 @@ def switch_parts(describer: Describer) -> Parts:
     parts |= {f"${name}": opaque(os.environ[name]) for name in variables if name in os.environ}
     parts |= attention_order.present_parts() | gpu_key.parts()
     if describer.before_tracing:
-        # Even where autocast is off: a region in the graph may turn it on.
+        # The dtype counts even where autocast is off, as a region in the graph may turn it on.
         for device in torch._C._autocast_supported_devices():
             parts[f"the autocast dtype on {device}"] = str(torch.get_autocast_dtype(device))
         # Modes that PyTorch itself has entered to compile are the same everywhere.

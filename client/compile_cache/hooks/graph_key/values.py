@@ -1,4 +1,4 @@
-"""Fingerprints for PyTorch's own kinds of value: tensors, symbols, operators, meshes."""
+"""Fingerprints PyTorch's own kinds of value: tensors, symbols, operators and meshes."""
 
 import ctypes
 import dataclasses
@@ -45,18 +45,18 @@ class Describer:
     """Fingerprints the values of one key, and notes what it meets among them."""
 
     def __init__(self, *, before_tracing: bool, decompositions: Any = None) -> None:
-        # True for AOTAutograd's key, False for Inductor's, whose graph is traced already.
+        # This is True for AOTAutograd's key, and False for Inductor's, whose graph is traced.
         self.before_tracing = before_tracing
         self.decompositions = decompositions
         self.operators: set[str] = set()
         self.met_cpu = False
         self.met_user_code = False
         self.met_groups = False
-        # Tensors that the graph holds but takes as inputs, with their positions.
+        # This maps each tensor that the graph holds, but takes as an input, to its position.
         self.lifted: dict[int, int] = {}
-        # Only for AOTAutograd: Inductor's entries name their symbols in what they hand back.
+        # Symbols are renamed only for AOTAutograd, since Inductor's entries refer to them by name.
         self._symbols: dict[Any, Any] = {}
-        # Changes to the compiler that the key only outlines, since they count only if they run.
+        # The key only outlines these changes to the compiler, since they count only if they run.
         self.watched: dict[str, Any] = {}
         self._digests: dict[str, str] = {}
         self._classes: dict[type, tuple[str, Parts]] = {}
@@ -67,7 +67,7 @@ class Describer:
     def part(
         self, subject: str, value: Any, *, lenient: bool = False, runs_later: bool = False
     ) -> Parts:
-        """`runs_later` is for code that the compiled graph calls, and the compile does not."""
+        """Fingerprints a value. `runs_later` marks code that only the compiled graph calls."""
         self._runs_later = runs_later
         try:
             digest = fingerprint(value, self.stand_in, lenient=lenient or runs_later)
@@ -88,12 +88,12 @@ class Describer:
         return {subject + self._suffix(subject, digest): digest}
 
     def _suffix(self, subject: str, digest: str) -> str:
-        """Two things may bear one name, and neither may hide the other."""
+        """Returns a suffix that keeps two different values with one subject apart."""
         suffixes = itertools.chain([""], (f" ({n})" for n in itertools.count(2)))
         return next(s for s in suffixes if self._digests.setdefault(subject + s, digest) == digest)
 
     def class_part(self, kind: type) -> tuple[str, Parts]:
-        """Also returns a label that tells the class from any other of its name."""
+        """Returns a label that tells the class from others of its name, and its key part."""
         if kind not in self._classes:
             subject = f"the code or state of {kind.__module__}.{kind.__qualname__}"
             part = self.part(subject, kind)
@@ -180,7 +180,7 @@ class Describer:
             return described
         matcher = sys.modules.get("torch._inductor.pattern_matcher")
         if matcher and isinstance(value, matcher.PatternEntry):
-            # Without the example inputs in its closures, which are often uninitialised.
+            # The example inputs in its closures are left out, as they are often uninitialised.
             return value.pattern, [user_code_within(field) for field in vars(value).values()]
         if (described := process_groups.describe(value)) is not None:
             self.met_groups = True
@@ -224,9 +224,9 @@ def _own_code(function: types.FunctionType) -> str:
 
 
 def _by_library(value: Any) -> Any:
-    """For code that no compile reads, an installed library's version says enough.
+    """Describes code that no compile reads by its installed library's version, if it has one.
 
-    So do a class's methods, without the tables that libraries such as pydantic hang on it.
+    Any other class counts by its methods, without the tables that libraries such as pydantic add.
     """
     is_class = issubclass(type(value), type)
     if not (is_class or type(value) in (types.FunctionType, types.ModuleType)):

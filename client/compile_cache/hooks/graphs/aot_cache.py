@@ -29,7 +29,7 @@ _WITHOUT_ENTRIES = {lazy_backward.NOT_COMPILED, traced_graphs.TRACED}
 
 
 class _KeyRequest(threading.local):
-    """PyTorch's lookup asks for a key once. Its own key function then runs, to gather details."""
+    """Tracks the one key that `try_load` asks for, while PyTorch gathers its hash details."""
 
     wanted_for: AotGraph | None = None
     gathering_for: AotGraph | None = None
@@ -113,7 +113,7 @@ def _autograd_cache_key(original: patching.Original, *args: Any, **kwargs: Any) 
         artifact_users.check_not_precompiling()
         _request.gathering_for = graph
         try:
-            # Gathers PyTorch's own hash details; see _get_hash.
+            # This only gathers PyTorch's own hash details; see _get_hash.
             boundary.unrecorded(original)(*args, **kwargs)
         except bypass_type as bypass:
             raise remedies.from_pytorch(str(bypass)) from None

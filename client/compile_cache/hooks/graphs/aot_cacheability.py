@@ -1,6 +1,8 @@
-"""Lifts those of AOTAutogradCache's refusals that our fingerprints make needless.
+"""Lifts those of AOTAutogradCache's bypasses that our key makes needless, as it hashes the code.
 
-PyTorch refuses what it can key only by name. Our key holds the code itself, in subgraphs too.
+Torch 2.11 to 2.16 bypass what they can key only by name, such as an autograd.Function
+(https://github.com/pytorch/pytorch/pull/149751) or an `sdpa_kernel` region. Before 2.14 they bypass
+autocast regions too (https://github.com/pytorch/pytorch/issues/191106).
 """
 
 import types
@@ -10,7 +12,7 @@ import torch
 
 from compile_cache.hooks import patching
 
-# Balanced within a graph, and spelled out in full by their arguments.
+# These calls are balanced within a graph, and their arguments say all that they do.
 _REGION_MARKERS = {
     "torch.amp.autocast_mode": ("_enter_autocast", "_exit_autocast"),
     "torch.nn.attention": ("_sdpa_kernel", "_backend_from_string", "_cur_sdpa_kernel_backends"),

@@ -19,7 +19,7 @@ def install(module: ModuleType) -> None:
 
 
 def arguments_of(backend: Any) -> dict[str, Any]:
-    """Returns what Inductor's backend would hand to AOTAutograd: its compilers, above all."""
+    """Returns the arguments that Inductor's backend hands to AOTAutograd, such as its compilers."""
     graph = torch.fx.Graph()
     graph.output(())
     _asking.is_on = True

@@ -39,13 +39,13 @@ def _iterate_over_candidates(
 def _none_of_ours(
     original: patching.Original, cls: Any, local: bool, remote_cache: Any, key: str
 ) -> Any:
-    """PyTorch's folder holds copies under our keys, with nothing to check them against."""
+    """Hides the copies in PyTorch's folder under our keys, as their dependencies are unchecked."""
     is_ours = isinstance(key, GraphCacheKey) or compiling.is_loading()
     return iter(()) if is_ours else original(cls, local, remote_cache, key)
 
 
 def _until_a_fault(offers: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
-    """A generator runs after its wrapper has left the boundary."""
+    """Contains the generator's faults, since it runs after its wrapper has left the boundary."""
     try:
         yield from offers
     except Exception as error:

@@ -1,8 +1,8 @@
-"""Lets the graphs that DDP's optimizer cuts at bucket boundaries hit on the AOTAutograd layer.
+"""Lets the graphs that DDPOptimizer splits at bucket boundaries hit on the AOTAutograd layer.
 
-The optimizer calls each compiled piece once with fake tensors, to learn the next piece's inputs.
-A loaded entry cannot take those, so on a hit the traced graph answers that call. That is right
-only if Inductor kept the outputs' strides, which is checked before an entry is stored.
+Torch 2.11 to 2.16 bypass them, since `fakify_first_call` runs each once on fake tensors
+(https://github.com/pytorch/pytorch/pull/120523). On a hit, the traced graph answers that call. That
+is right only if Inductor kept the outputs' strides, which is checked before storing.
 """
 
 import threading
@@ -33,9 +33,10 @@ def is_in_bucket() -> bool:
 
 
 def _compile_submod(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch clears its own flag in a finaliser, which on torch 2.15 waits for a collection.
+    """Remembers that a bucket is being compiled, in case `fakify_first_call` is cleared too late.
 
-    If that falls within the next bucket's compile the job crashes, and the client moves them.
+    Torch 2.11 to 2.15 clear it in a `__del__`, which in 2.15 waits for a garbage collection. The
+    client shifts those, and one that falls within the next bucket's compile would crash the job.
     """
     _thread.bucket = torch._guards.TracingContext.try_get() if is_in_bucket() else None
     try:

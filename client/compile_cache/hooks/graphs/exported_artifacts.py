@@ -1,4 +1,4 @@
-"""Has `torch.compiler.save_cache_artifacts` file graphs under PyTorch's own keys.
+"""Makes `torch.compiler.save_cache_artifacts` file graphs under PyTorch's own keys.
 
 A machine without the client looks for no others. Each entry notes the key that PyTorch would have
 made for it, since a job that hits may have no graph to make one from.
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _DETAIL = "PyTorch's key"
 _AOT = "aot_autograd"
 
-# By our key.
+# This maps each of our keys to PyTorch's own.
 _pytorch_keys: dict[str, str] = {}
 
 
@@ -30,7 +30,7 @@ def install(module: ModuleType) -> None:
 
 
 def note_pytorch_key(graph: "Graph", *, loaded: bool) -> None:
-    """Must be called before a compile changes the graph."""
+    """Notes the key that PyTorch would have used. Call it before a compile changes the graph."""
     make, graph.make_pytorch_key = graph.make_pytorch_key, None
     if loaded and graph.offered:
         details = graph.offered.candidate.manifest.details

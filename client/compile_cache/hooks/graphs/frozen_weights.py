@@ -1,7 +1,7 @@
 """Lets a frozen graph with oneDNN-packed weights hit.
 
-PyTorch refuses such tensors because it cannot pickle them. A frozen weight is in neither our key
-nor the entry: a hit takes it from the reader's own graph.
+Torch 2.11 to 2.16 bypass mkldnn tensors, which they cannot pickle. A frozen weight is in neither
+our key nor the entry: a hit takes it from the reader's own graph.
 """
 
 from types import ModuleType
@@ -13,7 +13,7 @@ from compile_cache.hooks.graphs.graph import InductorGraph
 
 
 def install(module: ModuleType) -> None:
-    # Without it, only PyTorch's own key refuses them.
+    # Before torch 2.13, only PyTorch's key pickler refuses them, and our key does not use it.
     if validator := compat.optional("CacheabilityValidator"):
         patching.wrap(validator, "check_tensor", _check_tensor)
 

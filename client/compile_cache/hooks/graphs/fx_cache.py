@@ -27,7 +27,7 @@ from compile_cache.hooks.graphs import (
 from compile_cache.hooks.graphs.graph import AotGraph, Graph, GraphCacheKey, InductorGraph
 from compile_cache.hooks.triton import bundle as triton_bundle
 
-# How generated code has C++ built.
+# Generated code that builds C++ has one of these calls.
 _HOST_CODE = re.compile(r"async_compile\.(cpp|halide)|Cpp\w*CodeCache\.load")
 
 
@@ -44,7 +44,7 @@ def install(module: ModuleType) -> None:
 
 
 def _write_to_local_cache(original: patching.Original, key: str, content: bytes) -> None:
-    """PyTorch's own copy is never a candidate. It is there for artifact_users."""
+    """Keeps the pickled entry. PyTorch's file is written too, only for artifact_users.py."""
     if isinstance(key, GraphCacheKey):
         key.graph.content = content
     original(key, content)
@@ -87,7 +87,7 @@ def _compiled_fx_graph_hash(
 
 def _make_key(graph: InductorGraph, details: Any, inputs: Any) -> GraphKey:
     for outer in compiling.current.graphs:
-        # Attention that only AOTAutograd's trace met, or that a pattern put in.
+        # Attention may show only in AOTAutograd's trace, or a pattern may have put it in.
         if isinstance(outer, Graph) and attention_order.has_changed_since(outer.key):
             outer.dependencies.record(attention_order.SETTLED)
     attention_order.settle(graph.module)

@@ -13,16 +13,15 @@ from compile_cache.hooks.graph_key.key import GraphKey
 
 @dataclass(eq=False)
 class Graph(Compile):
-    """Has what the two graph layers share. `candidates.py` drives its lookup."""
+    """Holds what the two graph layers share. `candidates.py` drives its lookup."""
 
     key: GraphKey = field(default_factory=lambda: GraphKey(before_tracing=False))
-    # In verify mode, the hit that the compile is to be compared with.
+    # In verify mode, this is the hit that the compile is compared with.
     expected: Unpickled | None = None
-    # The pickled entry that is being loaded or saved.
-    content: bytes | None = None
-    # Objects of this process that the entry refers to by position; see entry_pickle.py.
+    content: bytes | None = None  # the pickled entry that is being loaded or saved
+    # The entry refers to these objects of this process by position; see entry_pickle.py.
     borrowed: list[Any] = field(default_factory=list)
-    # The key that PyTorch would use without the client; see exported_artifacts.py.
+    # PyTorch would use this key without the client; see exported_artifacts.py.
     pytorch_key: str | None = None
     make_pytorch_key: Callable[[], str] | None = None
 
@@ -30,7 +29,7 @@ class Graph(Compile):
         self.dependencies = Dependencies(self.key, self.lookup.session.recorder)
 
     def set_key(self, make_key: Callable[[], GraphKey]) -> bool:
-        """Returns False if no key could be made."""
+        """Makes the graph's key. Returns False if that failed."""
 
         def make_parts() -> dict[str, str]:
             self.key = make_key()
@@ -50,11 +49,11 @@ class Graph(Compile):
 
 @dataclass(eq=False)
 class InductorGraph(Graph):
-    """A forward, backward or inference graph that Inductor lowers. Its entries are of kind "fx"."""
+    """Tracks a forward, backward or inference graph that Inductor lowers, as an "fx" entry."""
 
     is_backward: bool = False
     module: Any = None
-    # The code of the large Python modules that it generated; see wrapper_bytecode.py.
+    # This holds the code of the large modules that Inductor generated; see wrapper_bytecode.py.
     bytecode: dict[str, CodeType] = field(default_factory=dict)
 
     def close(self) -> None:
@@ -64,21 +63,20 @@ class InductorGraph(Graph):
 
 @dataclass(eq=False)
 class AotGraph(Graph):
-    """A graph of Dynamo's that AOTAutograd traces. Its entry names Inductor graphs by key."""
+    """Tracks a Dynamo graph that AOTAutograd traces. Its entry names Inductor graphs by key."""
 
     key: GraphKey = field(default_factory=lambda: GraphKey(before_tracing=True))
-    # The backend's arguments, and the originals if traced_graphs.py has wrapped its compilers.
+    # These are the backend's arguments, and the originals if traced_graphs.py has wrapped them.
     backend: dict[str, Any] = field(default_factory=dict)
     unwrapped_backend: dict[str, Any] | None = None
-    # What is stored beside the entry.
+    # These files are stored beside the entry.
     files: Files = field(default_factory=dict)
     # An Inductor graph that the offered entry names could not be loaded.
     lacks_needed: bool = False
-    # How many guards on aliasing there were before AOTAutograd began.
-    guards_before: int = 0
-    # Once the cache holds it, what tells its variant from the others.
+    guards_before: int = 0  # how many guards on aliasing there were before AOTAutograd began
+    # This is set once the cache holds the graph, and tells its variant from the others.
     shape_guards: str | None = None
-    # Is called at that moment, for the frame that waits to be stored with it.
+    # This is called at that moment, so that the frame that waits for the graph can be stored.
     when_held: Callable[[], None] | None = None
 
     def close(self) -> None:
@@ -87,7 +85,7 @@ class AotGraph(Graph):
 
 
 class GraphCacheKey(str):
-    """The key that PyTorch's caches get from the hooks, which knows its graph.
+    """Carries a graph through PyTorch's caches, as the key string that the hooks give them.
 
     PyTorch hands a key from lookup to store. Any other string gets PyTorch's own behaviour.
     """

@@ -1,11 +1,10 @@
-"""Lets a job that hit still compile a backward graph of its own.
+"""Lets a job that hit still compile a backward graph of its own, from torch 2.12.
 
-PyTorch stores a training graph only once its backward has compiled, and a job that loads it is
-stuck with that backward. With the backward's graph, which every entry holds, and the sizes of its
-inputs, a hit can go back to compiling it lazily. That serves two jobs:
-
-- one whose backward never runs, whose entry is stored at exit without one;
-- one that keeps its autograd graph, and so cannot use a backward that overwrites its inputs.
+Torch 2.11 to 2.16 save a training graph only once its backward has compiled
+(https://github.com/pytorch/pytorch/pull/126999), and a hit is stuck with that backward. With the
+backward's graph and the sizes of its inputs, a hit can compile it lazily again. That serves a job
+whose backward never runs, so that its entry is stored at exit without one, and a job that sets
+`retain_graph`, and so cannot use a backward with donated buffers.
 """
 
 import copy
@@ -21,13 +20,13 @@ from compile_cache.hooks import compat, compiling, patching
 from compile_cache.hooks.graphs import plain_graphs
 from compile_cache.hooks.graphs.graph import AotGraph
 
-# Where an entry would name its compiled backward.
+# An entry has this in place of the key of its compiled backward.
 NOT_COMPILED = "backward not compiled"
 INPUTS = "backward-inputs.pickle"
 
 
 class Placeholder:
-    """What PyTorch saves and loads in place of the compiled backward."""
+    """Stands in for the compiled backward when PyTorch saves or loads the entry."""
 
     _fx_graph_cache_key = NOT_COMPILED
     _time_taken_ns = 0
@@ -81,7 +80,7 @@ def _store_without_backward(graph: AotGraph, compiler: Any) -> None:
         return
     info = compiler.lazy_backward_info
     with graph.lookup.storing(), torch._guards.tracing(info.saved_context):
-        # A copy, because saving strips the graph and the backward may yet run.
+        # The graph is copied, because saving strips it and the backward may yet run.
         module = copy.deepcopy(info.bw_module)
         compiler.try_save_cache_entry(
             Placeholder(), module, compiler.fw_metadata, compiler.aot_config

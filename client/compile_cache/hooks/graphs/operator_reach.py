@@ -16,7 +16,7 @@ _CALL_METHODS = (
     ("OpOverload", "redispatch"),
     ("OpOverloadPacket", "__call__"),
 )
-# Each method's class, its name and the function that it has when nothing compiles.
+# This lists each method's class, its name, and the function to put back after compiling.
 _intercepted: list[tuple[type, str, Any]] = []
 _lock = threading.Lock()
 _compiles = 0
@@ -56,7 +56,7 @@ def _intercept() -> None:
             if inner and inner.lookup.finished and id(operator) not in inner.dependencies.operators:
                 inner.dependencies.operators.add(id(operator))
                 if operators.is_custom(name := operators.name_of(operator)):
-                    # For the AOTAutograd entry too, of which an Inductor graph is part.
+                    # The AOTAutograd entry depends on it too, not only the Inductor graph.
                     for graph in compiling.current.graphs:
                         if isinstance(graph, Graph) and graph.lookup.key:
                             graph.dependencies.record(f"operator {name}")

@@ -1,4 +1,4 @@
-"""Graphs that can be pickled as code and given their tensors' metadata back by running them."""
+"""Handles graphs that can be pickled as code, and get their `node.meta` back by being run."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ _LOST_NOTES = {*graph_code.NOTES_FOR_LOWERING, "unbacked_bindings"} - {_RESTORED
 
 
 def survives_pickling(gm: Any, inputs: Sequence[Any]) -> bool:
-    """A pickled graph keeps its code, but not the notes on its nodes."""
+    """Tells whether the graph can do without its `node.meta`, which pickling drops."""
     plain_inputs = all(
         type(x) is torch._subclasses.FakeTensor
         and all(type(size) is int for size in (*x.shape, *x.stride()))
@@ -31,7 +31,7 @@ def outline_inputs(inputs: Sequence[Any]) -> list[tuple[Any, ...]]:
 
 
 def propagate(gm: Any, outlines: list[tuple[Any, ...]], mode: Any) -> list[Any]:
-    """Fills in the graph's notes, and returns its fake inputs."""
+    """Restores the graph's `node.meta` by fake tensor propagation, and returns its fake inputs."""
     from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
     with mode, torch.no_grad(), torch._C._DisableAutocast():

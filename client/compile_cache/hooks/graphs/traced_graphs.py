@@ -17,7 +17,7 @@ from compile_cache.hooks import compiling, registry
 from compile_cache.hooks.graphs import lazy_backward, plain_graphs
 from compile_cache.hooks.graphs.graph import AotGraph
 
-# Where an entry would name its compiled forward.
+# An entry has this in place of the key of its compiled forward.
 TRACED = "traced forward"
 
 _FORWARD = "forward.pickle"
@@ -72,7 +72,7 @@ def _not_plain() -> Bypass:
 
 
 class Forward:
-    """What PyTorch loads in place of a compiled forward."""
+    """Stands in for the compiled forward when PyTorch loads the entry."""
 
     _boxed_call = True
 

@@ -1,4 +1,4 @@
-"""Verify mode: compares what was just compiled with the entry that would have been served."""
+"""Compares, in verify mode, what was just compiled with the entry that would have been served."""
 
 import ast
 import re
@@ -17,19 +17,19 @@ _TUNING_OPTIONS = (
     "benchmark_combo_kernel",
     "coordinate_descent_tuning",
 )
-# A graph's number in its process, and the writer's folders.
+# This matches comments, which hold a graph's number in its process, and the writer's folders.
 _INCIDENTAL = re.compile(
     r"(?m)^\s*(#|//)(?!\s*(pragma|include|if|el|endif|define)).*$|/[\w./+@-]+/"
 )
 
 
 def sizes(graph: Graph) -> list[str]:
-    """Code for symbolic sizes is tuned to those first seen, and so compares only with its like."""
+    """Returns the size hints. Code is tuned to them, so it compares only where they are equal."""
     return [*graph.key.symbols, *map(str, graph.key.hints)]
 
 
 def _generated_code(source: str) -> str:
-    """Without comments, and without the benchmark that follows the code."""
+    """Returns the code without its comments, and without the benchmark that follows it."""
     tree = ast.parse(source)
     harness = ("get_args", "benchmark_compiled_module")
     tree.body = [node for node in tree.body if getattr(node, "name", None) not in harness]

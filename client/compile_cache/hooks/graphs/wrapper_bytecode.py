@@ -11,7 +11,7 @@ from compile_cache.core.bundle import Files
 from compile_cache.hooks import compiling, patching
 from compile_cache.hooks.graphs.graph import InductorGraph
 
-# Python compiles about 3 MB a second, so below this the bytes are not worth their download.
+# Python compiles about 3 MB a second, so below this the bytecode is not worth its download.
 _MIN_SOURCE_LENGTH = 32 << 10
 
 
@@ -45,6 +45,6 @@ def _file_name(source: str) -> str:
 
 
 def _moved(code: CodeType, path: str) -> CodeType:
-    """Tracebacks must name this machine's file."""
+    """Returns the code with another file name, so that tracebacks name this machine's file."""
     constants = (_moved(each, path) if type(each) is CodeType else each for each in code.co_consts)
     return code.replace(co_filename=path, co_consts=tuple(constants))

@@ -1,4 +1,4 @@
-"""An extracted graph as it is stored."""
+"""Defines the stored form of an extracted lazy graph."""
 
 import hashlib
 
@@ -23,7 +23,7 @@ class TensorType(msgspec.Struct, frozen=True):
 
 
 class Constant(msgspec.Struct, frozen=True):
-    """A tensor with no dimensions."""
+    """Holds a tensor with no dimensions."""
 
     dtype: str
     data: bytes
@@ -31,17 +31,17 @@ class Constant(msgspec.Struct, frozen=True):
 
 class Program(msgspec.Struct, frozen=True):
     lazy_hash: str
-    # TorchScript IR that returns each input as it ends up, and then the outputs.
+    # This TorchScript IR returns each input as it ends up, and then the outputs.
     code: str
     inputs: list[TensorType]
-    # For each parameter of the code, the position of an input or a constant.
+    # Each parameter of the code is the position of an input, or a constant.
     operands: list[int | Constant]
     outputs: list[TensorType]
     returns_tuple: bool
 
     @property
     def hash(self) -> str:
-        """PyTorch's own leaves the constants out: it is the same for x * 2.5 and x * 3.5."""
+        """Hashes the whole program. PyTorch's own hash is the same for x * 2.5 and x * 3.5."""
         return hashlib.sha256(msgspec.msgpack.encode(self)).hexdigest()[:32]
 
     def to_files(self) -> Files:

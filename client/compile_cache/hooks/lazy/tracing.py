@@ -10,7 +10,7 @@ from torch._lazy import computation, debug, metrics, ts_backend
 
 from compile_cache.hooks.lazy.program import Constant, Program, TensorType, UnsupportedGraph
 
-# Holds the path of the user's file.
+# These annotations hold the path of the user's file.
 _SOURCE_NOTE = re.compile(r'\[source="(?:[^"\\]|\\.)*"\]')
 _EXECUTIONS = ("MarkStep", "CachedCompile", "UncachedCompile")
 _READS_VALUES = "the function reads a tensor's values ({}), which a replay would not do again"
@@ -72,7 +72,7 @@ def _is_lazy(value: Any) -> bool:
 
 
 class _StayLazy(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Copying values off the lazy device is no fallback, so no counter shows it."""
+    """Refuses to copy values off the lazy device, which no fallback counter would show."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -112,7 +112,7 @@ def compile_code(code: str) -> Callable[..., Sequence[Any]]:
 
 
 def updated_inputs(program: Program) -> list[int]:
-    """Those that the graph does not hand back as they came."""
+    """Returns the positions of the inputs that the graph updates in place."""
     graph = torch._C.parse_ir(program.code)
     operands = {
         value.unique(): operand

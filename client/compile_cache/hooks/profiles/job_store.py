@@ -14,7 +14,7 @@ from compile_cache.profiles.attempt import RankInfo, Store, first_offered
 
 
 def agree(key: str, files: Files, *, timeout: float) -> Files:
-    """The files that the first rank of this attempt offered; `files` for a process on its own."""
+    """Returns the files that this attempt's first rank offered, or `files` if there is one rank."""
     if (found := _find_store(timeout)) is None:
         return files
     connect, rank, world_size = found
@@ -23,7 +23,7 @@ def agree(key: str, files: Files, *, timeout: float) -> Files:
     node = os.environ.get("GROUP_RANK", str(rank))
     place = RankInfo(rank, world_size, node, os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
     try:
-        # An allowance of its own: ranks must agree most of all when the server is slow for some.
+        # This has its own allowance, as ranks must agree even when the server is slow for some.
         first = WaitBudget(timeout).call(
             lambda _: first_offered(connect(), place, key, pack(files))
         )
@@ -33,7 +33,7 @@ def agree(key: str, files: Files, *, timeout: float) -> Files:
 
 
 def _find_store(timeout: float) -> tuple[Callable[[], Store], int, int] | None:
-    """How to connect, this rank, and the number of ranks."""
+    """Returns a way to connect, this rank and the world size, or None if there is no store."""
     if not dist.is_available():
         return None
     environment = os.environ

@@ -25,7 +25,7 @@ _ADDRESS = re.compile(r"\d{12}")
 class _State:
     names: FrameNames = dataclasses.field(default_factory=FrameNames)
     profiles: dict[tuple[str, str], JobProfile] = dataclasses.field(default_factory=dict)
-    # The profile that Dynamo started with, and a lookup to absorb the faults in using it.
+    # This holds the profile that Dynamo started with, and a lookup to absorb faults in using it.
     active: tuple[JobProfile, Lookup] | None = None
 
 
@@ -44,7 +44,7 @@ def install(module: ModuleType) -> None:
 
 
 def _current() -> _State | None:
-    """Without a job id, not even the session starts."""
+    """Returns None if there is no job id, in which case not even the session starts."""
     if not str(torch.compiler.config.job_id or "").strip():
         return None
     session = layers.session_for(KIND)
@@ -52,7 +52,7 @@ def _current() -> _State | None:
 
 
 def _get_local_code_state(original: patching.Original, cache_key: str) -> Any:
-    """Dynamo calls this as it starts, if it has a job id and caches are not disabled."""
+    """Reads the job's profile when Dynamo starts with a job id and with caches enabled."""
     from compile_cache.hooks.profiles import job_store
 
     if (state := _current()) is None or (session := layers.session_for(KIND)) is None:
@@ -83,7 +83,7 @@ def check_switches() -> None:
 
 
 def _put_local_code_state(original: patching.Original, cache_key: str) -> None:
-    """Dynamo calls this after each frame that it could compile."""
+    """Saves the job's profile after each frame that Dynamo could compile."""
     if (state := _current()) and state.active:
         state.active[0].save()
     original(cache_key)
@@ -133,7 +133,7 @@ def _as_text(value: Any) -> str:
 
 
 def _widened(value: Any, joined: Seen) -> Any:
-    """All that a profile can do is to make a value dynamic, which is never wrong."""
+    """Makes dynamic what the profile saw vary. That is all a profile does, and is never wrong."""
     if isinstance(value, tuple) and isinstance(joined, tuple):
         return tuple(map(_widened, value, joined))
     return torch._dynamo.pgo.auto_dynamic if joined == VARIES else value

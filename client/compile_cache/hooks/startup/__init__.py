@@ -1,1 +1,1 @@
-"""Shortcuts that make a hit start sooner. No result depends on them."""
+"""Holds the shortcuts that make a hit start sooner. No result depends on them."""

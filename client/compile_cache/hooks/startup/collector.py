@@ -9,7 +9,7 @@ from compile_cache import shortcuts
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
-    """Loading makes many objects and little garbage, and a full collection walks all of PyTorch."""
+    """Pauses the collector. Loading makes little garbage, and a collection walks all of PyTorch."""
     if not (gc.isenabled() and shortcuts.are_on()):
         yield
         return

@@ -1,6 +1,6 @@
 """Stops Dynamo from tokenizing every file that it traces, for log lines that nobody asked for.
 
-On a model from a large library that is a tenth of the start-up that a hit leaves.
+Torch 2.11 to 2.16 do so in `get_funcname`. On a large library that is a tenth of a warm start.
 """
 
 import logging

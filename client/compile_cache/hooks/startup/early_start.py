@@ -22,14 +22,14 @@ def install(module: ModuleType) -> None:
 
 
 def _may_be_a_job() -> bool:
-    """Any other process that does compile starts its prefetch at its first lookup."""
+    """Guesses whether this is a job. Any other process prefetches only at its first lookup."""
     script = Path(sys.argv[0] if sys.argv else "")
     torch_folder = Path(sys.modules["torch"].__file__ or "").parent
     return not (
         # Python is still finding the module. There is another chance when Dynamo is imported.
         script.name == "-m"
         or script.name in _LAUNCHERS
-        # Inductor's compile workers, and torch.distributed.run.
+        # These are Inductor's compile workers, and torch.distributed.run.
         or script.is_relative_to(torch_folder)
         # A data loader's workers have the job's script for their own.
         or any(word.startswith("from multiprocessing.") for word in sys.orig_argv)

@@ -1,4 +1,4 @@
-"""Keeps the call of torch.compile from importing the compiler, which a hit does not need."""
+"""Keeps `torch.compile()` from importing the compiler, which torch 2.11 to 2.16 would import."""
 
 import importlib
 import sys
@@ -11,7 +11,7 @@ from compile_cache.hooks import patching
 from compile_cache.hooks.startup import stand_ins
 from compile_cache.hooks.startup.light_imports import import_lightly, import_on_demand, is_worth_it
 
-# These import, for nothing, all of AOTAutograd and the Redis client.
+# These import all of AOTAutograd and the Redis client, which a hit does not need.
 _HEAVY_IMPORTERS = ("torch._dynamo.debug_utils", "torch._inductor.remote_cache")
 
 
@@ -41,7 +41,7 @@ def _get_compiler_fn(original: patching.Original, compiler_fn: Any) -> Any:
 
 
 def _begin_capture(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
-    """Compiled autograd runs in Dynamo's sight, and counts on a trace to have imported these."""
+    """Imports what compiled autograd expects a trace to have imported, out of Dynamo's sight."""
     stand_ins.really_import("torch._inductor.compile_fx")
     torch._dynamo.disable(torch.fx.experimental.symbolic_shapes.uninteresting_files)()
     return original(*args, **kwargs)

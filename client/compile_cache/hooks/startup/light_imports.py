@@ -1,7 +1,7 @@
 """Runs PyTorch's code without importing its compiler, which takes over a second.
 
-PyTorch's loaders and its generated code import Inductor's largest modules for a few trifles. Until
-something really imports one of those, these functions get a stand-in with just that trifle.
+In torch 2.11 to 2.16, the loaders and generated code import Inductor's largest modules for a few
+names. Until something really imports such a module, they get a stand-in with just those names.
 """
 
 import builtins
@@ -47,7 +47,7 @@ def is_worth_it() -> bool:
 
 
 def import_lightly(name: str) -> None:
-    """A failure leaves the module to be imported as usual."""
+    """Imports a module with stand-ins. If that fails, it is left to be imported as usual."""
     try:
         spec = importlib.util.find_spec(name)
         assert spec and spec.loader
@@ -64,7 +64,7 @@ def import_lightly(name: str) -> None:
 
 
 def import_on_demand() -> None:
-    """Scripts, and PyTorch itself, count on torch.compile to have imported these modules."""
+    """Imports submodules on first use, as code counts on torch.compile to have imported them."""
     for package in ("torch._dynamo", "torch._functorch", "torch._inductor"):
         if "__getattr__" not in vars(module := importlib.import_module(package)):
             patching.replace(module, "__getattr__", functools.partial(_submodule, package))

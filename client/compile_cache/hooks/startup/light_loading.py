@@ -1,4 +1,4 @@
-"""Loads compiled graphs without importing the compiler that made them."""
+"""Loads compiled graphs without importing the compiler, which torch 2.11 to 2.16 would import."""
 
 import importlib
 import re
@@ -35,7 +35,7 @@ def install(codecache: types.ModuleType) -> None:
 
 
 def _serialize_choices(original: patching.Original, options: dict[str, Any]) -> None:
-    """With no class set and none registered, it imports the compiler and changes nothing."""
+    """From torch 2.15, PyTorch's serializer imports the compiler even if it has nothing to do."""
     if options.get("inductor_choices_class") or "torch._inductor.choices" in sys.modules:
         original(options)
 
@@ -65,7 +65,7 @@ def _reload_python_module(
 
 
 def _needs_the_compiler(source: str) -> bool:
-    """Importing it also defines some operators, and modules that code may name in full."""
+    """Tells whether generated code uses an operator or module that only the compiler defines."""
     lines = map(str.lstrip, source.splitlines())
     code = "\n".join(line for line in lines if not line.startswith(("#", "from ", "import ")))
     operators = {*_OPERATOR.findall(code), *_ATEN_OPERATOR.findall(code)}

@@ -1,6 +1,6 @@
-"""Gives PyTorch's hash of its own source files, in a fraction of the time that PyTorch takes.
+"""Computes `torch_key`'s hash of PyTorch's source files, in a fraction of PyTorch's time.
 
-It asks the import system about each of some two thousand files. This lists the folders instead.
+Torch 2.11 to 2.16 ask the import system about each of some two thousand files. This lists folders.
 """
 
 import importlib.machinery
@@ -33,7 +33,7 @@ def _build_code_hash(original: patching.Original, roots: Any, prefix: str, hashe
 
 
 def _modules_in(folder: str) -> dict[str, tuple[str, str | None]] | None:
-    """Each one's file and, for a package, folder. None if any is not plain source."""
+    """Maps each module to its file and any package folder. Returns None unless all are source."""
     modules: dict[str, tuple[str, str | None]] = {}
     try:
         entries = list(os.scandir(folder))

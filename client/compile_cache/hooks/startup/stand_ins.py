@@ -1,6 +1,6 @@
-"""Stand-ins for the trifles for which a hit would import Inductor's largest modules.
+"""Stands in for the few names for which a hit would import Inductor's largest modules.
 
-Each is replaced by the real thing when it is really used.
+Each stand-in imports the real thing when it is really used.
 """
 
 import importlib
@@ -14,9 +14,9 @@ import torch
 
 from compile_cache import shortcuts
 
-# The library calls that generated code makes most, and what Inductor binds each to.
+# Generated code calls these extern kernels most. Inductor binds each to `torch.<name>`.
 EXTERN_KERNELS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
-# Imported on the way to a hit, and called only by a compile.
+# These are imported on the way to a hit, and called only by a compile.
 _DEFERRED_FUNCTIONS = {
     "torch._inductor.decomposition": ("select_decomp_table",),
     "torch._inductor.codegen.wrapper": (
@@ -28,7 +28,7 @@ _DEFERRED_FUNCTIONS = {
 
 
 def really_import(name: str) -> Any:
-    """Out of Dynamo's sight, as it would trace what the module runs, and find it half imported."""
+    """Imports a module with Dynamo disabled, or Dynamo would trace it while it is half imported."""
     return torch._dynamo.disable(importlib.import_module)(name)
 
 
@@ -45,7 +45,7 @@ class _ExternKernels:
 
 @dataclass(frozen=True)
 class Deferred:
-    """A function that an entry names, and that only a compile would call."""
+    """Stands in for a function that an entry names, and that only a compile would call."""
 
     module: str
     name: str
@@ -71,7 +71,7 @@ class DeferredModule:
 
 
 class _IdleDebugger(DeferredModule):
-    """Each call of a compiled graph asks whether its run is being recorded."""
+    """Stands in for `_inductor.debug`, which each compiled call asks whether it is recorded."""
 
     RECORD_GRAPH_EXECUTION = False
 

@@ -38,7 +38,7 @@ def _read_and_emit(original: patching.Original, bundle: Any) -> Any:
 
 
 def _mend_files(kernel: Any) -> None:
-    """PyTorch leaves a kernel's folder alone if anything is in it."""
+    """Mends a kernel's files. Torch 2.11 to 2.16 skip a kernel's folder if anything is in it."""
     from torch._inductor.runtime.runtime_utils import triton_cache_dir
     from torch._inductor.triton_bundler import TritonBundler
 
@@ -51,7 +51,7 @@ def _mend_files(kernel: Any) -> None:
 
 
 def _move_here(autotuner: Any) -> None:
-    """It would read and write its tuning results beside the writer's copy of its source."""
+    """Repoints a static autotuner, which keeps its writer's path in torch 2.11 to 2.16."""
     from torch._inductor.codecache import get_path
 
     autotuner.save_cache_hook = None
@@ -60,6 +60,10 @@ def _move_here(autotuner: Any) -> None:
 
 
 def _put_winner(original: patching.Original, cls: Any, kernel_hash: str) -> None:
-    """From 2.12, once a kernel has run in a compile, PyTorch bundles none that has not."""
+    """Keeps all kernels in the bundle of a graph that the client stores.
+
+    From torch 2.12, once a kernel has run in a compile, PyTorch bundles none that has not
+    (https://github.com/pytorch/pytorch/pull/178470).
+    """
     if not compiling.current.graphs:
         original(cls, kernel_hash)

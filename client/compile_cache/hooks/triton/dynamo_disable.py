@@ -9,7 +9,7 @@ from compile_cache.hooks import patching
 
 
 def disabled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo would otherwise trace it when a kernel is launched between a job's graph breaks."""
+    """Disables Dynamo in a hook, which it would trace if a kernel launches at a graph break."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

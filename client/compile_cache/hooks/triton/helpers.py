@@ -23,10 +23,10 @@ from compile_cache.protocol.parts import Parts
 
 KIND = "triton_helper"
 _BINARY = "helper.so"
-# Where things are on this machine. What is found there is keyed instead.
+# These arguments are paths on this machine. What is found there is keyed instead.
 _PLACES = ("src", "srcdir", "library_dirs", "include_dirs")
 
-# Those that this process has used, which a reader of its graphs is likely to want as well.
+# This process has used these helpers, so a reader of its graphs is likely to want them too.
 used: list[Ref] = []
 
 
@@ -45,7 +45,7 @@ def _host_parts() -> Parts:
 
 
 def _platform_key(original: patching.Original) -> Any:
-    """Hosts and namespaces that share Triton's folder must not share a binary in it."""
+    """Extends Triton's key, so that hosts and namespaces that share its folder share no binary."""
     if (session := layers.session_for("triton_helper")) is None:
         return original()
     return f"{original()},{_host_parts()},{session.settings.namespace}"
@@ -105,7 +105,7 @@ def _helper_parts(build: dict[str, Any]) -> Parts:
 
 
 def _compiler(language: str) -> str:
-    """The one that Triton would pick."""
+    """Describes the compiler that Triton would pick."""
     variable, *usual = ("CC", "gcc", "clang") if language == "c" else ("CXX", "g++", "clang++")
     for name in [os.environ[variable]] if variable in os.environ else usual:
         if path := shutil.which(name):

@@ -1,7 +1,8 @@
-"""Ends Inductor's compile workers at once if the job is over before they have started.
+"""Kills Inductor's compile workers if the job ends before they have started, as after a hit.
 
-After a hit that is common. The job would wait for them to import PyTorch, and on Python 3.12.1 they
-can then hang for five minutes, as they start a thread while they exit.
+In torch 2.11 to 2.16, SubprocPool.shutdown waits for them to import PyTorch. They can then hang for
+five minutes on Python 3.12.1, which refuses the thread that they start while they exit
+(https://github.com/python/cpython/issues/113964).
 """
 
 from types import ModuleType
@@ -28,6 +29,6 @@ def _shutdown(original: patching.Original, self: Any, *args: Any, **kwargs: Any)
             process.kill()
             return wait(*args, **kwargs)
 
-        # Only once PyTorch has told the pool to stop, or it would warn of an unclean exit.
+        # The kill comes after PyTorch tells the pool to stop, or it would warn of an unclean exit.
         process.wait = end_and_wait
     return original(self, *args, **kwargs)

@@ -25,15 +25,15 @@ from compile_cache.protocol.parts import Parts
 KIND = "triton"
 _COMPILE = "triton.compiler.compiler", "compile"
 
-# A file's name, and its path on this machine.
+# A group maps each file's name to its path on this machine.
 Group = dict[str, str]
 
-# The entries of this process's kernels, by the names of their folders in Triton's cache.
+# This maps the folder of each kernel in Triton's cache to its entry.
 refs: dict[str, Ref] = {}
 
 
 class _Call:
-    """One call of `compile`, whose end another thread can tell though no hook sees it raise.
+    """Lets another thread tell when a call of `compile` has ended, even if it raised.
 
     It keeps no frame, since that would keep the tensors of all its callers.
     """

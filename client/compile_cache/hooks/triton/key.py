@@ -1,4 +1,4 @@
-"""The key of a Triton kernel: Triton's own, told in parts, and what that one leaves out."""
+"""Makes a Triton kernel's key from Triton's own key, in named parts, and what that leaves out."""
 
 import functools
 import sys
@@ -15,7 +15,7 @@ from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_fixed_function
 from compile_cache.protocol.parts import Parts
 
-# Triton's knobs under which a compile must really run, by their variables.
+# Under these knobs, listed with their variables, a compile must really run.
 _FORCING_KNOBS = {
     "always_compile": "TRITON_ALWAYS_COMPILE",
     "dump_ir": "TRITON_KERNEL_DUMP",
@@ -29,7 +29,7 @@ def build_parts() -> Parts:
 
 
 def target_parts(target: Any) -> Parts:
-    """With the tools and settings by which kernels are built for it."""
+    """Describes the GPU target, with the tools and settings that build kernels for it."""
     parts = {"the GPU architecture": f"{target.backend} {target.arch}"}
     if target.backend == "cuda":
         parts |= triton_settings.assembler_parts(target.arch)
@@ -37,7 +37,10 @@ def target_parts(target: Any) -> Parts:
 
 
 def refresh_assembler(backend: Any) -> None:
-    """Triton keys by the first ptxas that it saw, but Inductor may switch to its own midway."""
+    """Makes Triton's key follow the ptxas in use, which Inductor may switch midway.
+
+    Triton 3.6 to 3.9 memoise the version of the first ptxas that they saw.
+    """
     module = sys.modules[type(backend).__module__]
     if hasattr(module, "get_ptxas"):
         ptxas = module.get_ptxas(backend.target.arch).path
@@ -46,7 +49,7 @@ def refresh_assembler(backend: Any) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _forget(*memos: Any, ptxas: str) -> None:
-    """Runs whenever `ptxas` is not what it was last time."""
+    """Clears Triton's memoised hashes whenever `ptxas` is not what it was last time."""
     for remembered in memos:
         if hasattr(remembered, "cache_clear"):
             remembered.cache_clear()
@@ -79,7 +82,7 @@ def kernel_parts(source: Any, backend: Any, options: Any, own_key: str) -> Parts
 
 
 def code_parts(function: Any) -> Parts:
-    """Triton hashes source, but not values read as `module.NAME` or as an argument's default."""
+    """Describes the kernel's code. Triton's hash omits `module.NAME` reads and default values."""
     return {
         "the kernel's source or line": opaque(function.cache_key),
         **value_part("what the kernel calls or reads", function),

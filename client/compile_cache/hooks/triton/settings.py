@@ -1,4 +1,4 @@
-"""The key parts for all that Triton's compiler reads beside a kernel. It imports no torch."""
+"""Makes key parts for all that Triton's compiler reads beside a kernel, without importing torch."""
 
 import functools
 import os
@@ -24,7 +24,7 @@ _INCIDENTAL = re.compile(
     # What these name is keyed, and not where it is.
     "|ptxas|ptxas_blackwell|libdevice_path"
 )
-# Enough for a wrapper script, or for a program's headers with its build id.
+# This many bytes cover a wrapper script, or a program's headers with its build id.
 _LEADING_BYTES = 1 << 16
 
 
@@ -40,7 +40,7 @@ def check_is_stock() -> None:
 
 
 def parts(backend: str) -> Parts:
-    """`backend` is Triton's name for the GPU's maker."""
+    """Describes Triton's variables and knobs. `backend` is its name for the GPU's maker."""
     found = {f"${name}": opaque(value) for name, value in get_cache_invalidating_env_vars().items()}
     for group in (*_GROUPS, backend):
         knobs = getattr(triton.knobs, group, None)
@@ -68,7 +68,7 @@ def _nvidia() -> Any:
 
 
 def assembler_parts(architecture: int, *, unless_chosen: Path | None = None) -> Parts:
-    """`unless_chosen` is a ptxas that will become TRITON_PTXAS_PATH if that is not set."""
+    """Describes ptxas. Inductor switches to `unless_chosen` if TRITON_PTXAS_PATH is not set."""
     ptxas = _nvidia().get_ptxas(architecture).path
     will_switch = unless_chosen and "TRITON_PTXAS_PATH" not in os.environ
     if will_switch and ptxas == triton.knobs.nvidia.ptxas.path:

@@ -16,7 +16,7 @@ def install(module: ModuleType) -> None:
 
 
 class _Task:
-    """The function that Inductor sends to a worker. Being pickled is its cue to pack a context."""
+    """Wraps the function that Inductor sends to a worker. Pickling it adds the job's context."""
 
     def __init__(self, compile_kernel: patching.Original) -> None:
         self.__wrapped__ = compile_kernel
@@ -44,7 +44,7 @@ def _run_in_worker(
 
 
 class _Reply(NamedTuple):
-    """Arrives as the bare result. Unpickling delivers the report, as not all results are read."""
+    """Unpickles as the bare result and delivers the report then, as not all results are read."""
 
     result: Any
     report: worker.WorkerReport
