@@ -1,4 +1,4 @@
-"""Why a lookup could not be answered. `Lookup.absorbing` turns each into an outcome."""
+"""Defines the reasons why a lookup can fail. `Lookup.absorbing` turns each into an outcome."""
 
 from typing import TypeVar
 
@@ -6,7 +6,7 @@ _Error = TypeVar("_Error", bound=BaseException)
 
 
 def without_frames(error: _Error) -> _Error:
-    """Makes an error fit to keep: a frame keeps all its callers' frames, and so their tensors."""
+    """Strips an error's traceback, whose frames would keep the job's tensors alive."""
     error.__traceback__ = error.__context__ = error.__cause__ = None
     if isinstance(error, AttributeError):
         error.obj = None
@@ -62,7 +62,6 @@ class DamagedEntry(Exception):
 
 
 class Unfingerprintable(Exception):
-    """A value whose effect on a compile no digest can capture. The message describes it."""
+    """No digest can capture this value's effect on a compile. The message describes the value."""
 
-    # The library in whose code or state it was met, if any.
-    library = ""
+    library = ""  # the library in whose code or state it was met, if any

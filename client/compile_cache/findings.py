@@ -1,4 +1,4 @@
-"""What one of `cachectl doctor`'s checks came to."""
+"""Defines the result of one of `cachectl doctor`'s checks."""
 
 from collections.abc import Callable
 from typing import Literal, get_args
@@ -12,8 +12,7 @@ class Finding(Struct):
     check: str
     status: Status
     detail: str
-    # Every warning and failure has one.
-    fix: str = ""
+    fix: str = ""  # every warning and failure has one
 
     def __post_init__(self) -> None:
         """Makes the detail a sentence. A leading URL, path, flag or variable keeps its spelling."""

@@ -1,4 +1,4 @@
-"""Warnings: one for each kind of trouble, however often it recurs."""
+"""Logs one warning for each kind of trouble, however often it recurs."""
 
 import logging
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Ages and sizes as people type them."""
+"""Parses ages and sizes as people type them."""
 
 import re
 
@@ -33,7 +33,7 @@ _BYTES = {"": 1} | {
 
 
 def parse_age(text: str) -> float:
-    """Seconds, from `7d`, `7 days`, `1.5h` or `1h 30m`."""
+    """Returns the seconds in an age such as `7d`, `7 days`, `1.5h` or `1h 30m`."""
     _refuse_long(text)
     rest = re.sub(r"(?i)\s+ago$|(?<=\s)and\s+(?=\d)", "", text.strip())
     if re.search(r"[\d\s]M$", rest) or re.fullmatch(rf"{_NUMBER}\s*m", rest):
@@ -53,24 +53,24 @@ def parse_age(text: str) -> float:
 
 
 def parse_span(text: str) -> float:
-    """An age that deletes nothing if misread, so `15m` may be taken as minutes."""
+    """Parses an age that deletes nothing if misread, so `15m` may be taken as minutes."""
     _refuse_long(text)
     minutes = re.fullmatch(rf"{_NUMBER}\s*m(\s+ago)?", text.strip())
     return parse_age(f"{minutes[1]}min" if minutes else text)
 
 
 def parse_seconds(text: str) -> float:
-    """A span, where a bare number means seconds."""
+    """Parses a span of time, where a bare number means seconds."""
     _refuse_long(text)
     return parse_span(f"{text}s" if re.fullmatch(_NUMBER, text.strip()) else text)
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `10GB` (powers of 1,000), `1.5 GiB` (of 1,024) or a bare number."""
+    """Returns the bytes in `10GB` (powers of 1,000), `1.5 GiB` (of 1,024) or a bare number."""
     _refuse_long(text)
     clean = text.strip().lower().replace("_", "")
     if "," in clean:
-        # Only where the comma cannot be a decimal one: 1,500 MB is 1.5 MB in much of the world.
+        # A comma is allowed only if it cannot be a decimal one: 1,500 MB is 1.5 MB in many places.
         if not re.match(r"\d{1,3}(,\d{3})+(,\d{3}|\.\d+)[^\d,]*$", clean):
             raise ValueError(f"the comma in {text!r} is ambiguous; write 1500MB or 1.5GB")
         clean = clean.replace(",", "")

@@ -1,4 +1,4 @@
-"""A job's settings, read from COMPILE_CACHE_* variables as people really type them."""
+"""Reads a job's settings from COMPILE_CACHE_* variables, as people really type them."""
 
 import getpass
 import re
@@ -25,33 +25,32 @@ PREFIX = "COMPILE_CACHE_"
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds the parsed COMPILE_CACHE_* variables, which docs/client.md describes."""
+
     url: str
     token: str = field(repr=False)
     namespace: str
     mode: Mode
     job: str
-    # Whether the user chose the label. A scheduler's id changes with each run.
-    is_labelled: bool
+    is_labelled: bool  # the user chose the label; a scheduler's id changes with each run
     rank: int
     timeout: float
     local_dir: Path
     local_size: int
-    # Whether Dynamo's frames are cached, so that a hit skips tracing. None means on the releases of
-    # torch and Python that have been audited.
+    # If this is on, Dynamo's frames are cached, so that a hit skips tracing. None turns it on for
+    # the releases of torch and Python that have been audited.
     frames: bool | None
-    # Certificates to trust besides the system's.
-    ca_file: Path | None
-    # The most that a process may lose by waiting for others' compiles.
-    max_wait: float
+    ca_file: Path | None  # certificates to trust besides the system's
+    max_wait: float  # the most that a process may lose by waiting for others' compiles
     signing_key_file: Path | None
-    # Public keys. With any, nothing is loaded that one of them has not signed.
+    # If any public keys are given, nothing is loaded unless one of them has signed it.
     trusted_keys: tuple[bytes, ...]
-    # Libraries whose code is taken to read nothing that a key cannot see.
+    # The code of these libraries is taken to read nothing that a key cannot see.
     vouched_for: tuple[str, ...] = ()
 
 
 def parse_url(text: str) -> str:
-    """The server's address without a trailing slash. A bare `host:port` means http."""
+    """Returns the server's address without a trailing slash. A bare `host:port` means http."""
     text = text.strip().strip("'\"")
     # The text is never echoed: a mistyped URL may hold a password.
     try:
@@ -117,7 +116,7 @@ def _read_public_keys(path: str) -> tuple[bytes, ...]:
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings | None:
-    """None when the cache is not wanted. Raises ValueError, naming the variable at fault."""
+    """Returns None if the cache is off. Raises a ValueError that names any variable at fault."""
 
     def read(name: str, parse: Callable[[str], T], default: T) -> T:
         text = environment.get(PREFIX + name, "").strip()
@@ -130,7 +129,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
     if mode == "off" or not (url := read("URL", parse_url, "")):
         return None
     for name in ("TRUSTED_KEYS", "TRUSTED_KEYS_FILE"):
-        # As when a secret failed to expand. Read as unset, it would let anything load.
+        # A secret may have failed to expand. If that counted as unset, anything could load.
         if not environment.get(PREFIX + name, "unset").strip():
             raise ValueError(f"{PREFIX}{name}: it is empty; give a key, or unset it")
     listed: tuple[bytes, ...] = read("TRUSTED_KEYS", parse_public_keys, ())
@@ -158,7 +157,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings | None:
 
 
 def as_label(text: str, limit: int = MAX_LABEL_LENGTH) -> str:
-    """Text that the protocol accepts, whatever bytes a file name or a variable held."""
+    """Returns text that the protocol accepts, whatever bytes a file name or a variable held."""
     return text.encode(errors="replace").decode()[:limit]
 
 
@@ -184,7 +183,7 @@ def _rank(environment: Mapping[str, str]) -> int:
 
 
 def _beside_inductor(environment: Mapping[str, str]) -> Path:
-    """Inside Inductor's folder, so that whoever moves or wipes that moves or wipes this too."""
+    """Returns a folder inside Inductor's, so that whoever moves or wipes that takes this too."""
     if folder := environment.get("TORCHINDUCTOR_CACHE_DIR"):
         return Path(folder, "compile_cache")
     try:

@@ -1,4 +1,4 @@
-"""The switch for the shortcuts that only make a start faster.
+"""Reads the switch for the shortcuts that only make a start faster.
 
 They act while PyTorch is being imported, before the other settings are read.
 """

@@ -16,7 +16,7 @@ import msgspec
 from compile_cache.protocol.entries import Manifest, Signature
 
 ALGORITHM = "ed25519"
-# So that nothing else that the key has signed can pass for a manifest.
+# This prefix keeps anything else that the key has signed from passing for a manifest.
 _PURPOSE = b"torch-compile-cache manifest 1\0"
 _PUBLIC_KEY = re.compile(rf"{ALGORITHM}:([A-Za-z0-9+/]{{43}})=?", re.IGNORECASE)
 
@@ -38,7 +38,7 @@ def format_public_key(key: bytes) -> str:
 
 
 def parse_public_keys(text: str) -> tuple[bytes, ...]:
-    """Keys apart by commas, spaces or lines. `#` starts a comment."""
+    """Parses keys that are separated by commas, spaces or lines. `#` starts a comment."""
     words = re.findall(r"""[^\s,;"']+""", re.sub(r"#.*", "", text))
     if not words:
         raise ValueError("it holds no key")
@@ -52,7 +52,7 @@ def parse_public_keys(text: str) -> tuple[bytes, ...]:
 
 
 def new_private_key() -> bytes:
-    """In the form that `openssl genpkey -algorithm ed25519` writes."""
+    """Returns a new key in the form that `openssl genpkey -algorithm ed25519` writes."""
     key = ed25519().Ed25519PrivateKey.generate()
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
@@ -74,7 +74,7 @@ def read_private_key(path: Path) -> Any:
 
 
 def _digests(manifest: Manifest) -> dict[str, bytes]:
-    """Structs are spelt out, since a newer client may have added fields to them too."""
+    """Hashes each signed field. Structs are spelt out, since a newer client may extend them."""
     writer = manifest.writer
     fields = {
         "format": manifest.format,
@@ -96,8 +96,10 @@ def _digests(manifest: Manifest) -> dict[str, bytes]:
 
 
 class Keyring:
+    """Signs the manifests that this job writes, and checks the signatures of those it reads."""
+
     def __init__(self, signing_key_file: Path | None, trusted: tuple[bytes, ...]) -> None:
-        """A signer trusts its own key, and so checks too: it must not sign what others planted."""
+        """Loads the keys. A signer checks too, so that it never signs what others planted."""
         self._private = read_private_key(signing_key_file) if signing_key_file else None
         self._own = self._private.public_key().public_bytes_raw() if self._private else b""
         self._trusted = {
@@ -114,7 +116,7 @@ class Keyring:
         return msgspec.structs.replace(manifest, signature=signature)
 
     def objection_to(self, manifest: Manifest) -> str:
-        """Empty if the variant may be loaded."""
+        """Returns why the variant must not be loaded, or "" if it may be."""
         if not self._trusted:
             return ""
         from cryptography.exceptions import InvalidSignature

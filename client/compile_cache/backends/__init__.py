@@ -1,4 +1,4 @@
-"""The places where entries are kept. `base.Backend` is all that the client knows of one."""
+"""Back ends store the cache's entries. The client knows one only through `base.Backend`."""
 
 from compile_cache.backends.base import Backend, Count
 from compile_cache.backends.http import HttpBackend

@@ -1,4 +1,4 @@
-"""The interface between a session and the place where its entries are kept."""
+"""Defines the interface between a session and the back end that stores its entries."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Remember, Usage
 
-# Is told the size of each piece of a blob as it arrives.
+# This callback gets the size of each piece of a blob as it arrives.
 Progress = Callable[[int], None]
-# Adds an amount to the field of `Stats` that it names, such as "round_trips".
+# This callback adds an amount to the named field of `Stats`, such as "round_trips".
 Count = Callable[[str, int], None]
 
 
@@ -23,9 +23,9 @@ class Backend(ABC):
     how long the job waits for them, and checks every digest and signature itself.
     """
 
-    # The job may only read, or may not even do that. In the last case its local copies are unused.
+    # With `refuses_token` the job may not even read, and then its local copies are not used.
     refuses_writes = refuses_token = False
-    # When it last took a blob or an entry, by time.monotonic(). The uploader sets it.
+    # The uploader sets this to time.monotonic() whenever a blob or an entry is accepted.
     written_at = 0.0
 
     @abstractmethod
@@ -50,7 +50,7 @@ class Backend(ABC):
     def publish(self, offers: list[Offer]) -> list[Verdict]:
         """Keeps each manifest whose blob it holds, and answers "needs_blob" for the others."""
 
-    # Leases. Without them, each process that misses compiles.
+    # Leases are optional. Without them, each process that misses compiles.
 
     def claim(self, claim: Claim) -> Ruling:
         return Ruling("open")
@@ -58,7 +58,7 @@ class Backend(ABC):
     def renew(self, renewal: Renewal) -> None:
         return None
 
-    # Reports. Without them, only the job's own statistics tell what happened.
+    # Reports are optional. Without them, only the job's own statistics tell what happened.
 
     def report(self, report: Report) -> None:
         return None
@@ -66,7 +66,7 @@ class Backend(ABC):
     def quarantine(self, request: Quarantine) -> None:
         return None
 
-    # Prefetching. Without it, each key is asked for when it is wanted.
+    # Prefetching is optional. Without it, each key is asked for when it is needed.
 
     def recall(self, request: Recall) -> list[Usage]:
         return []
@@ -77,7 +77,7 @@ class Backend(ABC):
     def directory(self, request: DirectoryRequest) -> Directory:
         return Directory(None)
 
-    # Revocations. Without them, a purged copy is removed when its key is next looked up.
+    # Revocations are optional. Without them, a purged copy goes when its key is next looked up.
 
     def revocations(self, holdings: Holdings) -> Revocations:
         return Revocations([])

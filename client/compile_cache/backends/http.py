@@ -1,4 +1,4 @@
-"""The back end that talks to the service. Every failure leaves here as a ServerError."""
+"""Implements the back end for the cache service. Every failure is raised as a ServerError."""
 
 import functools
 import re
@@ -35,9 +35,9 @@ from compile_cache.settings import PREFIX, Settings
 M = TypeVar("M", bound=msgspec.Struct)
 
 _CHUNK = 1 << 18
-# Only frees a thread that was given up on; the job's own deadline is kept by its WaitBudget.
+# This only frees a thread that the job gave up on. The job's own deadline is in its WaitBudget.
 _SOCKET_TIMEOUT = 60.0
-# Statuses after which it is useless to send the same request again.
+# After one of these statuses it is useless to send the same request again.
 _REFUSALS = (400, 413, 422, 507)
 # A firewall may drop an idle connection without a word, and a request on it would hang.
 _IDLE_SECONDS = 30.0
@@ -46,7 +46,7 @@ _DEFAULT_PAUSE, _MIN_PAUSE, _MAX_PAUSE = 1.0, 0.1, 60.0
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """The system's CAs stay trusted, for a redirect to the object store."""
+    """Adds the user's CA. The system's CAs stay trusted, for a redirect to the object store."""
     if settings.ca_file is None:
         return None
     context = urllib3.util.create_urllib3_context()
@@ -65,6 +65,8 @@ def _pause_asked_by(response: urllib3.BaseHTTPResponse) -> float:
 
 
 class HttpBackend(Backend):
+    """Sends msgpack requests to the cache service over a pool of HTTP connections."""
+
     def __init__(self, settings: Settings, count: Count = lambda name, amount: None) -> None:
         self._base = f"{settings.url}/v1/namespaces/{settings.namespace}/"
         self._token = settings.token
@@ -105,7 +107,7 @@ class HttpBackend(Backend):
             if response.status not in _REDIRECTS:
                 return None if response.status == 404 else self._read_blob(response, blob, progress)
             presigned = urljoin(url, response.headers.get("Location", ""))
-        # The token is for the cache alone, and the digest vouches for what comes back.
+        # The token is not sent to the object store. The caller checks the blob's digest.
         with self._request("GET", presigned, {}, allow=(404,)) as response:
             return None if response.status == 404 else self._read_blob(response, blob, progress)
 
@@ -189,7 +191,7 @@ class HttpBackend(Backend):
                 raise self._problem(response)
             yield response
             self._read(response, _CHUNK)  # reaching the end returns the connection to the pool
-        except urllib3.exceptions.NewConnectionError as error:  # a TimeoutError, oddly
+        except urllib3.exceptions.NewConnectionError as error:  # urllib3 makes it a TimeoutError
             raise ServerUnreachable(f"cannot connect ({error.__cause__ or error})") from None
         except urllib3.exceptions.TimeoutError:
             raise ServerTimeout("it did not answer") from None
@@ -209,7 +211,7 @@ class HttpBackend(Backend):
     def _open(
         self, method: str, url: str, headers: dict[str, str], body: bytes
     ) -> urllib3.BaseHTTPResponse:
-        """Tries once more if the connection was a kept one, which the other end may have closed."""
+        """Sends the request, and retries once if the peer had closed a kept-alive connection."""
         options: dict[str, Any] = dict.fromkeys(
             ("preload_content", "decode_content", "redirect"), False
         )
@@ -251,7 +253,7 @@ class HttpBackend(Backend):
         return (ServerRefusal if response.status in _REFUSALS else ServerError)(message)
 
     def _quoted(self, text: str) -> str:
-        """Whatever answered may have repeated the request's headers."""
+        """Hides the token in error text, since the peer may have echoed the request's headers."""
         return (text.replace(self._token, "***") if self._token else text)[:200]
 
     def _read(self, response: urllib3.BaseHTTPResponse, size: int) -> bytes:
@@ -270,7 +272,7 @@ class HttpBackend(Backend):
     def _read_blob(
         self, response: urllib3.BaseHTTPResponse, blob: Blob, progress: Progress
     ) -> bytes:
-        """Fewer bytes than stated come back as they are, and fail the digest."""
+        """Reads a blob. A truncated one is returned as it is, and then fails its digest check."""
         chunks = []
         left = blob.size
         while left and (chunk := self._read(response, min(left, _CHUNK))):

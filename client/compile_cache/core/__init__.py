@@ -1,1 +1,1 @@
-"""A process's session, and the way of a lookup: local copies, prefetching, leases and uploads."""
+"""Holds a process's session and what its lookups use: local copies, prefetch, leases, uploads."""

@@ -1,4 +1,4 @@
-"""A blob's content: named files as one msgpack map, compressed as one zstd frame."""
+"""Packs named files into a blob, which is one msgpack map compressed as one zstd frame."""
 
 import msgspec
 import zstandard

@@ -17,30 +17,32 @@ from compile_cache.protocol.entries import Blob, Entry, Manifest, Ref
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.signing import Keyring
 
-# After this long, what the server offered may have been purged.
+# After this long, a variant that the server listed may have been purged.
 _KEEP_SECONDS = 300.0
-# After this long, what it lacked may have been published.
+# After this long, a key that the server lacked may have been published.
 _RECENT_SECONDS = 5.0
-# Entries that are read in order to be written again.
+# Entries of these kinds are read, merged and written back, so their answers are never reused.
 _REWRITTEN_KINDS = ("profile",)
 
 
 @dataclass
 class Variants:
-    """The variants of one key, from the back end and from this machine."""
+    """Holds the variants of one key, from the back end and from this machine."""
 
-    # Those that this job may load.
+    # This job may load these variants.
     manifests: list[Manifest]
-    # Why the server's variants are not among them.
+    # If the server's variants are missing, this says why.
     fault: ServerError | None = None
-    # The variants that the server holds.
+    # The server holds these variants.
     published: list[Manifest] = field(default_factory=list)
-    # Why a variant was left out for its signature.
+    # If a variant was refused for its signature, this says why.
     distrust: str = ""
     is_recent: bool = True
 
 
 class Catalog:
+    """Lists a key's variants and reads their blobs, in as few round trips as it can."""
+
     def __init__(
         self,
         prefetch: Prefetch,
@@ -74,7 +76,7 @@ class Catalog:
         also = self._prefetch.companions(wanted, self.usage.used)
         also = [ref for ref in also if ref not in self._responses]
         if any(ref in self._responses for ref in wanted):
-            # What was fetched ahead together grows old together.
+            # Answers that were prefetched together expire together, so refresh them all now.
             waiting = self._responses.copy().items()
             also += [r for r, response in waiting if not response.used and not _is_recent(response)]
         asked = list(dict.fromkeys(wanted + also))[: max(len(wanted), MAX_BATCH)]
@@ -95,7 +97,7 @@ class Catalog:
                     self._directory.note_miss(time.monotonic() - asked_at)
 
     def _note_if_absent(self, ref: Ref) -> bool:
-        """A key that this machine has a copy of is always asked for, to learn of its purge."""
+        """Notes a miss without asking. A key with a local copy is asked for, to learn of purges."""
         if (
             ref.kind in _REWRITTEN_KINDS
             or not self._directory.lacks(ref)
@@ -108,7 +110,7 @@ class Catalog:
     def find(self, ref: Ref) -> Variants:
         self.usage.looked_up(ref)
         self.prefetch([ref])
-        # Another thread may have had it forgotten.
+        # Another thread may have called `forget` in the meantime.
         response = self._responses.get(ref) or CachedResponse(Entry(ref), time.monotonic())
         response.used = True
         if isinstance(response.entry, ServerError) or ref.kind in _REWRITTEN_KINDS:
@@ -135,13 +137,13 @@ class Catalog:
 
     def find_locally(self, ref: Ref, fault: ServerError | None = None) -> Variants:
         answer = Variants([], fault)
-        # A revoked token hears of no purge, and may be the very reason for one.
+        # A job whose token is refused hears of no purge, so its local copies are not safe to use.
         if not self._backend.refuses_token:
             self._admit(answer, [copy.manifest for copy in self._local.copies(ref)])
         return answer
 
     def expire(self, ref: Ref) -> None:
-        """Has the next `find` ask again, for this key and all others that have grown old."""
+        """Makes the next `find` ask again, for this key and for all others that have expired."""
         if response := self._responses.get(ref):
             response.asked_at -= _KEEP_SECONDS
 
@@ -192,7 +194,7 @@ class Catalog:
         return not _is_recent(response)
 
     def _admit(self, answer: Variants, manifests: list[Manifest]) -> None:
-        """Every variant of every kind passes here, from the server or from this machine."""
+        """Admits the variants whose signatures are accepted, whether remote or local."""
         for manifest in manifests:
             if objection := self._keyring.objection_to(manifest):
                 answer.distrust = answer.distrust or objection
@@ -206,7 +208,7 @@ def _is_recent(response: CachedResponse) -> bool:
 
 def _is_withdrawn(copy: LocalCopy, entry: Entry, response: CachedResponse) -> bool:
     """Tells whether a copy that the back end does not list must be removed."""
-    # Had it been evicted and its writer purged later, no withdrawal would say so.
+    # An unlisted download is always removed, since an evicted entry records no later purge.
     if copy.downloaded and copy.age_seconds >= response.age_seconds:
         return True
     return is_revoked(copy, entry.withdrawal, response.age_seconds)

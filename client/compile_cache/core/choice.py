@@ -1,4 +1,4 @@
-"""A choice made by benchmarking, which every machine should make alike and only one should pay for.
+"""Shares a choice made by benchmarking, so that one machine pays for it and all agree on it.
 
 Timings are noisy, so two machines may pick different winners. The first to publish decides.
 """
@@ -18,7 +18,7 @@ from compile_cache.protocol.parts import Parts
 KIND = "autotune"
 _FILE = "choice.msgpack"
 
-# What is stored, and what the tuner makes of it.
+# A Record is what is stored, and a Result is what the autotuner makes of it.
 Record = TypeVar("Record", bound=msgspec.Struct)
 Result = TypeVar("Result")
 
@@ -28,6 +28,8 @@ def ref_for(parts: Parts) -> Ref:
 
 
 class Choice(Generic[Record, Result]):
+    """Looks up or publishes the result of one autotuning decision."""
+
     def __init__(
         self,
         session: Session,
@@ -36,7 +38,7 @@ class Choice(Generic[Record, Result]):
         record_type: type[Record],
         adopt: Callable[[Record], Result],
     ) -> None:
-        """`adopt` puts a stored choice into effect, and raises if it does not fit."""
+        """Starts the lookup. `adopt` applies a stored choice, and raises if it does not fit."""
         self._lookup = Lookup(session, KIND, function)
         self._record_type = record_type
         self._adopt = adopt
@@ -52,7 +54,7 @@ class Choice(Generic[Record, Result]):
         return self._lookup.load(lambda candidate: self._open(candidate.files[_FILE]))
 
     def missed(self) -> None:
-        """The job is about to benchmark."""
+        """Counts the miss, and starts timing the benchmark that follows."""
         self._lookup.no_hit()
         self._start = time.perf_counter()
 

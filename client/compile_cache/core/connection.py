@@ -1,4 +1,4 @@
-"""The part of a session that can start while the job is still importing torch."""
+"""Opens the part of a session that can start while the job is still importing torch."""
 
 import dataclasses
 import os
@@ -15,7 +15,7 @@ from compile_cache.settings import Settings, read_settings
 
 
 class Connection:
-    """Holds a back end, this machine's copies of its entries, and what is fetched ahead from it."""
+    """Holds a back end, this machine's copies of its entries, and the prefetch from it."""
 
     def __init__(
         self, settings: Settings, open_backend: Callable[[Settings, Count], Backend] = open_backend
@@ -31,12 +31,12 @@ class Connection:
         self.prefetch = Prefetch(settings, self.fetcher)
 
 
-# The connection that was opened before the session, or None once a session has started.
+# This holds the connection that was opened before the session, or None once one has started.
 _early: list[Connection | None] = []
 
 
 def open_early() -> None:
-    """Uses the settings as they stand. The script may yet change them, so it warns of nothing."""
+    """Starts the prefetch. It gives no warning, since the script may still change the settings."""
     try:
         if not _early and (settings := read_settings(os.environ)):
             _early.append(_prefetching(settings))

@@ -16,7 +16,7 @@ from compile_cache.protocol.events import Event
 
 class _Spans(threading.local):
     def __init__(self) -> None:
-        # For each open span, the seconds taken by those within it.
+        # For each open span, this holds the seconds taken by the spans within it.
         self.inner_seconds: list[float] = []
 
 
@@ -41,7 +41,7 @@ class Cost:
         self._report = report
         self.within_graph = within_graph or bool(_spans.inner_seconds)
         self._has_span = False
-        # The lookup's event, until its cost has been reported.
+        # This holds the lookup's event until its cost has been reported.
         self._unpaid: Event | None = None
 
     def looked_up(self, event: Event) -> None:
@@ -69,7 +69,7 @@ class Cost:
             self._on_end()
 
     def stored(self, compile_seconds: float) -> None:
-        """A layer with no span learns its cost when it stores."""
+        """Reports the cost for a layer that has no span, and so learns it only when it stores."""
         if self._unpaid and not self._has_span and compile_seconds > 0:
             self._pay(self._unpaid, compile_seconds, nested=self.within_graph)
 

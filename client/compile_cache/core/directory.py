@@ -19,6 +19,8 @@ _IDLE_SECONDS = 20.0
 
 
 class KeyDirectory:
+    """Keeps a list of the server's key prefixes fresh, once misses have proved slow."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._prefixes: set[bytes] = set()
@@ -26,8 +28,7 @@ class KeyDirectory:
         self._wanted_at = 0.0
         self._slow_misses = 0
         self._is_refreshing = False
-        # The server is older than the route, or holds too many keys to list.
-        self._is_refused = False
+        self._is_refused = False  # the server lacks the route, or has too many keys to list
 
     def note_miss(self, seconds: float) -> None:
         self._slow_misses = self._slow_misses + 1 if seconds > _SLOW_SECONDS else 0
@@ -38,7 +39,7 @@ class KeyDirectory:
                 self._is_refreshing = True
 
     def lacks(self, ref: Ref) -> bool:
-        """Returns False if it does not know."""
+        """Returns True only if a recent listing shows that the server lacks the key."""
         self._wanted_at = now = time.monotonic()
         is_fresh = self._listed_at is not None and now - self._listed_at < _FRESH_SECONDS
         return is_fresh and prefix_of(ref.key) not in self._prefixes

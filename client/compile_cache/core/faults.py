@@ -1,14 +1,14 @@
-"""Faults in the client's own hooks: what they spoil, and how they are told."""
+"""Tracks faults in the client's own hooks, reports them, and spoils the lookups under way."""
 
 import traceback
 from collections.abc import Callable, Sequence
 
 from compile_cache.errors import Bypass
 
-# Replaced at each fault. A lookup that began under another value may lack part of its record.
+# Each fault replaces this. A lookup that began under another value may have recorded too little.
 latest: object = None
 _latest_reason = ""
-# Each hook, its warning and its traceback, until there is a session to count it.
+# Each fault's hook, warning and traceback wait here until there is a session to count it.
 unreported: list[tuple[str, str, str]] = []
 # Each is called after a fault. A process that never compiles has none, and loses nothing.
 listeners: list[Callable[[], object]] = []

@@ -15,7 +15,7 @@ from compile_cache.protocol.names import digest_of
 
 @dataclass
 class CachedResponse:
-    """The back end's answer for one key, or its failure to give one."""
+    """Holds the back end's answer for one key, or its failure to give one."""
 
     entry: Entry | ServerError
     asked_at: float
@@ -27,16 +27,15 @@ class CachedResponse:
 
 
 class Fetcher:
-    """Is shared by the job's threads and the prefetch's, which may start before the session."""
+    """Caches the back end's answers for the job and the prefetch, which may precede the session."""
 
     def __init__(self, backend: Backend, local: LocalTier) -> None:
         self.backend = backend
         self.local = local
         self.responses: dict[Ref, CachedResponse] = {}
-        # Blobs that were received and have yet to be read.
-        self.downloaded: set[Blob] = set()
+        self.downloaded: set[Blob] = set()  # received, and not yet read
         self.damaged: set[Blob] = set()
-        # Blobs that an answer under way may still bring.
+        # A response that is still streaming may bring these blobs.
         self.arriving: dict[Blob, threading.Event] = {}
         self._unsaved: dict[Blob, bytes] = {}
 
@@ -71,7 +70,7 @@ class Fetcher:
                 arrived.set()
 
     def probe(self) -> None:
-        """Looks nothing up, which fails whenever a real lookup would."""
+        """Sends an empty lookup, which fails whenever a real one would."""
         self.backend.lookup(Lookup([]), lambda size: None, lambda found: None, lambda *blob: None)
 
     def keep(self, blob: Blob, data: bytes) -> None:

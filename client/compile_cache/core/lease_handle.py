@@ -1,4 +1,4 @@
-"""One lookup's part in compiling once: it waits for another's compile, or holds the lease."""
+"""Lets one lookup wait for another process's compile, or hold the lease and compile for all."""
 
 from compile_cache.core.lease_renewer import HeldLease
 from compile_cache.core.leases import LeaseOptions
@@ -7,8 +7,10 @@ from compile_cache.protocol.entries import Manifest, Ref
 
 
 class LeaseHandle:
+    """Holds one lookup's lease, and counts the time that it waited for another's."""
+
     def __init__(self, session: Session) -> None:
-        # None for a lookup that takes no part.
+        # This is None for a lookup that takes no lease.
         self.options: LeaseOptions | None = None
         self.waited_seconds = 0.0
         self._session = session
@@ -40,7 +42,7 @@ class LeaseHandle:
         return turn.state == "stored"
 
     def stored(self, manifest: Manifest) -> None:
-        """The lease now lasts until the upload is done."""
+        """Hands the lease to the renewer, which keeps it until the upload is done."""
         if self._hold:
             self._session.renewer.stored(self._hold, manifest)
             self._hold = None

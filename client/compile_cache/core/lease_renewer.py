@@ -1,4 +1,4 @@
-"""The background thread that renews this process's leases, and gives each back in the end."""
+"""Renews this process's leases in the background, and gives each back in the end."""
 
 import threading
 import time
@@ -22,12 +22,14 @@ _STALLED_SECONDS = 5.0
 class HeldLease:
     lease: Lease
     is_compiling: Callable[[], bool]
-    # What was compiled, once it is in the outbox, and when it got there.
+    # Once the result is in the outbox, this holds its manifest and the time that it got there.
     stored: tuple[Manifest, float] | None = None
     is_abandoned: bool = False
 
 
 class LeaseRenewer:
+    """Runs a thread that renews each lease for as long as its compile or upload progresses."""
+
     def __init__(self, backend: Backend, local: LocalTier) -> None:
         self._backend = backend
         self._local = local
@@ -35,7 +37,7 @@ class LeaseRenewer:
         self._published_at = 0.0
         self._lock = threading.Lock()
         self._wake = threading.Event()
-        # Clear while the thread runs, which is while there are leases.
+        # This is clear while the thread runs, which is while there are leases.
         self._idle = threading.Event()
         self._idle.set()
         self._closing = False
@@ -93,7 +95,7 @@ class LeaseRenewer:
         return renewal
 
     def _is_published(self, hold: HeldLease) -> bool:
-        """By the outbox, since what a compile worker stores is uploaded by the job."""
+        """Checks the outbox, since it is the job that uploads what a compile worker stores."""
         if hold.is_abandoned or not hold.stored or self._local.is_queued(hold.stored[0]):
             return False
         self._published_at = time.monotonic()
@@ -102,7 +104,7 @@ class LeaseRenewer:
     def _is_promising(self, hold: HeldLease) -> bool:
         if hold.is_abandoned or self._backend.refuses_writes:
             return False
-        # In this order, as a compile stores and then ends.
+        # The order of these reads matters, because a compile stores first and then ends.
         is_compiling, stored = hold.is_compiling(), hold.stored
         if stored is None:
             return is_compiling

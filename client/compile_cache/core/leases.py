@@ -1,4 +1,4 @@
-"""Takes a turn at compiling an entry, or waits for the process whose turn it is."""
+"""Claims the lease to compile an entry, or waits for the process that holds it."""
 
 import random
 import time
@@ -25,21 +25,23 @@ _PAUSE_SHARE, _MIN_PAUSE, _MAX_PAUSE = 0.1, 0.05, 1.0
 class LeaseOptions:
     """Says how long a lookup may wait for another's compile, and others for its own."""
 
-    # What the job's collectives can spare, which may be less than COMPILE_CACHE_MAX_WAIT.
+    # The job's collectives can spare this long, which may be less than COMPILE_CACHE_MAX_WAIT.
     max_wait: float
-    # For a compile whose failure no hook can see.
+    # The renewer polls this, for a compile whose failure no hook can see.
     is_compiling: Callable[[], bool] = lambda: True
 
 
 @dataclass(frozen=True)
 class ClaimResult:
-    # "held" if the wait ran out.
+    # The state is "held" if the wait ran out.
     state: State
     waited_seconds: float = 0.0
     hold: HeldLease | None = None
 
 
 class LeaseClient:
+    """Claims leases from the back end, and bounds the time that the process waits for them."""
+
     def __init__(
         self, settings: Settings, backend: Backend, budget: WaitBudget, renewer: LeaseRenewer
     ) -> None:
@@ -47,8 +49,8 @@ class LeaseClient:
         self._backend = backend
         self._budget = budget
         self._renewer = renewer
-        # Waiting that did not spare the process as much compiling. One allowance covers it all,
-        # as many short waits between two collectives are as harmful as a long one.
+        # This counts the waiting that saved no compile time. One allowance covers it all, as many
+        # short waits between two collectives are as harmful as a long one.
         self.lost_seconds = 0.0
 
     def allowance(self, max_wait: float) -> float:
@@ -64,7 +66,7 @@ class LeaseClient:
         take: bool,
         wait: bool,
     ) -> ClaimResult:
-        """Never raises: without leases, a job only compiles what another is compiling too."""
+        """Claims the lease or waits for it. If the server fails, the job compiles by itself."""
         lease = Lease(ref, uuid.uuid4().hex, variant)
         claim = Claim(lease, known, take)
         waited = 0.0
@@ -82,7 +84,7 @@ class LeaseClient:
         return ClaimResult(state, waited, hold)
 
     def propose(self, ours: Proposal, known: list[str], *, take: bool) -> Ruling:
-        """Offers a result that is made already. The server rules with no call to its store."""
+        """Proposes a finished result. The server picks the first without calling its store."""
         encoded = msgspec.msgpack.encode(ours)
         lease = Lease(ours.manifest.ref, uuid.uuid4().hex, ours.manifest.variant)
         claim = Claim(lease, known, take, encoded)

@@ -1,4 +1,4 @@
-"""This machine's copies of entries, shared by its processes.
+"""Keeps this machine's copies of entries, which its processes share.
 
     <folder>/v1-<uid>/<namespace>@<digest of the back end's URL>/
         entries/<kind>-<key>/<variant>   a LocalCopy, as msgpack
@@ -35,15 +35,13 @@ _SPARED_SECONDS = 600.0
 
 
 class LocalCopy(msgspec.Struct, frozen=True):
-    """One variant of an entry, as this machine holds it."""
+    """Describes one variant of an entry that this machine holds."""
 
     manifest: Manifest
-    # When it was compiled or downloaded, by this machine's clock.
-    time: float
-    # Compiled here by a job that may write. No other copy is ever uploaded.
+    time: float  # when it was compiled or downloaded, by this machine's clock
+    # This is set if a job that may write compiled it here. No other copy is ever uploaded.
     own: bool = False
-    # The server's copy of this variant proved unusable.
-    replace: bool = False
+    replace: bool = False  # the server's copy of this variant proved unusable
     # It came from the server, and is good only while the server lists it.
     downloaded: bool = False
 
@@ -53,7 +51,7 @@ class LocalCopy(msgspec.Struct, frozen=True):
 
 
 def write_atomically(path: Path, data: bytes, *, executable: bool = False) -> None:
-    """The file gets the permissions that a compiler's would, so whoever shares those shares it."""
+    """Writes by rename, with a compiler's usual permissions, so that shared folders still work."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -79,6 +77,8 @@ def _visible(folder: Path) -> list[Path]:
 
 
 class LocalTier:
+    """Keeps one back end's entries and the upload outbox on disk, within a size limit."""
+
     def __init__(self, folder: Path, url: str, namespace: str, max_bytes: int) -> None:
         self._root = folder / (name := f"v1-{os.getuid()}")
         try:
@@ -91,19 +91,19 @@ class LocalTier:
         self._claim_root()
 
     def adopt_released_copies(self) -> None:
-        """Release 0.1 named the folder by its namespace alone. The first back end gets that one."""
+        """Takes over the folder of release 0.1, which was named by its namespace alone."""
         with suppress(OSError):  # there is none, or this back end has copies already
             self._home.with_name(self._home.name.rpartition("@")[0]).rename(self._home)
 
     def _claim_root(self) -> None:
-        """Entries are code, so no other user may be able to write them."""
+        """Makes sure that no other user can write to the folder, since entries are code."""
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = self._root.lstat()
         if status.st_uid != os.getuid() or status.st_mode & 0o077:
             raise PermissionError(f"{self._root} is not private to this user")
 
     def copies(self, ref: Ref) -> list[LocalCopy]:
-        """Returns the newest first."""
+        """Returns this machine's variants of the key, newest first."""
         found = filter(None, map(self._read_copy, _visible(self._folder(ref))))
         return sorted((it for it in found if it.manifest.ref == ref), key=lambda it: -it.time)
 
@@ -140,7 +140,7 @@ class LocalTier:
         self._path(manifest).unlink(missing_ok=True)
 
     def store(self, copy: LocalCopy, data: bytes) -> None:
-        """What is to be uploaded is queued before anything is pruned."""
+        """Saves a new result, and queues its upload before anything is pruned."""
         self._claim_root()
         encoded = msgspec.msgpack.encode(copy)
         write_atomically(self._blob_path(copy.manifest.blob), data)
@@ -153,7 +153,7 @@ class LocalTier:
         return self._blob_path(blob).exists()
 
     def read_blob(self, blob: Blob) -> bytes | None:
-        """Returns None if the blob is absent or damaged."""
+        """Returns the blob's bytes, or None if it is absent or damaged."""
         path = self._blob_path(blob)
         try:
             data = path.read_bytes()
@@ -190,7 +190,7 @@ class LocalTier:
                         on_lost(Ref(*name.groups()))
 
     def prune_if_overfull(self) -> None:
-        """Removes what was spared for its upload, once that is done."""
+        """Prunes again if the last pruning had to spare files that awaited upload."""
         if self._is_overfull:
             self._prune()
 

@@ -1,4 +1,4 @@
-"""One lookup, from making its key to its outcome, and the store that may follow a miss.
+"""Runs one lookup, from making its key to its outcome, and the store that may follow a miss.
 
 A lookup's faults stop here: code below raises freely, inside `absorbing` or `storing`.
 """
@@ -31,19 +31,19 @@ from compile_cache.protocol.parts import Parts, describe_changes
 from compile_cache.settings import as_label
 
 T = TypeVar("T")
-# Gives the present value of a dependency that a manifest names.
+# A resolver returns the present value of a dependency that a manifest names.
 Resolver = Callable[[str], Parts]
 
-# Told of every event, on the thread that made the lookup.
+# Each listener gets every event, on the thread that made the lookup.
 listeners: list[Callable[[Event], None]] = []
 
-# A claim may find that the answer before it was out of date, and the next one lead to a wait.
+# One claim may only show that our answer was stale, and the next may then lead to a wait.
 _MAX_CLAIMS = 3
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A variant whose signature, digest and dependencies have been checked."""
+    """Holds the files of a variant whose signature, digest and dependencies have been checked."""
 
     manifest: Manifest
     files: Files
@@ -67,12 +67,11 @@ class Lookup:
         self.function = as_label(function)
         self.key: str | None = None
         self.parts: Parts = {}
-        # Why the variants that exist do not fit.
+        # This says why the variants that exist do not fit.
         self.miss_reason = ""
         self.finished = False
-        # Whether the cache holds this result, by a hit or a store.
-        self.is_held = False
-        # What the entry that hit had taken to compile.
+        self.is_held = False  # the cache holds this result, by a hit or a store
+        # The entry that hit had taken this long to compile.
         self.compile_seconds = 0.0
         self.cost = Cost(session.record, session.compile_ended, within_graph=session.is_worker)
         self._nested = nested
@@ -80,7 +79,7 @@ class Lookup:
         self._end: float | None = None
         self._failure: Exception | None = None
         self._answer = Variants([])
-        # The editions that `candidates` has considered, and those of them whose blobs are gone.
+        # `candidates` has considered the editions in `_seen`. Those in `_gone` have no blob.
         self._seen: set[str] = set()
         self._gone: set[str] = set()
         self._lease = LeaseHandle(session)
@@ -93,7 +92,7 @@ class Lookup:
 
     @property
     def waited_seconds(self) -> float:
-        """The time spent waiting for another process to compile this key."""
+        """Returns the time spent waiting for another process to compile this key."""
         return self._lease.waited_seconds
 
     @property
@@ -128,11 +127,11 @@ class Lookup:
         self._failure = self._failure or error
 
     def check_unspoiled(self) -> None:
-        """A hook that failed since this lookup began may have left something out of it."""
+        """Raises Bypass if a hook failed during this lookup, which may have missed something."""
         faults.check_none_since(self._latest_fault)
 
     def set_key(self, make_parts: Callable[[], Parts]) -> bool:
-        """Returns False if no key could be made."""
+        """Makes the key from its parts. Returns False if that failed."""
         with self.absorbing(), self.session.recorder.timing("key_seconds"):
             self.parts = SCHEME_PART | make_parts()
             self.key = key_of(self.kind, self.parts)
@@ -175,7 +174,7 @@ class Lookup:
         return None
 
     def compile_once(self, options: LeaseOptions) -> None:
-        """Has `candidates`, once they run out, wait for another's compile or take the lease.
+        """Makes `candidates` wait for another's compile, or take the lease, when none fits.
 
         The caller must then compile at once, run no code of the user's, and `release` in the end.
         """
@@ -258,7 +257,7 @@ class Lookup:
         return True
 
     def hit(self, candidate: Candidate, *, used: bool = True) -> None:
-        """`used` is False in verify mode, where a hit saves nothing."""
+        """Counts a hit. `used` is False in verify mode, where a hit saves nothing."""
         manifest = candidate.manifest
         seconds = time.perf_counter() - self._start
         self.is_held = True
@@ -318,7 +317,7 @@ class Lookup:
         needs: Iterable[Ref] = (),
         details: Mapping[str, list[str]] = {},
     ) -> tuple[Manifest, bytes]:
-        """Results with one `condition` (shape guards, say) and dependencies are one variant."""
+        """Makes the manifest and blob. The `condition` and dependencies identify the variant."""
         self.check_unspoiled()
         self.cost.stored(compile_seconds)
         data = pack(files)
@@ -350,9 +349,9 @@ class Lookup:
         return copy
 
     def _supersedes(self, manifest: Manifest) -> bool:
-        """To have compiled a variant that the server offered means that its copy was of no use.
+        """Tells whether the result should replace a variant that the server offered in vain.
 
-        But a result that is not signed is no better than one that was refused for its signature.
+        An unsigned result is no better than one that was refused for its signature.
         """
         return any(
             other.variant == manifest.variant
@@ -396,7 +395,7 @@ class Lookup:
         return None
 
     def mismatch(self, candidate: Candidate, reason: str) -> None:
-        """Compiling again did not give what the entry holds."""
+        """Quarantines an entry that differs from what compiling it again gave."""
         warn_once(
             "mismatch",
             f"the {self.kind} entry {self.key} for {self.function}: {reason}. The job uses its "

@@ -15,13 +15,15 @@ from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.usage import Recall, Usage
 from compile_cache.settings import Settings
 
-# A process follows at most this many of the usages that share its names.
+# A process prefetches at most this many of the usage records that share its names.
 _MAX_FOLLOWED = 3
 # Usages come from the object store, which may be slow while lookups are not.
 _SHARE_FOR_RECALL = 0.25
 
 
 class Prefetch:
+    """Recalls the keys that earlier runs used, and downloads them on a background thread."""
+
     def __init__(self, settings: Settings, fetcher: Fetcher) -> None:
         self.identity = Identity.of(settings)
         self.fetcher = fetcher
@@ -47,13 +49,13 @@ class Prefetch:
             self.wait(self._answered, budget)
 
     def wait(self, done: threading.Event, budget: WaitBudget) -> None:
-        """Waits as long as it would for a request of the job's own."""
+        """Waits for a download for as long as the job would wait for a request of its own."""
         before = self._earned
         if not done.is_set() and not budget.wait(done, lambda: self._earned - before):
             raise ServerTimeout("it is too slow")
 
     def companions(self, unforeseen: Iterable[Ref], used: Collection[Ref]) -> list[Ref]:
-        """If the guess was wrong, returns the keys of a usage that does have these."""
+        """Returns the keys of an earlier run that used these, in case the first guess was wrong."""
         wanted = set(unforeseen)
         fitting = [
             usage

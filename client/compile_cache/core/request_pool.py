@@ -1,4 +1,4 @@
-"""Threads that make requests side by side.
+"""Makes requests in parallel on a pool of threads.
 
 The standard library's pool takes no work once Python has begun to exit, which is when a job's last
 results go up.
@@ -24,14 +24,14 @@ class RequestPool:
         self._size = 0
 
     def grow(self) -> None:
-        """Called for each result that is queued, so that a job with few has few threads."""
+        """Adds a thread. It is called for each queued result, so a small job has few threads."""
         if self._size < _THREADS:
             with suppress(RuntimeError):  # Python refuses new threads during exit
                 threading.Thread(target=self._work, name="compile-cache-crew", daemon=True).start()
                 self._size += 1
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Raises the first failure, once every call has ended."""
+        """Calls the function on all items, and raises the first failure once all have ended."""
         futures: list[Future[R]] = []
         for item in items:
             futures.append(Future())

@@ -22,7 +22,7 @@ _FEW_KEYS = 100
 
 
 class _Note(msgspec.Struct):
-    """When all copies were last known to be good, and by which of the server's namespaces."""
+    """Records when all copies were last known to be good, and for which namespaces."""
 
     time: float
     scope: str
@@ -36,6 +36,8 @@ def is_revoked(copy: LocalCopy, withdrawal: Withdrawal | None, since_asked: floa
 
 
 class RevocationCheck:
+    """Asks the server in the background which local copies were revoked, and removes them."""
+
     def __init__(self, backend: Backend, local: LocalTier) -> None:
         self._backend = backend
         self._local = local

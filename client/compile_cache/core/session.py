@@ -1,4 +1,4 @@
-"""The client's state in one process. It starts at the first lookup and ends at exit."""
+"""Holds the client's state in one process, from the first lookup until exit."""
 
 import atexit
 import multiprocessing.util
@@ -63,7 +63,7 @@ class Session:
             lambda final: self.catalog.usage.news(self.prefetch.usages, final=final),
         )
         self._revocations = None if self.is_worker else RevocationCheck(self.backend, self.local)
-        # Variants that this process has compiled or loaded: PyTorch alone would reuse those too.
+        # Another hit on one of these variants saves nothing, as PyTorch alone would reuse it too.
         self.paid_for: set[tuple[Ref, str]] = set()
         # Each stores something that is worth storing only if the job ends without it.
         self.at_exit: dict[object, Callable[[], None]] = {}
@@ -82,7 +82,7 @@ class Session:
             self.uploader.notice_outbox()
 
     def compile_ended(self) -> None:
-        """A pool ends its workers with no warning, so those leave nothing for their exit."""
+        """Uploads at once in a daemon process, since its pool may end it without warning."""
         is_daemon = multiprocessing.current_process().daemon and not self.is_worker
         if is_daemon and self.budget.left > 0 and not self.uploader.flush(self.budget):
             self._count_what_is_left()
@@ -179,7 +179,7 @@ def _distributed_rank() -> int:
 
 
 _lock = threading.Lock()
-# Empty until the settings have been read; then the session, or None if the cache is off.
+# Once the settings have been read, this holds the session, or None if the cache is off.
 _current: list[Session | None] = []
 
 
@@ -196,7 +196,7 @@ def started() -> Session | None:
 
 
 def replace(session: Session | None) -> None:
-    """A compile worker takes its settings from the job, and not from the environment."""
+    """Sets the session of a compile worker, which takes its settings from the job."""
     _current[:] = [session]
 
 
@@ -223,7 +223,7 @@ def _start() -> Session | None:
 
 
 def _forget_parent() -> None:
-    """A forked child has none of its parent's threads, and must not share its sockets."""
+    """Drops the session in a forked child, which lacks its threads and must not use its sockets."""
     global _lock
     _lock = threading.Lock()
     _current.clear()

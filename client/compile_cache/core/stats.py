@@ -1,4 +1,4 @@
-"""What this process's lookups came to, and the time that they took."""
+"""Counts the outcomes of this process's lookups, and the time that they took."""
 
 import threading
 import time
@@ -22,7 +22,7 @@ def _counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Stats:
-    """Every lookup counts in exactly one of the first six fields."""
+    """Holds a process's totals. Every lookup counts in exactly one of the first six fields."""
 
     hits: int = 0
     local_hits: int = 0
@@ -37,9 +37,9 @@ class Stats:
     bytes_uploaded: int = 0
     round_trips: int = 0
     saved_seconds: float = 0.0
-    # For other processes to compile what this one wanted.
+    # The process waited this long for others to compile what it wanted.
     waited_seconds: float = 0.0
-    # What the job's threads spent in the client, and the part of it that went on keys.
+    # The job's threads spent `client_seconds` in the client, and `key_seconds` of that on keys.
     client_seconds: float = 0.0
     key_seconds: float = 0.0
     job: str = ""
@@ -66,6 +66,8 @@ class Stats:
 
 
 class StatsRecorder:
+    """Adds up counters, events and timers from any thread, and returns them as `Stats`."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._totals: Counter[str] = Counter()

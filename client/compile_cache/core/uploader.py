@@ -1,4 +1,4 @@
-"""The background thread that sends entries and events to the server."""
+"""Sends entries and events to the server in the background."""
 
 import functools
 import threading
@@ -38,12 +38,12 @@ T = TypeVar("T")
 REMOVED = "it was removed from this machine before its upload"
 
 _KEPT_EVENTS = 10_000
-# Events wait this long for company, so that a graph's hundred kernels make one report.
+# Events are batched for this long, so that a graph's hundred kernels make one report.
 _REPORT_DELAY = 1.0
-# Few enough for the server to store side by side, so that each request is answered soon.
+# The server can store this many entries in parallel, so each request is answered soon.
 _ENTRIES_AT_ONCE = 32
 _SMALL_BYTES = 2 * MIB
-# What is ordinary for a request that makes several calls to a distant object store.
+# A request that makes several calls to a distant object store normally takes this long.
 _STORE_SECONDS = 0.9
 _MAX_FLUSH_SECONDS = 30.0
 _WATCH_SECONDS = 600.0
@@ -64,6 +64,8 @@ def _batches(messages: Iterable[T], limit: int = MAX_BATCH) -> Iterator[list[T]]
 
 
 class Uploader:
+    """Runs the thread that drains the outbox and sends events, quarantines and usage records."""
+
     def __init__(
         self,
         backend: Backend,
@@ -73,9 +75,9 @@ class Uploader:
         on_failure: Callable[[Exception, Manifest | Ref | None], None],
         usage_news: Callable[[bool], Remember | None],
     ) -> None:
-        """`local` is None for a job that may not write. Its outbox may hold earlier jobs' work.
+        """Starts the thread. `local` is None for a job that may not write.
 
-        `usage_news` is told whether the job is ending.
+        The outbox may hold earlier jobs' work. `usage_news` is told whether the job is ending.
         """
         self._backend = backend
         self._local = local
@@ -92,9 +94,9 @@ class Uploader:
         # Each is set once a round that began after it was added has ended.
         self._awaited: deque[threading.Event] = deque()
         self._pool = RequestPool()
-        # Until when the job's waiting for uploads is worth it.
+        # The uploads' progress justifies the job's waiting for them until this time.
         self._useful_until = 0.0
-        # Started now because Python may refuse new threads during exit.
+        # The thread starts now, because Python may refuse new threads during exit.
         threading.Thread(target=self._run, name="compile-cache-uploader", daemon=True).start()
 
     def notice_outbox(self) -> None:
@@ -103,7 +105,7 @@ class Uploader:
             self._wake.set()
 
     def watch_outbox(self) -> None:
-        """Looks for what compile workers store, as they cannot tell until their task ends."""
+        """Polls the outbox for a while, since compile workers report only when their task ends."""
         self._watch_until = time.monotonic() + _WATCH_SECONDS
 
     def report(self, event: Event) -> None:
@@ -118,7 +120,7 @@ class Uploader:
         return self.flush(budget, is_last=True)
 
     def flush(self, budget: WaitBudget, *, is_last: bool = False) -> bool:
-        """Sends what is left, for as long as that makes progress. False if it gave up."""
+        """Sends what is left, for as long as that makes progress. Returns False if it gave up."""
         start, done = time.monotonic(), threading.Event()
         self._awaited.append(done)
         if is_last:
@@ -154,7 +156,7 @@ class Uploader:
             outbox_changed = self._rest(pause)
 
     def _rest(self, after_failure: float | None) -> bool:
-        """Returns whether the outbox needs another look."""
+        """Sleeps until the next round, and returns whether the outbox needs another look."""
         deadline = time.monotonic() + (after_failure or 0.0)
         while self._wake.wait(max(0.0, deadline - time.monotonic()) or _REPORT_DELAY):
             self._wake.clear()
@@ -193,7 +195,7 @@ class Uploader:
 
     def _send_events(self) -> None:
         for batch in _batches(self._events.copy()):
-            # Dropped before they are sent: a report that is sent twice would count twice.
+            # Events are dropped before they are sent, since a report sent twice would count twice.
             for _ in batch:
                 self._events.popleft()
             report = Report(self._source, batch, self._started)
@@ -206,7 +208,7 @@ class Uploader:
     def _send_outbox(self) -> None:
         if (local := self._local) is None:
             return
-        # Kernels before graphs, so that a reader of a graph finds all that it needs.
+        # The oldest go first, so a graph's kernels are there before any reader finds the graph.
         copies = sorted(local.outbox(self._lost), key=lambda copy: copy.time)
         for batch in _batches(copies, _ENTRIES_AT_ONCE):
             try:
@@ -253,7 +255,7 @@ class Uploader:
         return blob
 
     def _offer(self, local: LocalTier, copies: list[LocalCopy]) -> list[LocalCopy]:
-        """Returns those whose blobs the server lacks."""
+        """Offers the manifests, and returns the copies whose blobs the server lacks."""
         if not copies:
             return []
         offers = [Offer(copy.manifest, copy.age_seconds, copy.replace) for copy in copies]

@@ -11,7 +11,7 @@ from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.usage import Remember, Usage
 from compile_cache.settings import Settings, script_name
 
-# A job may be killed and never reach its exit, so it also tells once its compiles have paused.
+# A job may be killed before its exit, so it also reports once its compiles pause for this long.
 _QUIET_SECONDS = 20.0
 
 
@@ -21,7 +21,7 @@ def _digest(*words: str) -> str:
 
 @dataclass(frozen=True)
 class Identity:
-    """What stays the same from one run of a job to the next. Arguments may hold secrets."""
+    """Identifies a job across its runs. The arguments are hashed, since they may hold secrets."""
 
     names: list[str]
     script: str
@@ -35,7 +35,7 @@ class Identity:
         return cls([*labels, script], script[:16], _digest(*sys.argv[1:])[:16], settings.rank)
 
     def guess(self, usages: list[Usage]) -> Usage | None:
-        """Never picks another script's, as tools that compile nothing inherit a job's label."""
+        """Picks this script's likeliest usage. Other scripts may have inherited the job's label."""
         return max(
             (usage for usage in usages if usage.script == self.script),
             key=lambda usage: (usage.arguments == self.arguments, usage.rank == self.rank),
@@ -44,11 +44,12 @@ class Identity:
 
 
 class UsageLog:
+    """Collects the keys that this process looks up, and decides when to record them."""
+
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._id = uuid.uuid4().hex
-        # In the order of first use.
-        self.used: dict[Ref, None] = {}
+        self.used: dict[Ref, None] = {}  # in the order of first use
         self._needed: set[Ref] = set()
         self._unstorable: set[Ref] = set()
         self._changed_at: float | None = None
@@ -67,7 +68,7 @@ class UsageLog:
         self._changed_at = time.monotonic()
 
     def news(self, recalled: list[Usage], *, final: bool) -> Remember | None:
-        """Returns None if the job runs as it did before, so a fleet's restarts write nothing."""
+        """Returns the usage to record, or None if it is as before, so restarts write nothing."""
         if self._changed_at is None and not final:
             return None
         if not final and time.monotonic() - (self._changed_at or 0.0) < _QUIET_SECONDS:

@@ -1,4 +1,4 @@
-"""How long the job may wait for the server.
+"""Bounds how long the job waits for the server.
 
 A process has one allowance for all its waiting. Once that is spent it compiles without asking, so
 a server that is slow or silent costs it the allowance and no more. Waiting that pays is not
@@ -26,9 +26,9 @@ USEFUL_BYTES_PER_SECOND = MIB
 # The rest of the timeout is left for the client's own work.
 _SHARE_FOR_WAITING = 0.5
 _SHARE_AFTER_SILENCE = 0.3
-# The share of the time that passes which a sluggish server may cost.
+# The allowance grows back at this rate, so a slow server costs at most this share of the run.
 _REGROWTH = 0.03
-# So a server that is back is used again within a minute.
+# With this cap, a server that is back is used again within a minute.
 _LONGEST_PAUSE = 30.0
 _FIRST_PROBE_SECONDS = 4.0
 
@@ -50,8 +50,10 @@ class Backoff:
 
 
 class WaitBudget:
+    """Runs requests and waits against one allowance of time, and times out once it is spent."""
+
     def __init__(self, timeout: float, probe: Callable[[], Any] | None = None) -> None:
-        """`probe` is a request by which to tell that the server is well again."""
+        """`probe` makes a request that shows whether the server is well again."""
         self._timeout = timeout
         self._probe = probe
         self._allowance = self._left = timeout * _SHARE_FOR_WAITING

@@ -1,4 +1,4 @@
-"""The client inside a compile worker, which acts for the job and may be killed at any time.
+"""Runs the client in an Inductor compile worker, which acts for the job and may be killed.
 
 A worker asks the server itself. What it compiles goes into the job's outbox, and what it learns
 travels back with its result, so the job uploads, counts and warns as for its own lookups.
@@ -18,17 +18,17 @@ _TRAFFIC = ("round_trips", "bytes_downloaded", "bytes_uploaded")
 
 
 class WorkerContext(NamedTuple):
-    """What the job sends to a compile worker with each task."""
+    """Holds what the job sends to a compile worker with each task."""
 
     settings: Settings
     is_out_of_time: bool
     loading_graph: bool
-    # What the job can still spare for waiting on other processes' compiles.
+    # The job can still spare this long for waiting on other processes' compiles.
     max_wait: float
 
 
 class WorkerReport(NamedTuple):
-    """What a worker sends back to the job with each result."""
+    """Holds what a worker sends back to the job with each result."""
 
     events: list[Event]
     errors: list[Exception]
@@ -52,10 +52,12 @@ class WorkerReport(NamedTuple):
 
 
 class WorkerSession(Session):
+    """Collects a compile worker's events and errors, which go back to the job with each result."""
+
     is_worker = True
 
     def __init__(self, settings: Settings) -> None:
-        # It cannot know which tasks it will get, so it fetches nothing ahead.
+        # A worker cannot know which tasks it will get, so it prefetches nothing.
         super().__init__(settings, Connection(settings))
         self.loading_graph = False
         self._events: list[Event] = []
@@ -66,12 +68,12 @@ class WorkerSession(Session):
         self._events.append(event)
 
     def warn(self, error: Exception) -> None:
-        # Any other exception might not survive the journey.
+        # Any other exception might not survive pickling.
         ours = type(error).__module__ == "compile_cache.errors"
         self._errors.append(error if ours else RuntimeError(repr(error)))
 
     def close(self) -> None:
-        """Nothing is left to send."""
+        """Does nothing, since the job uploads and reports for the worker."""
 
     def report(self) -> WorkerReport:
         stats = self.stats()

@@ -1,1 +1,1 @@
-"""What keys are made of. Nothing here imports torch; docs/keys.md says what a key covers."""
+"""Hashes values and code for keys, without importing torch. docs/keys.md says what keys cover."""

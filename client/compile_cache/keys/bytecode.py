@@ -1,4 +1,4 @@
-"""Reads from a function's bytecode what it can see of the world outside it."""
+"""Finds the globals, closure variables and imports that a function's bytecode reads."""
 
 import bisect
 import dis
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-# By name: which of them `dis.hasfree` lists differs between releases.
+# These are listed by name, because `dis.hasfree` differs between Python releases.
 _CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _CALLS = ("CALL", "PRECALL", "CALL_FUNCTION", "CALL_METHOD")
 JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
@@ -21,15 +21,15 @@ _MEANINGFUL_FLAGS = ~(inspect.CO_NESTED | getattr(inspect, "CO_HAS_DOCSTRING", 0
 
 @dataclass(frozen=True)
 class Read:
-    """A use of a global or closure variable, such as `os.environ.get("SCALE")`."""
+    """Describes one use of a global or closure variable, such as `os.environ.get("SCALE")`."""
 
     name: str
     is_global: bool
     attributes: tuple[str, ...]
-    # The string constant that follows, which for the environment is the variable's name.
+    # This is the string constant that follows, such as an environment variable's name.
     argument: str | None
     is_called_without_arguments: bool
-    # Only `in` is asked of it, to which the order of a set is nothing.
+    # The code only tests or changes membership, so the order of a set does not matter.
     is_searched: bool = False
 
 
@@ -37,19 +37,17 @@ class Read:
 class Import:
     level: int
     module: str
-    # The names after `from module import`.
-    taken: tuple[str, ...]
+    taken: tuple[str, ...]  # the names after `from module import`
 
 
 @dataclass(frozen=True)
 class Reading:
-    # The instructions, without line numbers, docstrings or the names of variables.
+    # These are the instructions, without line numbers, docstrings or the names of variables.
     meaning: tuple[object, ...]
     reads: tuple[Read, ...]
     imports: tuple[Import, ...]
-    # Every attribute and global name that the code mentions.
-    names: tuple[str, ...]
-    # The attributes that it does more with than to search or add to them.
+    names: tuple[str, ...]  # every attribute and global name that the code mentions
+    # The code may iterate over these attributes, and not only test or change their members.
     walked: frozenset[str]
 
 
@@ -59,7 +57,7 @@ def _instructions(code: types.CodeType) -> list[dis.Instruction]:
 
 
 def read_code(code: types.CodeType, *, has_defaults: bool = True) -> Reading:
-    """Covers the functions, lambdas and comprehensions nested in it too."""
+    """Reads the code, with the functions, lambdas and comprehensions that are nested in it."""
     reader = _Reader()
     meaning = reader.read(code, has_defaults=has_defaults)
     reads, imports, names = tuple(reader.reads), tuple(reader.imports), tuple(reader.names)
@@ -114,7 +112,7 @@ class _Reader:
 
 
 def _position(steps: list[dis.Instruction], offset: int) -> int:
-    """Offsets count the padding, which the meaning leaves out."""
+    """Turns a byte offset into an index among the instructions, which leave out padding."""
     return bisect.bisect_left(steps, offset, key=lambda step: step.offset)
 
 
@@ -126,7 +124,7 @@ def _handlers(code: types.CodeType, steps: list[dis.Instruction]) -> tuple[objec
 
 
 def _signature(code: types.CodeType, *, has_defaults: bool) -> tuple[object, ...]:
-    """Callers may pass arguments by keyword, so their names cannot simply be dropped.
+    """Describes the parameters. Callers may pass them by keyword, so their names can matter.
 
     Where every argument must be passed, two functions that accept one call bind it alike if their
     names sort alike, so that order is enough.
@@ -159,7 +157,7 @@ def _is_call(step: dis.Instruction, *, arguments: int) -> bool:
 
 
 def _first_argument(steps: list[dis.Instruction]) -> str | None:
-    """The constant in `["NAME"]`, `("NAME")` or `("NAME", default)`, but not `("NAME" + x)`."""
+    """Returns NAME from `["NAME"]`, `("NAME")` or `("NAME", default)`, but not `("NAME" + x)`."""
     first, *rest = steps
     if first.opname != "LOAD_CONST" or not isinstance(first.argval, str):
         return None

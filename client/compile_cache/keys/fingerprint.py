@@ -1,4 +1,4 @@
-"""Digests of Python values and code that are equal in any process where their meaning is.
+"""Hashes Python values and code, so that equal meanings give equal digests in any process.
 
 A function's fingerprint covers its bytecode, its defaults and everything that it reads from its
 closure and globals, transitively. What cannot be captured raises Unfingerprintable.
@@ -38,7 +38,7 @@ from compile_cache.keys.ownership import (
 )
 from compile_cache.keys.purity import is_pure
 
-# Gives a simpler value to encode in place of one that this file does not know, or NotImplemented.
+# A stand-in returns a simpler value to hash for one that this file cannot, or NotImplemented.
 StandIn = Callable[[Any], Any]
 
 MAX_VALUES = 200_000
@@ -56,7 +56,7 @@ NATIVE_CALLABLES = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
-# What Python and PyTorch note on classes, functions and modules without changing their meaning.
+# Python and PyTorch set these on classes, functions and modules without changing their meaning.
 _BOOKKEEPING = frozenset(
     "__doc__ __module__ __dict__ __weakref__ __annotations__ __annotate_func__ __slotnames__"
     " __annotations_cache__ __firstlineno__ __static_attributes__ __dataclass_fields__ _abc_impl"
@@ -66,7 +66,7 @@ _BOOKKEEPING = frozenset(
 
 
 def fingerprint(value: Any, stand_in: StandIn | None = None, *, lenient: bool = False) -> str:
-    """With `lenient`, what cannot be captured counts by its type alone."""
+    """Returns the value's digest. With `lenient`, what cannot be captured counts by its type."""
     try:
         return _Encoder(stand_in, lenient).whole_digest(value)
     except RecursionError:
@@ -83,7 +83,7 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
 
 
 def _remembered(cached: Any) -> list[Any]:
-    """A cached function's arguments and results: what it read then may have changed since."""
+    """Returns the contents of an lru_cache, which may reflect state that has changed since."""
     # A bounded cache shows its entries one by one, beside a dictionary of opaque links to them.
     return [
         held
@@ -97,7 +97,7 @@ def _kind_held(value: Any) -> str:
 
 
 def _is_written_in_python(kind: type) -> bool:
-    """A class written in C keeps state that no attribute shows."""
+    """Tells whether attributes show all of an instance's state, which is untrue of C classes."""
     has_native_constructor = isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
     shows_state = kind.__dictoffset__ != 0 or "__slots__" in vars(kind)
     return bool(kind.__flags__ & _HEAP_TYPE) and shows_state and not has_native_constructor
@@ -113,7 +113,7 @@ def _file_digest(path: str) -> str:
 
 
 def _native_origin(module: Any) -> Any:
-    """A compiled extension is known by its file."""
+    """Identifies a compiled extension module by the digest of its file."""
     if is_fixed_module(module):
         return _fixed_name(module, "")
     file = getattr(sys.modules.get(module), "__file__", None)
@@ -129,7 +129,7 @@ def _fixed_name(module: str, name: str) -> tuple[str, str, str]:
 
 
 def _if_vouched_for(value: Any, package: str) -> tuple[Any, ...]:
-    """The library's files stand for its code and its globals, but not for what it was handed."""
+    """Describes a vouched-for library's value by the library's files and what it was given."""
     if not libraries.is_vouched_for(package):
         return ()
     kind, library = type(value), libraries.identity_of(package)
@@ -151,18 +151,18 @@ class _Encoder:
         self._stand_in = stand_in
         self._lenient = lenient
         self._tokens: list[str] = []
-        # The token for each value met before. Holds the value too, so that its id is not reused.
+        # This maps each value met before to its token. It holds the value, so its id is not reused.
         self._seen: ChainMap[int, tuple[str, Any]] = ChainMap()
         self._count = 0
         self._budget = MAX_VALUES
-        # The packages whose code or objects lead to the present value, outermost first.
+        # The code or objects of these packages lead to the present value, outermost first.
         self._packages: list[str] = []
         self._is_searching = False
         self._walked: set[str] = set()
         self._mentioned: set[str] = set()
         self._own_code: list[Any] = []
         self._classes: list[type] = []
-        # Each attribute that holds a set, and the order of that set.
+        # This lists each attribute that holds a set, with the order of that set.
         self._orders: list[tuple[str, list[str]]] = []
 
     def whole_digest(self, value: Any) -> str:
@@ -252,7 +252,7 @@ class _Encoder:
         self._tokens.append(")")
 
     def _contents(self, value: Any) -> tuple[Any, ...]:
-        """A tag, then the values that make up `value`."""
+        """Returns a tag, followed by the values that make up `value`."""
         kind = type(value)
         if kind is list:
             return "list", *value
@@ -275,7 +275,7 @@ class _Encoder:
         return self._wrapper(value) or self._instance(value)
 
     def _members(self, value: Any) -> list[str]:
-        """In their order, which follows the hash seed, if the user's code may walk them."""
+        """Returns a set's digests, in its own order if the user's code may iterate over it."""
         is_held = type(value) is HeldSet
         is_walked = bool(self._packages) and not (self._lenient or self._is_searching)
         outer, self._is_searching = (
@@ -305,7 +305,7 @@ class _Encoder:
             return "function", reading.meaning, defaults, _attributes(function), *read
         if is_found_by_name(function):
             return "fixed", _fixed_name(function.__module__, function.__qualname__)
-        # A wrapper or closure of the toolchain's, around something that may be the user's.
+        # This is a wrapper or closure of the toolchain's, around what may be the user's code.
         name = _fixed_name(function.__globals__["__name__"], code.co_name)
         return "closure", name, code.co_firstlineno, defaults, *cell_values(function).values()
 
@@ -317,7 +317,7 @@ class _Encoder:
         if native and not any(isinstance(v, types.FunctionType) for v in vars(kind).values()):
             return "native", kind.__qualname__, _native_origin(kind.__module__)
         self._own_code.append(kind)
-        # With its name, by which entries pickle it.
+        # The name counts too, since entries pickle a class by its name.
         name = kind.__module__, kind.__qualname__
         return "class", name, type(kind), kind.__bases__, *_attributes(kind)
 
@@ -335,7 +335,7 @@ class _Encoder:
         return "method", function.__name__, getattr(function, "__objclass__", None), owner
 
     def _wrapper(self, value: Any) -> tuple[Any, ...] | None:
-        """The standard library's holders of other values, which pickle refuses or misreads."""
+        """Unwraps the standard library's holders of values, which pickle refuses or misreads."""
         kind = type(value)
         if kind is Unknown:
             raise Unfingerprintable(value.description)
@@ -374,7 +374,7 @@ class _Encoder:
             (name, getattr(value, name, None))
             for name in copyreg._slotnames(kind)  # type: ignore[attr-defined]
         ]
-        # Read directly, because a user's __getstate__ may leave state out.
+        # The state is read directly, because a user's __getstate__ may leave some out.
         state = "instance", kind, slots, *_attributes(value)
         for base in (tuple, list, set, frozenset):
             if issubclass(kind, base):
@@ -394,5 +394,5 @@ class _Encoder:
             raise Unfingerprintable(f"a {kind.__module__}.{kind.__qualname__}") from None
         if isinstance(reduced, str):
             return reduced
-        # Arguments and state, then the items of a sequence or a mapping.
+        # These are the arguments and the state, and then the items of a sequence or a mapping.
         return reduced[1:3], *(list(items or ()) for items in reduced[3:5])

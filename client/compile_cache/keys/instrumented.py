@@ -1,8 +1,8 @@
-"""Maps a function's code back from the copy that tells when it runs; see change_reach.py."""
+"""Finds a function's original code while change_reach.py has it instrumented."""
 
 from types import CodeType, FunctionType
 
-# By the id of each copy, which is kept here too so that no other code gets that id.
+# This maps each copy's id to its original. It holds the copy too, so that the id is not reused.
 originals: dict[int, tuple[CodeType, CodeType]] = {}
 
 

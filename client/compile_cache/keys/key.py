@@ -1,4 +1,4 @@
-"""Digests of named parts."""
+"""Hashes named parts into keys."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ import msgspec
 
 from compile_cache.protocol.parts import OPAQUE, Parts
 
-# Raised only to correct a wrong hit: every older entry then misses.
+# Raise this only to correct a wrong hit, since every older entry then misses.
 SCHEME_PART = {"the key scheme": "2"}
 
 
@@ -35,6 +35,6 @@ def variant_of(condition: str, dependencies: Mapping[str, Parts]) -> str:
 
 
 def opaque(data: str | bytes) -> str:
-    """A part's value that tells only whether `data` changed."""
+    """Returns a digest to use as a part's value, which shows only whether `data` changed."""
     raw = data.encode(errors="backslashreplace") if isinstance(data, str) else data
     return OPAQUE + hashlib.sha256(raw).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""The libraries that code comes from, and those that the user has vouched for."""
+"""Identifies the library that code comes from, and whether the user has vouched for it."""
 
 import functools
 import hashlib
@@ -20,7 +20,7 @@ def normalised(name: str) -> str:
 
 
 def vouch_for(names: Iterable[str]) -> None:
-    """Each is a name as it is imported or as it is installed."""
+    """Sets the vouched-for libraries, each by its import name or its distribution name."""
     _vouched.clear()
     _vouched.update(names)
     if _vouched:
@@ -36,7 +36,7 @@ def is_vouched_for(package: str) -> bool:
 
 
 def package_of(value: Any) -> str:
-    """Where a function, class, module or object's class was defined. Empty if that is fixed."""
+    """Returns the package that defines the value or its class, or "" for a fixed module."""
     kind = type(value)
     if kind is types.FunctionType:
         module = value.__globals__.get("__name__")
@@ -52,7 +52,7 @@ def _file_of(package: str) -> str:
 
 
 def is_library(package: str) -> bool:
-    """Whether it has files of its own, unlike the job's script."""
+    """Tells whether the package is an imported library, and not the job's script."""
     return package in sys.modules and package not in ("__main__", "__mp_main__")
 
 
@@ -66,7 +66,7 @@ def version_of(package: str) -> str:
 
 @functools.cache
 def identity_of(package: str) -> str:
-    """Its version, and a digest of its code wherever that is installed."""
+    """Returns the library's version and a digest of its code that ignores the install path."""
     digest = hashlib.sha256()
     folders = list(map(Path, getattr(sys.modules.get(package), "__path__", ())))
     files = [

@@ -1,4 +1,4 @@
-"""What a function reads beyond its arguments: globals, closure, imports and the environment."""
+"""Finds what a function reads beyond its arguments: globals, closure, imports and environment."""
 
 import importlib.util
 import logging
@@ -27,7 +27,7 @@ _WRITE_ONLY: dict[type, tuple[str, ...]] = {
     list: ("append", "extend", "clear"),
     set: ("add", "clear"),
 }
-# Otherwise a logger counts for nothing, so that a job may change what it logs.
+# Log levels are keyed only for code that calls these, so that a job may change what it logs.
 _ASKS_LOG_LEVEL = frozenset({"isEnabledFor", "getEffectiveLevel"})
 _GETTER = re.compile(r"_?(get|is_|are_|current_)\w+|\w+_enabled")
 # Asking these may start a GPU's driver, and the key has the GPU already.
@@ -42,7 +42,7 @@ class Unknown:
 
 
 class HeldSet(NamedTuple):
-    """A set whose order counts only if some code walks an attribute of this name."""
+    """Wraps a set whose order counts only if some code iterates over an attribute of this name."""
 
     items: Any
     attribute: str = ""
@@ -87,7 +87,7 @@ def _follow(value: Any, read: Read, *, asks_getters: bool) -> Any:
 
 
 def _is_getter(value: Any) -> bool:
-    """Whether it reports a library's state, as torch.get_num_interop_threads does."""
+    """Tells whether the function reports a library's state, like torch.get_num_interop_threads."""
     if type(value) not in (types.FunctionType, types.BuiltinFunctionType):
         return False
     module = str(value.__module__)
@@ -106,7 +106,7 @@ def _log_levels() -> dict[str, int]:
 
 
 def _gives_plainly(value: Any, attribute: str) -> bool:
-    """Whether reading the attribute runs none of the user's code."""
+    """Tells whether the attribute can be read without running any of the user's code."""
     kind = type(value)
     if issubclass(kind, types.ModuleType):
         return True
@@ -120,7 +120,7 @@ def _gives_plainly(value: Any, attribute: str) -> bool:
 
 
 def _imported(name: str, taken: tuple[str, ...], mentioned: tuple[str, ...]) -> Any:
-    """What a function can take from a module that it imports as it runs."""
+    """Returns what a function can read from a module that it imports as it runs."""
     module = sys.modules.get(name)
     if module is None or not all(hasattr(module, attribute) for attribute in taken):
         return Unknown(f"the module {name}, which it imports as it runs")

@@ -1,4 +1,4 @@
-"""Tells the user's code, which keys must look into, from code that a version already names."""
+"""Tells the user's code, which keys must hash, from "fixed" code, which a version identifies."""
 
 import functools
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-# The compiler and what it is built on. Their code is named, not read.
+# These are the compiler and what it is built on. Their code is keyed by name, and is not read.
 _TOOLCHAIN = (
     "torch",
     "torchgen",
@@ -32,13 +32,13 @@ CACHED_FUNCTION = type(functools.cache(len))
 
 
 def is_torch_module(name: str) -> bool:
-    """Whether the module is PyTorch's. Those of torchvision or torch_geometric are not."""
+    """Tells whether the module is PyTorch's. Those of torchvision or torch_geometric are not."""
     return name.partition(".")[0] == "torch"
 
 
 @functools.cache
 def is_fixed_module(name: str | None) -> bool:
-    """Whether the module belongs to the toolchain or the standard library."""
+    """Tells whether the module belongs to the toolchain or the standard library."""
     package = str(name).partition(".")[0]
     if package in _TOOLCHAIN:
         return True
@@ -50,12 +50,12 @@ def is_fixed_module(name: str | None) -> bool:
 
 
 def is_fixed_function(function: types.FunctionType) -> bool:
-    # By its globals, because functools.wraps forges __module__.
+    # This goes by the function's globals, because functools.wraps overwrites __module__.
     return is_fixed_module(function.__globals__.get("__name__"))
 
 
 def own_attributes(value: Any) -> Mapping[Any, Any]:
-    """Its `__dict__`, without running a getter of the user's."""
+    """Returns the value's `__dict__`, without running a getter of the user's."""
     base: Any = type if issubclass(type(value), type) else object
     try:
         found: Mapping[Any, Any] = base.__getattribute__(value, "__dict__")
@@ -65,7 +65,7 @@ def own_attributes(value: Any) -> Mapping[Any, Any]:
 
 
 def attribute_at(start: Any, path: str) -> Any:
-    """Follows a dotted path from an object or an imported module's name. None if it breaks off."""
+    """Follows a dotted path from an object or an imported module's name, or returns None."""
     found = sys.modules.get(start) if type(start) is str else start
     for name in filter(None, path.split(".")):
         found = getattr(found, name, None)
@@ -73,7 +73,7 @@ def attribute_at(start: Any, path: str) -> Any:
 
 
 def is_found_by_name(value: Any) -> bool:
-    """Whether `value` is the very object that a fixed module holds under its qualified name."""
+    """Tells whether `value` is the very object that a fixed module holds under its name."""
     if not is_fixed_module(module := str(getattr(value, "__module__", None))):
         return False
     found = sys.modules.get(str(module))
@@ -83,7 +83,7 @@ def is_found_by_name(value: Any) -> bool:
 
 
 def cell_values(function: types.FunctionType) -> dict[str, Any]:
-    """The closure, without variables that are not yet assigned."""
+    """Returns the function's closure variables, without those that are not yet assigned."""
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -94,7 +94,7 @@ def cell_values(function: types.FunctionType) -> dict[str, Any]:
 
 
 def user_code_within(value: Any, depth: int = 0) -> Sequence[Any]:
-    """The user's callables that `value` is or wraps."""
+    """Returns the user's callables that `value` is or wraps."""
     inner: Iterable[Any]
     kind = type(value)
     if kind is types.FunctionType:
@@ -131,7 +131,7 @@ _verdicts: dict[int, tuple[Any, bool]] = {}
 
 
 def is_user_code(value: Any) -> bool:
-    """`holds_user_code`, remembered: every key asks it of the compiler's thousands of rules."""
+    """Memoises `holds_user_code`, which every key asks of the compiler's thousands of rules."""
     if (known := _verdicts.get(id(value))) is None:
         known = _verdicts[id(value)] = value, holds_user_code(value)
     return known[1]

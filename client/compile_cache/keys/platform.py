@@ -1,4 +1,4 @@
-"""What a machine must have in common with another to load its code."""
+"""Makes the key parts that two machines must share to load each other's native code."""
 
 import functools
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
-# Flags that tell of the kernel, the hypervisor or the microcode, and so differ between hosts of
+# These flags describe the kernel, the hypervisor or the microcode, and so differ between hosts of
 # one model. A flag that is not listed stays in the key.
 _NOT_INSTRUCTIONS = re.compile(
     r"hypervisor|ht|pti|ibrs.*|ibpb.*|stibp|.*ssbd|md_clear|flush_l1d|arch_capabilities|arch_perfmon"
@@ -25,7 +25,7 @@ _NOT_INSTRUCTIONS = re.compile(
 
 @functools.cache
 def python_parts() -> Parts:
-    """The interpreter, on which pickles and extension modules depend."""
+    """Describes the interpreter, on which pickles and extension modules depend."""
     abi = sysconfig.get_config_var("SOABI") or sys.implementation.cache_tag
     return {"the Python ABI": str(abi)}
 
@@ -52,7 +52,7 @@ def compiler_name(compiler: str) -> str:
 
 @functools.cache
 def native_code_parts(compiler: str) -> Parts:
-    """All that `compiler -march=native` depends on, beyond its command line."""
+    """Describes all that `compiler -march=native` depends on, beyond its command line."""
     with Path("/proc/cpuinfo").open() as file:
         # Reading on to every other core takes tens of milliseconds on a large host.
         first_core = "".join(takewhile(str.strip, file))

@@ -1,4 +1,4 @@
-"""Which of the toolchain's and standard library's functions give the same result on any machine."""
+"""Tells which toolchain and standard library functions give the same result on any machine."""
 
 import sys
 
@@ -16,7 +16,7 @@ _IMPURE = {
 
 
 def is_pure(module: str, name: str) -> bool:
-    """False for what reads files, clocks, randomness or the like."""
+    """Returns False for a function that reads files, clocks, randomness or the like."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names and package.lstrip("_") not in _PURE_STANDARD_MODULES:
         return False

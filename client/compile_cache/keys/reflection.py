@@ -1,4 +1,4 @@
-"""What code can learn of the functions and classes that it reaches, beyond their meaning.
+"""Finds what code can learn by reflection about the functions and classes that it reaches.
 
 Each fact counts only if some of the fingerprinted code names a way to ask for it.
 """
@@ -38,12 +38,12 @@ _FACTS: dict[Callable[[Any], Any], set[str]] = {
 
 
 def facts(mentioned: Set[str], own: list[Any], classes: list[type]) -> Iterator[Any]:
-    """`own` are the user's functions and classes. `classes` has those of the toolchain too."""
+    """Yields those facts. `own` is the user's code, and `classes` includes the toolchain's."""
     for ask, names in _FACTS.items():
         if not names.isdisjoint(mentioned):
             yield list(map(ask, own))
     if not mentioned.isdisjoint(("isinstance", "issubclass")):
-        # An abstract class can adopt others, and leave no mark on them.
+        # ABCMeta.register adds a virtual subclass, and leaves no mark on that class.
         for base in classes:
             if hasattr(type(base), "register"):
                 yield str([is_subclass(kind, base) for kind in classes])

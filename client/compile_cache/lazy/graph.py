@@ -9,7 +9,7 @@ from compile_cache.hooks.lazy.program import Constant, Program
 
 
 class LazyGraph:
-    """Call it as you would the function that it was extracted from."""
+    """Replays an extracted graph. Call it as you would the function that it came from."""
 
     def __init__(self, program: Program) -> None:
         from compile_cache.hooks.lazy import tracing as lazy_trace

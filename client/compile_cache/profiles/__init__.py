@@ -1,1 +1,1 @@
-"""Shape profiles: which inputs of a job's compiled functions vary."""
+"""Shares shape profiles, which record the inputs of a job's compiled functions that vary."""

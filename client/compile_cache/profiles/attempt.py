@@ -14,7 +14,7 @@ class Store(Protocol):
 
 
 class RankInfo(NamedTuple):
-    """A process's place in its job."""
+    """Says which rank and node of its job a process is."""
 
     rank: int
     world_size: int
@@ -23,13 +23,13 @@ class RankInfo(NamedTuple):
 
 
 def first_offered(store: Store, place: RankInfo, key: str, offer: bytes) -> bytes:
-    """What the first rank of this attempt offered. A process may ask once for each key."""
+    """Returns what the first rank of this attempt offered. A process may ask once for each key."""
     prefix = f"compile_cache/v1/{key}/{place.world_size}"
     return store.compare_set(f"{prefix}/{_attempt(store, place, prefix)}/first", "", offer)
 
 
 def _attempt(store: Store, place: RankInfo, prefix: str) -> int:
-    """torchrun keeps its store over restarts, so whoever finds a forerunner's mark moves it on."""
+    """Numbers this attempt. torchrun's store outlives restarts, so an old mark means a new one."""
     marks = {
         f"node/{place.node}": f"restart {place.restarts_of_node}",
         f"rank/{place.rank}": uuid.uuid4().hex,

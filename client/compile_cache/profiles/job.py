@@ -1,4 +1,4 @@
-"""One job's profile as a process reads it and adds to it.
+"""Reads one job's shape profile, and adds to it what this process sees.
 
 Each write is a new variant, named by its content, and the profile is the join of all variants. A
 write folds in the variants that it finds, so the oldest can be dropped at the server's cap.
@@ -24,26 +24,28 @@ from compile_cache.profiles.profile import (
 )
 from compile_cache.protocol.entries import Manifest
 
-# Given a key and what this rank read, gives what the first rank of its attempt read.
+# This takes a key and what this rank read, and returns what the attempt's first rank read.
 Agree = Callable[[str, Files], Files]
 
 _UNSEEN = Shape()
 
 
 class JobProfile:
+    """Widens the shapes that Dynamo sees by those of the job's earlier attempts."""
+
     def __init__(self, session: Session, job_id: str, tag: str) -> None:
         self._session = session
         self._job_id = job_id
         self._tag = tag
         self._is_read = False
-        # What steers compiles. Other processes' writes do not change it.
+        # This profile steers compiles. Other processes' writes do not change it.
         self._start: Profile = {}
-        # Apart from what was read, so that a running job does not write back what was reset.
+        # This is kept apart from what was read, so that a job does not write back what was reset.
         self._observed: dict[str, dict[str, Shape]] = {}
         self._has_news = False
 
     def begin(self, agree: Agree) -> None:
-        """For each start of Dynamo: at the first compile, and after torch.compiler.reset()."""
+        """Fixes the profile to use, at the first compile and after torch.compiler.reset()."""
         if not self._is_read:
             self._is_read = True
             self._start = self._read(agree)
@@ -60,14 +62,14 @@ class JobProfile:
         return joined
 
     def save(self) -> None:
-        """Called after each frame, since a job that is preempted never reaches its exit."""
+        """Stores what is new. It runs after each frame, since a job may be preempted."""
         if not self._has_news:
             return
         self._has_news = False
         lookup = self._lookup()
         with lookup.storing():
             manifests = lookup.manifests()
-            # With no word from the server, this machine's copies may date from before a reset.
+            # If the server did not answer, this machine's copies may date from before a reset.
             is_current = not lookup.has_failed
             variants = self._open(lookup, manifests)
             stored = _join_all(variants) if is_current else {}
@@ -77,7 +79,7 @@ class JobProfile:
             new = lookup.store(files, 0.0, condition=opaque(b"".join(files.values()))).manifest
             for candidate, profile in variants:
                 if candidate.manifest.variant != new.variant and covers(merged, profile):
-                    # Or this machine would offer it again once the server has dropped it.
+                    # Otherwise this machine would upload it again once the server drops it.
                     self._session.local.remove(candidate.manifest)
 
     def _read(self, agree: Agree) -> Profile:

@@ -1,4 +1,4 @@
-"""Names for frames that outlast a moved checkout and edits to other functions."""
+"""Gives frames names that survive a moved checkout and edits to other functions."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,20 +19,20 @@ class FrameNames:
         self._uses: Counter[str] = Counter()
 
     def name(self, code: CodeType, closure: Iterable[CellType], resumed_at: int | None) -> str:
-        """`resumed_at` is the line of the graph break in `code` after which the frame starts."""
+        """Names a frame. `resumed_at` is the line of the graph break that it follows, if any."""
         codes = [code, *_enclosed_code(closure)]
         place = resumed_at, *((c.co_filename, c.co_firstlineno, c.co_name) for c in codes)
         if place not in self._names:
             name = _describe(codes, resumed_at)
             self._uses[name] += 1
-            # Functions that are alike in all but their place are numbered as they are compiled.
+            # Functions that differ only in location are numbered in the order that they compile.
             count = self._uses[name]
             self._names[place] = name if count == 1 else f"{name} ({count})"
         return self._names[place]
 
 
 def _enclosed_code(closure: Iterable[CellType]) -> Iterator[CodeType]:
-    """One decorator's wrapper is another frame for each function that it wraps."""
+    """Yields the functions in a closure, since they tell one decorator's wrappers apart."""
     for cell in closure:
         with suppress(ValueError):  # not yet assigned
             value = cell.cell_contents

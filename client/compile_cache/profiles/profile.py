@@ -1,4 +1,4 @@
-"""A shape profile, the join of two, and how one is keyed and stored."""
+"""Defines a shape profile, the join of two, and how one is keyed and stored."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -19,20 +19,20 @@ VARIES = "?"
 # A later format takes another name, and readers pass over variants that lack theirs.
 _FILE = "profile-v1"
 
-# One value, or one for each dimension; None if nothing was seen. Values are only ever compared,
+# This is one value, one for each dimension, or None if nothing was seen. Values are only compared,
 # so they are text: no number is too large, and NaN equals itself.
 Seen = str | tuple[str, ...] | None
 
 
 class Shape(msgspec.Struct, frozen=True, array_like=True):
-    """What was seen of an input. A tensor's scalar is VARIES, and a number's size and stride."""
+    """Holds what was seen of an input. The fields that do not apply to its type are VARIES."""
 
     scalar: Seen = None
     size: Seen = None
     stride: Seen = None
 
 
-# Function, then input. Never changed in place.
+# A profile maps a function and then an input to its shape. It is never changed in place.
 Profile = Mapping[str, Mapping[str, Shape]]
 
 
@@ -58,7 +58,7 @@ def _join_maps(a: Mapping[str, T], b: Mapping[str, T], both: Callable[[T, T], T]
 
 
 def join(a: Profile, b: Profile) -> Profile:
-    """Commutative, associative and idempotent, so that no order of writers loses anything."""
+    """Merges two profiles. It is commutative, associative and idempotent, so no write is lost."""
     return _join_maps(a, b, lambda x, y: _join_maps(x, y, join_shapes))
 
 
@@ -80,6 +80,6 @@ def from_files(files: Files) -> Profile:
 
 
 def key_parts(job_id: str, tag: str) -> Parts:
-    """Neither the rank nor the platform: a profile only steers, and cannot make a result wrong."""
+    """Leaves out the rank and the platform, since a profile cannot make a result wrong."""
     parts = {"PyTorch's job id": as_label(job_id.strip(), MAX_TEXT_LENGTH)}
     return parts | ({"the cache key tag": opaque(tag)} if tag else {})
