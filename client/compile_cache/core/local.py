@@ -114,11 +114,11 @@ class LocalTier:
         return []
 
     @property
-    def audit_note(self) -> Path:
+    def revocation_note(self) -> Path:
         return self._home / ".audited"
 
     @contextmanager
-    def audit_turn(self) -> Iterator[bool]:
+    def revocation_lock(self) -> Iterator[bool]:
         """Yields False while another process of this machine is checking the copies."""
         if not self._home.exists():
             yield False
@@ -238,7 +238,11 @@ class LocalTier:
         for _, size, path in sorted(files):
             if excess <= 0:
                 break
-            if path in spared or path.parent.name == "outbox" or path.name == self.audit_note.name:
+            if (
+                path in spared
+                or path.parent.name == "outbox"
+                or path.name == self.revocation_note.name
+            ):
                 continue
             excess -= size
             path.unlink(missing_ok=True)

@@ -27,7 +27,7 @@ class RequestPool:
         """Adds a thread. It is called for each queued result, so a small job has few threads."""
         if self._size < _THREADS:
             with suppress(RuntimeError):  # Python refuses new threads during exit
-                threading.Thread(target=self._work, name="compile-cache-crew", daemon=True).start()
+                threading.Thread(target=self._work, name="compile-cache-pool", daemon=True).start()
                 self._size += 1
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -43,7 +43,7 @@ class RevocationCheck:
         self._local = local
         self._earned = 0.0
         self._done = threading.Event()
-        threading.Thread(target=self._run, name="compile-cache-audit", daemon=True).start()
+        threading.Thread(target=self._run, name="compile-cache-purges", daemon=True).start()
 
     def finish(self, budget: WaitBudget) -> None:
         before = self._earned
@@ -51,7 +51,7 @@ class RevocationCheck:
 
     def _run(self) -> None:
         try:
-            with self._local.audit_turn() as is_ours:
+            with self._local.revocation_lock() as is_ours:
                 if is_ours:
                     self._check_all()
         except Exception as error:  # the job's own lookups will meet the fault, and report it
@@ -70,11 +70,11 @@ class RevocationCheck:
             for start in range(0, len(refs), MAX_BATCH):
                 scope = self._check(Holdings(refs[start : start + MAX_BATCH]))
         if scope:
-            write_atomically(self._local.audit_note, msgspec.msgpack.encode(_Note(now, scope)))
+            write_atomically(self._local.revocation_note, msgspec.msgpack.encode(_Note(now, scope)))
 
     def _last_note(self) -> _Note | None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.msgpack.decode(self._local.audit_note.read_bytes(), type=_Note)
+            return msgspec.msgpack.decode(self._local.revocation_note.read_bytes(), type=_Note)
         return None
 
     def _check(self, holdings: Holdings) -> str:

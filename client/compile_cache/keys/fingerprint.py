@@ -43,7 +43,7 @@ StandIn = Callable[[Any], Any]
 
 MAX_VALUES = 200_000
 _BYTES_PER_VALUE = 100
-_HEAP_TYPE = 1 << 9
+HEAP_TYPE = 1 << 9
 _SETS = (set, frozenset)
 ATOMS = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()), type(NotImplemented))
@@ -100,7 +100,7 @@ def _is_written_in_python(kind: type) -> bool:
     """Tells whether attributes show all of an instance's state, which is untrue of C classes."""
     has_native_constructor = isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
     shows_state = kind.__dictoffset__ != 0 or "__slots__" in vars(kind)
-    return bool(kind.__flags__ & _HEAP_TYPE) and shows_state and not has_native_constructor
+    return bool(kind.__flags__ & HEAP_TYPE) and shows_state and not has_native_constructor
 
 
 @functools.cache
@@ -311,7 +311,7 @@ class _Encoder:
 
     def _class(self, kind: type) -> tuple[Any, ...]:
         self._classes.append(kind)
-        native = not kind.__flags__ & _HEAP_TYPE or type(kind).__name__ == "pybind11_type"
+        native = not kind.__flags__ & HEAP_TYPE or type(kind).__name__ == "pybind11_type"
         if is_found_by_name(kind) or (native and is_fixed_module(kind.__module__)):
             return "fixed", _fixed_name(kind.__module__, kind.__qualname__)
         if native and not any(isinstance(v, types.FunctionType) for v in vars(kind).values()):

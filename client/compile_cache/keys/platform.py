@@ -50,15 +50,23 @@ def compiler_name(compiler: str) -> str:
     return re.sub(r"^\S+ (?=\()", "", banner.partition("\n")[0])
 
 
+def first_core() -> str:
+    """Reads only that far in /proc/cpuinfo, as the rest is slow to read on a large host."""
+    with Path("/proc/cpuinfo").open() as file:
+        return "".join(takewhile(str.strip, file))
+
+
+@functools.cache
+def extension_parts() -> Parts:
+    """Describes what a host needs to load a Python extension that another has built."""
+    libc = " ".join(platform.libc_ver())
+    return python_parts() | {"the CPU architecture": platform.machine(), "the C library": libc}
+
+
 @functools.cache
 def native_code_parts(compiler: str) -> Parts:
     """Describes all that `compiler -march=native` depends on, beyond its command line."""
-    with Path("/proc/cpuinfo").open() as file:
-        # Reading on to every other core takes tens of milliseconds on a large host.
-        first_core = "".join(takewhile(str.strip, file))
-    return python_parts() | {
-        "the CPU architecture": platform.machine(),
-        "the CPU's feature set": opaque(cpu_features(first_core)),
+    return extension_parts() | {
+        "the CPU's feature set": opaque(cpu_features(first_core())),
         "the C++ compiler": compiler_name(compiler),
-        "the C library": " ".join(platform.libc_ver()),
     }

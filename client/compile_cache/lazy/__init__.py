@@ -22,11 +22,11 @@ def extract(function: Callable[..., Any], *example_inputs: torch.Tensor) -> Lazy
     Raises UnsupportedGraph if a replay could not do what the function does. A fault of the cache
     is never raised: the graph is returned all the same.
     """
-    from compile_cache.hooks.lazy import tracing as lazy_trace
+    from compile_cache.hooks.lazy import tracing
 
     check_inputs(example_inputs)
     start = time.perf_counter()
-    program = lazy_trace.trace(function, example_inputs)
+    program = tracing.trace(function, example_inputs)
     try:
         graph = LazyGraph(program)
     except RuntimeError as error:

@@ -12,12 +12,12 @@ class LazyGraph:
     """Replays an extracted graph. Call it as you would the function that it came from."""
 
     def __init__(self, program: Program) -> None:
-        from compile_cache.hooks.lazy import tracing as lazy_trace
+        from compile_cache.hooks.lazy import tracing
 
         self.hash = program.hash
         self._program = program
-        self._run = lazy_trace.compile_code(program.code)
-        self._updated = lazy_trace.updated_inputs(program)
+        self._run = tracing.compile_code(program.code)
+        self._updated = tracing.updated_inputs(program)
         self._operands = [_tensor(x) if isinstance(x, Constant) else x for x in program.operands]
 
     def __call__(self, *inputs: torch.Tensor) -> Any:

@@ -2,8 +2,6 @@
 
 import functools
 import re
-from itertools import takewhile
-from pathlib import Path
 
 import torch
 
@@ -11,6 +9,7 @@ from compile_cache.errors import Bypass
 from compile_cache.hooks import cache_switches, toolchain
 from compile_cache.hooks.graph_key import gpu_key
 from compile_cache.keys.key import opaque
+from compile_cache.keys.platform import first_core
 from compile_cache.protocol.parts import Parts
 
 # These lines of /proc/cpuinfo name the model, on x86 and on Arm.
@@ -44,6 +43,5 @@ def device_parts(device_type: str, index: int | None) -> Parts:
 
 @functools.cache
 def _cpu_model() -> str:
-    with Path("/proc/cpuinfo").open() as file:
-        first_core = map(_CPU_MODEL.match, takewhile(str.strip, file))
-        return " ".join(line[1].strip() for line in first_core if line)
+    lines = map(_CPU_MODEL.match, first_core().splitlines())
+    return " ".join(line[1].strip() for line in lines if line)

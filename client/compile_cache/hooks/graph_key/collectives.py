@@ -34,7 +34,7 @@ def _is_on(path: str) -> bool:
 
 
 def check_ranks_are_independent() -> None:
-    if process_groups.place_in_world()[1] == 1:
+    if process_groups.rank_and_world_size()[1] == 1:
         return
     for path in (*_SYNCHRONISING, *[_SPMD_CHECK] * any(map(_is_on, _CHECKED_FOR_SPMD))):
         if _is_on(path):

@@ -9,7 +9,7 @@ from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.protocol.parts import Parts
 
 # Inductor specialises GPU kernels on this alignment.
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 # This maps each ShapeEnv to the number of guards that it had when its first graph was keyed.
 _guards_before = torch.utils.weak.WeakIdKeyDictionary()
@@ -139,7 +139,7 @@ def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:
     metadata["is_parameter"] = isinstance(tensor, torch.nn.Parameter)
     metadata["has_history"] = describer.before_tracing and not tensor.is_leaf
     if tensor.device.type != "cpu" and isinstance(offset := tensor.storage_offset(), int):
-        metadata["is_unaligned"] = bool(offset * tensor.element_size() % _ALIGNMENT)
+        metadata["is_unaligned"] = bool(offset * tensor.element_size() % ALIGNMENT)
     for field, value in metadata.items():
         if (text := describer.symbolic(value)) not in ("None", "False", "0"):
             parts[f"{field} of {name}"] = text

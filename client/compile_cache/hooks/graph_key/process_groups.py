@@ -20,7 +20,7 @@ def resolve(name: str) -> Any:
     return torch.distributed.distributed_c10d._resolve_process_group(name)
 
 
-def place_in_world() -> tuple[int, int]:
+def rank_and_world_size() -> tuple[int, int]:
     distributed = torch.distributed
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()

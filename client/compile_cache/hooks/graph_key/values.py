@@ -156,7 +156,7 @@ class Describer:
             return "checked once", cell_values(function)["func"]  # without whether it has been
         elif function.__module__ == "torch.distributed.distributed_c10d":
             self.met_groups = True
-            return function.__name__, process_groups.place_in_world()
+            return function.__name__, process_groups.rank_and_world_size()
         return NotImplemented
 
     def _torch_object(self, value: Any) -> Any:

@@ -1,10 +1,8 @@
 """Serves the C extensions that Triton builds as it runs: `cuda_utils` and kernel launchers."""
 
 import ctypes
-import functools
 import inspect
 import os
-import platform
 import shutil
 import sysconfig
 from pathlib import Path
@@ -17,7 +15,7 @@ from compile_cache.errors import Bypass
 from compile_cache.hooks import cache_switches, collective_timeout, compiling, layers, patching
 from compile_cache.hooks.triton import dynamo_disable
 from compile_cache.keys.key import opaque
-from compile_cache.keys.platform import compiler_name, python_parts
+from compile_cache.keys.platform import compiler_name, extension_parts
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.parts import Parts
 
@@ -36,19 +34,11 @@ def install(module: ModuleType) -> None:
     dynamo_disable.wrap(module, "_build", _build)
 
 
-@functools.cache
-def _host_parts() -> Parts:
-    return python_parts() | {
-        "the CPU architecture": platform.machine(),
-        "the C library": " ".join(platform.libc_ver()),
-    }
-
-
 def _platform_key(original: patching.Original) -> Any:
     """Extends Triton's key, so that hosts and namespaces that share its folder share no binary."""
     if (session := layers.session_for("triton_helper")) is None:
         return original()
-    return f"{original()},{_host_parts()},{session.settings.namespace}"
+    return f"{original()},{extension_parts()},{session.settings.namespace}"
 
 
 def _build(
@@ -97,7 +87,7 @@ def _helper_parts(build: dict[str, Any]) -> Parts:
     options = {name: value for name, value in build.items() if name not in _PLACES}
     return {
         **triton_key.build_parts(),
-        **_host_parts(),
+        **extension_parts(),
         "the C compiler": _compiler(build.get("language", "c")),
         "the helper's source": opaque(Path(build["src"]).read_bytes()),
         "the helper's build options": opaque(repr(options)),

@@ -12,11 +12,10 @@ import torch
 
 from compile_cache.hooks.frames.check.identities import STATIC_MARK, Identities, has_identity
 from compile_cache.hooks.frames.entry import StoredSource
+from compile_cache.hooks.graph_key.graph_inputs import ALIGNMENT
 from compile_cache.keys.fingerprint import NATIVE_CALLABLES
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
-# Inductor specialises GPU kernels on this.
-_ALIGNMENT = 16
 # Traced code can read these from a tensor. No guard covers them, and ordinary jobs differ in them.
 _ON_REQUEST: dict[str, Callable[[Any], Any]] = {
     "storage_offset": lambda tensor: tensor.storage_offset(),
@@ -138,6 +137,6 @@ class Tensors:
             _masked(tensor.stride(), stored.strides or ()),
             getattr(tensor, STATIC_MARK, stored.static_mark),
             None if first == number else (first, base is first_base),
-            not tensor.is_cpu and start % _ALIGNMENT != 0,
+            not tensor.is_cpu and start % ALIGNMENT != 0,
             [ask(tensor) for ask in self._requested],
         )

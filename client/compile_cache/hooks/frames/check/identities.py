@@ -19,7 +19,7 @@ import torch
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames.check.state import Summariser
 from compile_cache.hooks.graph_key.values import Describer
-from compile_cache.keys.fingerprint import ATOMS, NATIVE_CALLABLES, fingerprint
+from compile_cache.keys.fingerprint import ATOMS, HEAP_TYPE, NATIVE_CALLABLES, fingerprint
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import (
     attribute_at,
@@ -30,7 +30,6 @@ from compile_cache.keys.ownership import (
     is_torch_module,
 )
 
-_HEAP_TYPE = 1 << 9
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 # Dynamo and Python look these up by themselves, so traced code need not mention them.
 IMPLICIT = frozenset(
@@ -286,7 +285,7 @@ class Identities:
 
     def _class(self, kind: type) -> Any:
         name = kind.__module__, kind.__qualname__, self._marks(kind), self._registrations(kind)
-        if not kind.__flags__ & _HEAP_TYPE:
+        if not kind.__flags__ & HEAP_TYPE:
             return name
         is_fixed = is_fixed_module(kind.__module__)
         attributes = [

@@ -23,7 +23,7 @@ def code_parts(code: Sequence[Any]) -> Parts:
         parts |= describer.part(f"the code or state of {function.__name__}", function)
     around = compiler_changes.parts(describer) | operator_rules.reached_parts(describer)
     if describer.met_groups:
-        around["the rank"] = str(process_groups.place_in_world())
+        around["the rank"] = str(process_groups.rank_and_world_size())
     return parts | describer.part("what that code calls of PyTorch", sorted(around.items()))
 
 
@@ -41,4 +41,4 @@ def started_call_parts(code: types.CodeType, home: Any, variables: Any, argument
         parts = describer.part("it", (types.FunctionType(code, home, closure=cells), arguments))
     except Bypass as why:
         raise frame_bypass(Refusal.UNKEYABLE_CALL, compat.qualified_name(code), why) from None
-    return parts | {"the rank": str(describer.met_groups and process_groups.place_in_world())}
+    return parts | {"the rank": str(describer.met_groups and process_groups.rank_and_world_size())}
