@@ -74,6 +74,7 @@ HOOKS = {
     ),
     # Without it, a graph is stored only once its backward has compiled.
     "graphs.lazy_backward": Hook(_RUNTIME_WRAPPERS),
+    "graphs.rank_sync": Hook("torch._functorch.partitioners"),
 }
 
 # This maps each hook that could not be installed, or has failed since, to the error.
