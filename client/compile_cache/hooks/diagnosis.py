@@ -81,8 +81,8 @@ def _changed(check: str, subject: str, broken: list[str]) -> Finding:
     if off := dict.fromkeys(layer for hook in broken for layer in registry.layers_needing(hook)):
         detail = f"{subject} has changed ({causes}), so these layers are off: {', '.join(off)}"
         return failed(check, detail, _OTHER_RELEASE)
-    detail = f"{subject} has every layer, but one hook that saves time does not fit ({causes})"
-    return warning(check, detail, "To gain that time, upgrade torch or torch-compile-cache.")
+    detail = f"{subject} has every layer, but a hook that only helps does not fit ({causes})"
+    return warning(check, detail, "To have its help, upgrade torch or torch-compile-cache.")
 
 
 def _torch_seams(version: str) -> Finding:
