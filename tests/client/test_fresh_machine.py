@@ -10,10 +10,10 @@ WORKLOAD = ROOT / "benchmarks/workloads/first_step.py"
 LOGGING_COMPILER = '#!/bin/sh\necho "$*" >> "$HOME/compiler.log"\nexec {} "$@"\n'
 
 
-def train(folder, server, compiler):
+def train(folder, server, compiler, **variables):
     (folder / "tmp").mkdir(parents=True)
     environment = base_environment(folder / "tmp") | {"COMPILE_CACHE_URL": server.url}
-    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler)
+    run = Machine(folder, environment).run(WORKLOAD, "mlp", CXX=compiler, **variables)
     assert run.status == 0, run.stderr
     shutil.rmtree(folder / "tmp")  # the header is large
     commands = (folder / "home/compiler.log").read_text().splitlines()
@@ -26,7 +26,8 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     compiler.write_text(LOGGING_COMPILER.format(os.environ.get("CXX", "g++")))
     compiler.chmod(0o755)
 
-    cold, cold_builds, cold_summary = train(tmp_path / "a", own_server, compiler)
+    # Caches are often warmed in CI, where one of PyTorch's options has another default.
+    cold, cold_builds, cold_summary = train(tmp_path / "a", own_server, compiler, CI="true")
     lookups = own_server.stats()["misses"]
     assert any("c++-header" in command for command in cold_builds)
     assert cold_summary == (
@@ -36,7 +37,7 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     own_server.stop()
     own_server.start()
 
-    fresh, builds, summary = train(tmp_path / "b", own_server, compiler)
+    fresh, builds, summary = train(tmp_path / "b", own_server, compiler, CI=None)
     assert builds == []
     assert fresh["losses"] == cold["losses"]
     assert (cold["graphs"], fresh["graphs"]) == (1, 0)

@@ -48,7 +48,8 @@ _VARIABLES = """
 """.split()
 # These families choose among the libraries' kernels, and each release renames their members.
 _VARIABLE_FAMILIES = re.compile(r"(TORCH_CUDNN|TORCH_ROCM|PYTORCH_MIOPEN)_(?!.*(DEBUG|CACHE)).*")
-# These options only say where results are kept, who builds them, or what is logged.
+# These options only say where results are kept, who builds them, or what is logged. One turns a
+# warning into an error as the graph runs, and follows $CI, so it would keep CI from warming a job.
 _INCIDENTAL = re.compile(
     r"""(.*\.)?(
         _?(save|cache)_config_.* | TYPE_CHECKING | (disable|verbose)_progress | .*_verbose | log_.*
@@ -57,6 +58,7 @@ _INCIDENTAL = re.compile(
         | .*remote_.*cache.* | debug_(fusion|partitioner|ir_traceback) | enabled_metric_tables
         | strict_autograd_cache | autograd_cache_.* | torch_compile_graph_format | joint_custom_pass
         | (visualize_)?memory_budget_pareto.* | reorder_for_peak_memory_debug
+        | error_on_custom_op_aliasing
     ) | debug""",
     re.VERBOSE,
 )
