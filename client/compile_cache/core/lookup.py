@@ -78,7 +78,7 @@ class Lookup:
         self._start = time.perf_counter()
         self._end: float | None = None
         self._failure: Exception | None = None
-        self._answer = Variants([])
+        self._answers: dict[str | None, Variants] = {}
         # `candidates` has considered the editions in `_seen`. Those in `_gone` have no blob.
         self._seen: set[str] = set()
         self._gone: set[str] = set()
@@ -89,6 +89,10 @@ class Lookup:
     def ref(self) -> Ref:
         assert self.key is not None
         return Ref(self.kind, self.key)
+
+    @property
+    def _answer(self) -> Variants:
+        return self._answers.get(self.key) or Variants([])
 
     @property
     def waited_seconds(self) -> float:
@@ -131,7 +135,7 @@ class Lookup:
         faults.check_none_since(self._latest_fault)
 
     def set_key(self, make_parts: Callable[[], Parts]) -> bool:
-        """Makes the key from its parts. Returns False if that failed."""
+        """Makes the key from its parts, or changes it. Returns False if that failed."""
         with self.absorbing(), self.session.recorder.timing("key_seconds"):
             self.parts = SCHEME_PART | make_parts()
             self.key = key_of(self.kind, self.parts)
@@ -231,7 +235,7 @@ class Lookup:
             if local_only:
                 answer = self.session.catalog.find_locally(self.ref)
             else:
-                answer = self._answer = self.session.catalog.find(self.ref)
+                answer = self._answers[self.key] = self.session.catalog.find(self.ref)
             if answer.fault:
                 self.fail(answer.fault)
             self.miss_reason = self.miss_reason or answer.distrust

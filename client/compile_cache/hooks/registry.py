@@ -32,6 +32,7 @@ HOOKS = {
     "frames.record.watch_output": Hook(_DYNAMO, layers="frame"),
     "frames.record.watch_execution": Hook(_DYNAMO, layers="frame"),
     "frames.record.watch_sets": Hook(_DYNAMO, layers="frame"),
+    "frames.record.watch_optimizers": Hook(_DYNAMO, layers="frame"),
     "frames.frame_cache": Hook("torch._dynamo.convert_frame", layers="frame"),
     "startup.light_compile": Hook(_DYNAMO, is_shortcut=True),
     "startup.light_loading": Hook(_CODECACHE, is_shortcut=True),

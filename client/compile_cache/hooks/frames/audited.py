@@ -11,9 +11,11 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+# These stand for opaque objects and their classes. The last two are the names from torch 2.14.
+OPAQUE_VARIABLES = _names("TorchScriptObject OpaqueObjectClass CustomClassObject CustomClass")
 # These VariableTracker classes, named without "Variable", learn of the process only through
 # sources, the objects that they hold and the calls that `watch_calls` records.
-VARIABLES = _names(
+VARIABLES = OPAQUE_VARIABLES | _names(
     # Values. The bare VariableTracker stands for an `object()`.
     """
     Constant IntConstant BoolConstant FloatConstant ComplexConstant StrConstant BytesConstant
@@ -73,6 +75,11 @@ VARIABLES = _names(
     CondHigherOrder WhileLoopHigherOrder MapHigherOrder ScanHigherOrder AssociativeScanHigherOrder
     WrapHigherOrder WrapWithSetGradEnabledHigherOrder WrapWithAutocastHigherOrder
     InvokeSubgraphHigherOrder FunctorchHigherOrder FunctionalCall ReparametrizeModuleCall
+    FlexAttentionHigherOrder
+    """
+    # Each of these has a probe or a check of its own.
+    """
+    Optimizer Comptime TritonKernel TensorWithTFOverride TensorSubclass CollectiveFunctionRewrite
     """
 )
 # The results of these handlers, named without "handle_", follow from their arguments and the

@@ -8,9 +8,11 @@ from msgspec import Struct, field
 KIND = "frame"
 FILE = "frame.msgpack"
 # The format is in the key, so that a client reads only entries whose digests it computes alike.
-FORMAT = "4"
+FORMAT = "5"
 
 Constant = Any
+# A global may be a source's value, its class, a weak reference to it, or its function's globals.
+Derivation = Literal["value", "class", "weakref", "scope"]
 # In a resume function's code, the values of these fields end in its line number.
 NAME_FIELDS = ("co_name", "co_qualname")
 
@@ -62,9 +64,20 @@ class Probe(Struct, array_like=True):
     execution: a function of the user's that really ran, with its arguments.
     order: the source of a set that was walked, or None for one that the hash seed orders.
     import: a module's name, and the names taken from it.
+    optimizer: an optimizer that Dynamo changed, and the arguments of its `_init_group` calls.
     """
 
-    kind: Literal["place", "checks", "object", "call", "attribute", "execution", "order", "import"]
+    kind: Literal[
+        "place",
+        "checks",
+        "object",
+        "call",
+        "attribute",
+        "execution",
+        "order",
+        "import",
+        "optimizer",
+    ]
     target: Constant
     detail: Constant = None
 
@@ -73,8 +86,12 @@ class Global(Struct, array_like=True):
     """Describes a name that Dynamo added to the frame's globals."""
 
     name: str
-    kind: Literal["import", "module", "builtins", "graph", "resume", "resume maker", "resume code"]
-    target: str | int = ""  # a module's name, or a position among the entry's programs or resumes
+    kind: (
+        Literal["import", "module", "builtins", "graph", "resume", "resume maker", "resume code"]
+        | Derivation
+    )
+    # This is a module's name, or a position among the entry's programs, resumes or sources.
+    target: str | int = ""
 
 
 class Resume(Struct, array_like=True):
@@ -95,11 +112,22 @@ class Step(Struct, array_like=True):
     index: int = 0
 
 
+class StoredGraph(Struct, array_like=True):
+    """Names an AOTAutograd entry, and what its loader would have taken from Dynamo's graph."""
+
+    key: str
+    shape_guards: str  # these tell its variant from the others
+    groups: list[str]
+    # The graph holds these tensors, as it does an optimizer's, and they precede its arguments.
+    held: list[Constant]
+    # The entry borrows the classes and metadata of these inputs; see graphs/entry_pickle.py.
+    lenders: list[Constant]
+
+
 class Program(Struct):
     """Describes what the backend returned: one graph, or DDP's buckets and the steps between."""
 
-    # Each pair is an AOTAutograd entry's key and the shape guards of its variant.
-    graphs: list[tuple[str, str]]
+    graphs: list[StoredGraph]
     steps: list[Step] = []
     clears_modes: bool = False
 
@@ -107,6 +135,8 @@ class Program(Struct):
 class Rewritten(Struct):
     fields: dict[str, Constant]  # arguments for CodeType.replace
     shape_guards: list[str]
+    # This is the line table of the function's own code, which a comment or a blank line changes.
+    original_lines: bytes
 
 
 class Skipped(Struct):
@@ -127,7 +157,7 @@ class Entry(Struct, kw_only=True):
     mentions: list[int]  # checksums of the names and strings that the traced code used
     # The numbers in these attributes are inputs of the graph, and so may differ.
     symbolic: list[str] = []
-    graph_code: list[Constant] = []  # the user's code that AOTAutograd traced
+    graph_code: list[Constant] = []  # the code and objects that AOTAutograd traced through
     # Each of `BoundEntry.observations` has a digest, followed by any hints of what is in it.
     digests: list[bytes] = field(default_factory=list, name="findings")
     resumes: list[Resume] = []

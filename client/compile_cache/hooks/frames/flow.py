@@ -1,5 +1,6 @@
 """Looks one frame up and, on a miss, traces and stores it."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from compile_cache.hooks.frames.load import loading
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.frames.record import graphs, recording
 from compile_cache.hooks.frames.record.recording import Recording
-from compile_cache.hooks.graph_key import attention_order, dependencies, gpu_key
+from compile_cache.hooks.graph_key import attention_order, dependencies, gpu_key, process_groups
 from compile_cache.hooks.graph_key.dependencies import SHARED_STORAGE, Dependencies
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs.graph import AotGraph
@@ -45,10 +46,31 @@ class _Miss:
     def __post_init__(self) -> None:
         # The backend's first passes run outside any graph's own compile, and are watched here.
         self.dependencies = Dependencies(self.key, self.lookup.session.recorder)
+        self.made_in_step = process_groups.made_in_step()
+
+    def use_key(self, *, of_this_rank: bool) -> None:
+        """Chooses between the key that ranks share and this rank's own.
+
+        A key holds only a few dozen variants, so a frame that differs by rank needs its own.
+        """
+        rank, world_size = process_groups.rank_and_world_size()
+        own = {"the rank": str(rank)} if of_this_rank and world_size > 1 else {}
+        self.lookup.set_key(lambda: self.key.parts | own)
+
+    def candidates(self) -> Iterator[Candidate]:
+        yield from self.lookup.candidates(self.resolve)
+        shared = self.lookup.key
+        self.use_key(of_this_rank=True)
+        if self.lookup.key != shared:
+            yield from self.lookup.candidates(self.resolve)
 
     def resolve(self, name: str) -> Parts:
-        with torch._inductor.config.patch(self.frame.backend.config):
-            return dependencies.resolve(self.key, name)
+        return _resolve(self.key, self.frame.backend.config, name)
+
+
+def _resolve(frame_key: GraphKey, options: dict[str, Any], name: str) -> Parts:
+    with torch._inductor.config.patch(options):
+        return dependencies.resolve(frame_key, name)
 
 
 def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], box: Any) -> Any:
@@ -104,7 +126,7 @@ def _as_while_compiling(frame: Frame) -> Iterator[None]:
 def _look_up(miss: _Miss) -> Any:
     """Returns Dynamo's result on a hit, and otherwise None."""
     lookup, frame, most_agreed = miss.lookup, miss.frame, -1.0
-    for candidate in lookup.candidates(miss.resolve):
+    for candidate in miss.candidates():
         with lookup.absorbing():
             entry = msgspec.msgpack.decode(candidate.files[FILE], type=Entry)
             try:
@@ -173,25 +195,34 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
         raise obstacle
     if recorded.backend_failed:
         raise frame_bypass(Refusal.BACKEND_FAILED)
+    if process_groups.made_in_step() != miss.made_in_step:
+        raise frame_bypass(Refusal.CHANGES_GROUPS)
     needed = [traced.graph for traced in recorded.trace.graphs] if result.guarded_code else []
     for graph in needed:
         graphs.check_is_cached(graph, miss.key)
-    entry, programs = saving.make_entry(miss.frame, recorded.trace, result)
+    entry, named, depends_on_rank = saving.make_entry(miss.frame, recorded.trace, result)
     if miss.expected:
         candidate, bound = miss.expected
-        keys = [graph.lookup.ref.key for program in programs for graph in program]
+        keys = [graph.lookup.ref.key for graph in named]
         if difference := comparison.difference(bound, entry, keys):
             lookup.mismatch(candidate, f"tracing it again gave {difference} than is stored")
         return
+    miss.use_key(of_this_rank=depends_on_rank)
     # The graphs' keys cover these and the frame's does not. Their entries check the rest.
     names = [name for graph in needed for name in sorted(graph.key.covered)]
     names += [attention_order.SETTLED] * attention_order.has_changed_since(miss.key)
     relied_on = miss.dependencies.found | {name: miss.resolve(name) for name in names}
 
+    # This must not hold the frame, and with it the arguments, until the backward has run.
+    resolve = functools.partial(_resolve, miss.key, miss.frame.backend.config)
+
     def store_once_all_are_held() -> None:
         if all(graph.shape_guards is not None for graph in needed):
             with lookup.storing():
-                _store(lookup, entry, programs, seconds, relied_on)
+                # The groups that only AOTAutograd's trace found are known by now.
+                groups = {name for graph in needed for name in graph.dependencies.on_groups}
+                on_groups = {name: resolve(name) for name in sorted(groups)}
+                _store(lookup, entry, named, seconds, relied_on | on_groups)
 
     # A training graph is stored only after its backward has compiled.
     for graph in needed:
@@ -202,15 +233,15 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
 def _store(
     lookup: Lookup,
     entry: Entry,
-    programs: list[list[AotGraph]],
+    needed: list[AotGraph],
     seconds: float,
     relied_on: dict[str, Parts],
 ) -> None:
-    needed = [graph for program in programs for graph in program]
     if any(graph.dependencies.found.get(SHARED_STORAGE) for graph in needed):
         raise frame_bypass(Refusal.WRITES_TO_ALIASES)
-    for program, its_graphs in zip(entry.programs, programs, strict=True):
-        program.graphs = [(graph.lookup.ref.key, graph.shape_guards or "") for graph in its_graphs]
+    named = [stored for program in entry.programs for stored in program.graphs]
+    for stored, graph in zip(named, needed, strict=True):
+        stored.shape_guards = graph.shape_guards or ""
     condition = (
         entry.digests,
         entry.rewritten and entry.rewritten.shape_guards,

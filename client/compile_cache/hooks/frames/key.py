@@ -7,23 +7,31 @@ right is its digests.
 import json
 import sys
 import types
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames.check import guard_digests
-from compile_cache.hooks.frames.check.identities import code_digest, shadowed_builtins
+from compile_cache.hooks.frames.check import dynamism
+from compile_cache.hooks.frames.check.identities import (
+    code_digest,
+    shadowed_builtins,
+    without_resume_numbers,
+)
 from compile_cache.hooks.frames.entry import FORMAT
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.graph_key import sections
+from compile_cache.hooks.graph_key import process_groups, sections
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graph_key.switches import option_parts
 from compile_cache.hooks.graph_key.values import Describer
+from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.key import merged, opaque
 from compile_cache.protocol.parts import Parts
 
 _SKETCHED_ITEMS = 16
+_SKETCHED_DEPTH = 2
 _PATH_OPTIONS = ("base_dir", "debug_dir_root")
 _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
@@ -48,8 +56,6 @@ def _function_parts(frame: Frame) -> Parts:
     return {
         "the frame format": FORMAT,
         "the function's code": code_digest(code),
-        # The rewritten code keeps them, for tracebacks.
-        "the function's line numbers": opaque(code.co_linetable),
         "the function's package": str(frame.globals.get("__package__") or None),
         "the list of hidden builtins": str(shadowed_builtins(code, frame.globals)),
         "fullgraph": str(frame.one_graph),
@@ -81,37 +87,54 @@ def _process_parts() -> Parts:
     modules = torch.nn.modules.module
     counts = [len(getattr(modules, f"_global_{name}")) for name in _GLOBAL_HOOKS]
     found["the numbers of global module hooks"] = str(counts)
+    if process_groups.has_rng_tracker():
+        found["DTensor's RNG tracker"] = "made"
     if torch.cuda.is_initialized():
         found["the current GPU"] = str(torch.cuda.current_device())
     return found
 
 
 def _argument_parts(frame: Frame) -> Parts:
-    may_vary = (
-        frame.compile_id.frame_compile_id
-        or torch.compiler.config.job_id
-        or torch.compiler.config.dynamic_sources
-        or not torch._dynamo.config.assume_static_by_default
-    )
-    return {
-        f"the argument {name}": _sketch(value, with_shapes=not may_vary)
-        for name, value in frame.locals.items()
-    }
+    with torch._C.DisableTorchFunction():
+        tensors = (pair for k, v in frame.locals.items() for pair in _tensors(v, f"L[{k!r}]"))
+        with_shapes = not dynamism.may_vary(frame, dict(tensors))
+        return {
+            f"the argument {name}": _sketch(value, with_shapes=with_shapes)
+            for name, value in frame.locals.items()
+        }
+
+
+def _is_sketched(value: Any) -> bool:
+    return issubclass(type(value), torch.Tensor) and not value.is_nested
+
+
+def _items(value: Any, depth: int) -> list[tuple[Any, Any]] | None:
+    if type(value) not in (tuple, list, dict) or depth == _SKETCHED_DEPTH:
+        return None
+    return list(islice(value.items() if type(value) is dict else enumerate(value), _SKETCHED_ITEMS))
+
+
+def _tensors(value: Any, source: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yields the tensors in a sketch, each with the name that Dynamo gives to its source."""
+    if _is_sketched(value):
+        yield source, value
+    for at, item in _items(value, depth) or ():
+        yield from _tensors(item, f"{source}[{at!r}]" if type(at) in ATOMS else "", depth + 1)
 
 
 def _sketch(value: Any, *, with_shapes: bool, depth: int = 0) -> str:
     kind = type(value)
-    if kind in guard_digests.PLAIN_TENSORS and not value.is_nested:
+    if _is_sketched(value):
         is_marked = any(name.startswith("_dynamo_") for name in vars(value))
         shape = list(value.shape) if with_shapes and not is_marked else f"in {value.dim()}D"
         return f"{str(value.dtype).removeprefix('torch.')} {shape} on {value.device}"
-    if kind in (tuple, list, dict) and depth < 2:
-        items = list(value.values() if kind is dict else value)[:_SKETCHED_ITEMS]
-        return f"({', '.join(_sketch(x, with_shapes=with_shapes, depth=depth + 1) for x in items)})"
+    if (items := _items(value, depth)) is not None:
+        sketches = (_sketch(item, with_shapes=with_shapes, depth=depth + 1) for _, item in items)
+        return f"({', '.join(sketches)})"
     if kind is types.MethodType:
         return _sketch(value.__self__, with_shapes=with_shapes)
     if kind is types.FunctionType:
-        return f"{value.__module__}.{value.__qualname__}"
+        return f"{value.__module__}.{without_resume_numbers(value.__qualname__)}"
     if issubclass(kind, torch.nn.Module) and "_modules" in vars(value):
         return f"a {kind.__qualname__} of structure {_structure(value)}"
     return f"a {kind.__qualname__}"

@@ -42,13 +42,26 @@ class Refusal(enum.Enum):
     UNAUDITED_VARIABLE = "it uses what Dynamo traces as a {}, which has not been audited"
     UNAUDITED_CALL = "it calls {}, which Dynamo answers in a way that a reader cannot check"
     COMPTIME = "it runs code at compile time"
-    OPTIMIZER = "it steps an optimizer"
+    OWN_INITIALISER = (
+        "tracing runs an optimizer's own _init_group",
+        "Give that method another name, so that Dynamo traces it.",
+    )
+    READS_OPTIMIZER_STATE = (
+        "it reads an optimizer's state, which tracing then changes",
+        "Read it outside the compiled function.",
+    )
+    CHANGES_GROUPS = (
+        "tracing makes a process group or DTensor's RNG tracker, which all ranks must do alike",
+        "Make the mesh, and run one random operation on a DTensor, before the first compile.",
+    )
     RANDOM = "it draws Python's random numbers"
     SPECIALISED_MODULE = "it is specialised to one module object"
-    OPAQUE_OBJECT = "it uses an opaque object"
+    OPAQUE_OBJECT = "it uses the opaque class {}", "Pass tensors and plain values in its place."
     MAKES_A_CLASS = "it makes a class"
-    TORCH_FUNCTION_SUBCLASS = "it uses a tensor subclass"
-    TENSOR_SUBCLASS = "it uses the tensor subclass {}"
+    TENSOR_SUBCLASS = (
+        "it uses the tensor subclass {}, which PyTorch cannot trace",
+        "Give it __tensor_flatten__ and __tensor_unflatten__.",
+    )
     SPARSE_TENSOR = "it uses a tensor that is not dense"
     RECURSION_LIMIT = "it reads the recursion limit, which compiling raises"
     COMPUTES_WITH_ID = "it computes with the id() of an object", "Use the object itself."
@@ -96,8 +109,6 @@ class Refusal(enum.Enum):
     GRAPH_RESULT = "its graph makes a {}"
     GRAPH_CONSTANT = "its graph holds a {} of this process"
     GRAPH_DETAIL = "its graph depends on PyTorch's {}, which a frame's key lacks"
-    COLLECTIVES = "its graph has collectives"
-    TRITON_KERNEL = "its graph launches a Triton kernel of the user's"
     CUDAGRAPH_OVERRIDE = "it overrides the use of CUDA graphs"
     UNTRACED_MODULE = "its graph calls a module that Dynamo did not trace"
     WRAPPED_GRAPH = "its graph is not run just as AOTAutograd compiled it"
@@ -110,16 +121,9 @@ class Refusal(enum.Enum):
 
 # These give better reasons for the commonest of Dynamo's variable classes that are not allowed.
 _BY_VARIABLE = {
-    "Comptime": Refusal.COMPTIME,
-    "Optimizer": Refusal.OPTIMIZER,
     "Random": Refusal.RANDOM,
     "NNModule": Refusal.SPECIALISED_MODULE,
-    "TorchScriptObject": Refusal.OPAQUE_OBJECT,
-    "CustomClassObject": Refusal.OPAQUE_OBJECT,
-    "TensorWithTFOverride": Refusal.TORCH_FUNCTION_SUBCLASS,
-    "CollectiveFunctionRewrite": Refusal.COLLECTIVES,
     "CollectionsNamedTupleFunction": Refusal.MAKES_A_CLASS,
-    "TritonKernel": Refusal.TRITON_KERNEL,
 }
 
 
@@ -165,6 +169,15 @@ def check_variable(kind: type) -> None:
     name = audited.variable_name(kind.__name__)
     if name not in audited.VARIABLES or not kind.__module__.startswith("torch._dynamo.variables."):
         raise frame_bypass(_BY_VARIABLE.get(name, Refusal.UNAUDITED_VARIABLE), kind.__name__)
+
+
+def check_opaque(variable: Any) -> None:
+    """Admits the opaque classes of torch.distributed alone: meshes, groups and placements."""
+    if audited.variable_name(type(variable).__name__) in audited.OPAQUE_VARIABLES:
+        value = getattr(variable.value, "real_obj", variable.value)
+        kind = value if isinstance(value, type) else type(value)
+        if not kind.__module__.startswith(("torch.distributed.", "torch._C._distributed")):
+            raise frame_bypass(Refusal.OPAQUE_OBJECT, kind.__qualname__)
 
 
 def check_builtin(function: Any) -> None:

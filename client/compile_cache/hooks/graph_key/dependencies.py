@@ -12,6 +12,7 @@ from compile_cache.hooks import toolchain
 from compile_cache.hooks.graph_key import (
     attention_order,
     change_reach,
+    collectives,
     compiler_changes,
     operator_rules,
     process_groups,
@@ -38,7 +39,7 @@ def resolve(key: GraphKey, name: str) -> Parts:
     if name == GROUP_NAMES:
         return process_groups.name_parts(key.groups)
     if kind == "group":
-        return process_groups.group_parts(subject)
+        return process_groups.group_parts(subject) | collectives.rank_parts([subject])
     describer = Describer(before_tracing=key.before_tracing, decompositions=key.decompositions)
     if kind == "operator":
         describer.operators.add(subject)
@@ -64,8 +65,10 @@ class Dependencies:
         return name in self._key.covered or name in self.found
 
     @property
-    def has_groups(self) -> bool:
-        return bool(self._key.groups) or any(name.startswith("group ") for name in self.found)
+    def on_groups(self) -> list[str]:
+        """Names a dependency for each process group that the compile uses."""
+        found = [name for name in self.found if name.startswith("group ")]
+        return [f"group {name}" for name in self._key.groups] + found
 
     def add(self, name: str) -> None:
         if name not in self:

@@ -91,19 +91,19 @@ def _base(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
 
 
-def _is_wrapper(value: Any) -> bool:
+def is_wrapper(value: Any) -> bool:
     return bool(torch.utils._python_dispatch.is_traceable_wrapper_subclass(value))
 
 
 def _has_storage(value: Any) -> bool:
     return (
-        isinstance(value, torch.Tensor) and value.layout == torch.strided and not _is_wrapper(value)
+        isinstance(value, torch.Tensor) and value.layout == torch.strided and not is_wrapper(value)
     )
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     yield name, value
-    if _is_wrapper(value):
+    if is_wrapper(value):
         for attribute in value.__tensor_flatten__()[0]:
             yield from _flattened(f"{name}.{attribute}", getattr(value, attribute))
 
@@ -143,7 +143,7 @@ def _tensor_parts(name: str, tensor: Any, describer: Describer) -> Parts:
     for field, value in metadata.items():
         if (text := describer.symbolic(value)) not in ("None", "False", "0"):
             parts[f"{field} of {name}"] = text
-    if _is_wrapper(tensor):
+    if is_wrapper(tensor):
         parts |= describer.part(f"the metadata of {name}", tensor.__tensor_flatten__()[1])
     if not isinstance(tensor, torch._subclasses.FakeTensor):
         label, code = describer.class_part(type(tensor))

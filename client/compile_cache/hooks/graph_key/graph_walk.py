@@ -70,7 +70,7 @@ class Walk:
 
     def _note_result(self, value: Any) -> None:
         if isinstance(value, torch.Tensor):
-            self._describer.met_cpu |= value.device.type == "cpu"
+            self._describer.note_device(value)
             if not isinstance(value, torch._subclasses.FakeTensor):
                 self._parts |= self._describer.class_part(type(value))[1]
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from compile_cache.hooks.graph_key import operators
+from compile_cache.keys.ownership import attribute_at
 from compile_cache.protocol.parts import Parts
 
 ARGUMENT = "group_name"
@@ -47,17 +48,41 @@ def group_parts(name: str) -> Parts:
     return {f"the process group named {name!r}": _summary(name)}
 
 
-def describe(value: Any) -> Any:
-    """Describes a mesh or a group, with this rank's position in it. Returns None for all else."""
-    meshes = sys.modules.get("torch.distributed.device_mesh")
-    if meshes and isinstance(value, meshes.DeviceMesh):
-        names = list(getattr(value, "_dim_group_names", ()))
-        with torch.utils._python_dispatch._disable_current_modes():
-            layout = value.device_type, value.mesh.tolist(), value.mesh_dim_names
-        return "mesh", layout, value.get_coordinate(), names, list(map(_summary, names))
-    if torch.distributed.is_available() and isinstance(value, torch.distributed.ProcessGroup):
-        return "group", value.group_name, value.size(), value.rank()
-    return None
+def is_mesh_or_group(kind: type) -> bool:
+    distributed = torch.distributed
+    return distributed.is_available() and issubclass(
+        kind, distributed.DeviceMesh | distributed.ProcessGroup
+    )
+
+
+def describe(value: Any, *, with_rank: bool = True) -> Any:
+    """Describes a mesh or a group, and this rank's position in it."""
+    if isinstance(value, torch.distributed.ProcessGroup):
+        name = value.group_name
+        return "group", name, value.group_desc, _summary(name), with_rank and value.rank()
+    # DTensor joins collectives over a flattened mesh if there is one, and all ranks must agree.
+    root = value._get_root_mesh()
+    related = [(name, _layout(mesh)) for name, mesh in sorted(root._flatten_mapping.items())]
+    position = with_rank and (value.get_coordinate(), root.get_coordinate())
+    return "mesh", _layout(value), position, root is value or _layout(root), related
+
+
+def _layout(mesh: Any) -> Any:
+    names = list(getattr(mesh, "_dim_group_names", ()))
+    with torch.utils._python_dispatch._disable_current_modes():
+        ranks = mesh.mesh.tolist()
+    return mesh.device_type, ranks, mesh.mesh_dim_names, names, list(map(_summary, names))
+
+
+def has_rng_tracker() -> bool:
+    """Tells whether DTensor has its RNG tracker. Outside a trace, making that is a collective."""
+    return attribute_at("torch.distributed.tensor._random", "_rng_tracker") is not None
+
+
+def made_in_step() -> tuple[int, bool]:
+    """Counts what all ranks must make at the same point, lest one wait for the others for ever."""
+    groups = attribute_at("torch.distributed.distributed_c10d", "_world.pg_map") or ()
+    return len(groups), has_rng_tracker()
 
 
 def dtensor_settings() -> Any:

@@ -39,6 +39,17 @@ _FOR_OWN_CODE = (
     "whose body is not traced."
 )
 _BY_NAME = ("dtype", "device", "layout", "memory_format", "qscheme")
+# These are the source and the options of triton.jit, triton.autotune and triton.heuristics.
+_KERNEL_SETTINGS = (
+    "src do_not_specialize do_not_specialize_on_alignment debug noinline configs keys values"
+    " reset_to_zero restore_value early_config_prune perf_model configs_top_k num_warmups num_reps"
+    " use_cuda_graph user_defined_pre_hook user_defined_post_hook".split()
+)
+
+
+def is_triton_kernel(value: Any) -> bool:
+    is_tritons = str(type(value).__module__).startswith("triton.")
+    return is_tritons and (hasattr(value, "arg_names") or hasattr(value, "raw_src"))
 
 
 class Describer:
@@ -125,17 +136,8 @@ class Describer:
         if id(value) in self._tables:
             return self._tables[id(value)]
         module = str(kind.__module__)
-        if module.startswith("triton.") and (
-            hasattr(value, "arg_names") or hasattr(value, "raw_src")
-        ):
-            return (
-                "triton",
-                value.fn,
-                getattr(value, "configs", None),
-                getattr(value, "values", None),
-                getattr(value, "reset_to_zero", None),
-                getattr(value, "restore_value", None),
-            )
+        if is_triton_kernel(value):
+            return "triton", value.fn, [getattr(value, name, None) for name in _KERNEL_SETTINGS]
         if not is_torch_module(module):
             return NotImplemented
         if module == "torch" and kind.__name__ in _BY_NAME:
@@ -182,13 +184,17 @@ class Describer:
         if matcher and isinstance(value, matcher.PatternEntry):
             # The example inputs in its closures are left out, as they are often uninitialised.
             return value.pattern, [user_code_within(field) for field in vars(value).values()]
-        if (described := process_groups.describe(value)) is not None:
+        if process_groups.is_mesh_or_group(type(value)):
             self.met_groups = True
-            return described
+            return process_groups.describe(value)
         return NotImplemented
 
+    def note_device(self, tensor: Any) -> None:
+        # A GPU's graph takes a float that varies as a CPU scalar. Any C++ for it is noticed later.
+        self.met_cpu |= tensor.device.type == "cpu" and tensor.dim() > 0
+
     def metadata(self, tensor: Any) -> dict[str, Any]:
-        self.met_cpu |= tensor.device.type == "cpu"
+        self.note_device(tensor)
         if tensor.is_mkldnn:  # has no strides to ask for
             return {"shape": tuple(tensor.shape), "dtype": tensor.dtype, "layout": tensor.layout}
         found = torch._inductor.codecache.extract_tensor_metadata_for_cache_key(tensor)

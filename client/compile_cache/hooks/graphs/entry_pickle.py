@@ -23,6 +23,10 @@ def borrowable(inputs: Sequence[Any]) -> list[Any]:
 
 
 def _of_subclass(value: Any) -> Iterator[Any]:
+    if (
+        type(value).__name__ == "AsyncCollectiveTensor"
+    ):  # AOTAutograd may wait, and drop the wrapper
+        value = value.elem
     if torch.utils._python_dispatch.is_traceable_wrapper_subclass(value):
         names, metadata = value.__tensor_flatten__()
         yield type(value)

@@ -12,17 +12,19 @@ import re
 import sys
 import types
 import typing
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames.check import guard_digests, user_code
+from compile_cache.hooks.frames.check import guard_digests, optimizers, tensors, user_code
 from compile_cache.hooks.frames.check.identities import Identities, has_identity, title
 from compile_cache.hooks.frames.check.secrets import keys_of, texts_in
 from compile_cache.hooks.frames.check.state import Attributes, summary
 from compile_cache.hooks.frames.entry import (
     Constant,
+    Derivation,
     Entry,
     EntryMismatch,
     Global,
@@ -61,10 +63,17 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "ellipsis": lambda: ...,
     "made": lambda kind, *fields: kind(*fields),
 }
+DERIVATIONS: dict[Derivation, Callable[[Any], Any]] = {
+    "value": lambda value: value,
+    "class": type,
+    "weakref": weakref.ref,
+    "scope": lambda function: function.__globals__,
+}
 
 # An observation pairs a source's number, or a phrase, with a description of what is there.
 Observation = tuple[Any, Any]
 DIGEST_BYTES = 16
+GLOBAL_SOURCES = ("GlobalSource", "GlobalWeakRefSource")
 
 
 class Absent:
@@ -116,7 +125,7 @@ class BoundEntry:
             if added.kind != "import"
         }
         self.scope = guard_scope(frame.locals, dict(frame.globals))
-        self._tensors = guard_digests.Tensors(self.names)
+        self._tensors = tensors.Tensors(self.names)
         self._first_holder: dict[int, int] = {}
         self._texts: dict[str, str] = {}
         self._hidden: set[str] = set()
@@ -140,7 +149,11 @@ class BoundEntry:
             yield from self.observe(probe)
         self.visit_through(len(self.entry.sources) - 1)
         yield from self._unguarded()
-        yield from user_code.code_parts(list(map(self.decode, self.entry.graph_code))).items()
+        pairs = zip(self.entry.sources, self.values, strict=True)
+        checked = [value for stored, value in pairs if stored.sizes is not None]
+        parts = user_code.code_parts(list(map(self.decode, self.entry.graph_code)), checked)
+        self.names.met_rank |= user_code.RANK in parts
+        yield from parts.items()
 
     def observe(self, probe: Probe) -> Iterator[Observation]:
         yield from getattr(self, f"_probe_{probe.kind}")(probe.target, probe.detail)
@@ -179,6 +192,7 @@ class BoundEntry:
         function, args, kwargs = self.decode(constant)
         about = ", ".join(map(_noun, args[:1]))
         answer = _answer(function, *args, **kwargs)
+        self.names.met_rank |= function.__name__.endswith("rank")
         yield f"what {function.__name__}({about}) returns", self.names.deep(answer)
 
     def _probe_attribute(self, owner: Constant, name: Constant) -> Iterator[Observation]:
@@ -202,6 +216,14 @@ class BoundEntry:
             walk = frozenset.__iter__ if isinstance(items, frozenset) else set.__iter__
             yield f"the order of {self.subject(number)}", list(map(self.names.deep, walk(items)))
 
+    def _probe_optimizer(self, constant: Constant, calls: Constant) -> Iterator[Observation]:
+        optimizer = self.decode(constant)
+        if calls is None:
+            optimizers.pin_parameters(optimizer)
+        else:
+            picked = optimizers.initialise(optimizer, self.decode(calls), self.names)
+            yield "the set of tensors that the optimizer steps", picked
+
     def _probe_import(self, name: str, taken: list[str]) -> Iterator[Observation]:
         yield from self._unguarded()
         outcome = _answer(__import__, name, fromlist=tuple(taken))
@@ -223,6 +245,11 @@ class BoundEntry:
         if added.kind == "builtins":
             found = self.frame.globals.get("__builtins__", builtins)
             return found if isinstance(found, dict) else vars(found)
+        if added.kind in DERIVATIONS:
+            try:
+                return DERIVATIONS[added.kind](self.values[int(added.target)])
+            except (TypeError, AttributeError):
+                raise EntryMismatch(f"{self.subject(added.target)} changed") from None
         name = str(added.target)
         # Dynamo remembers each module, and fails if its alias for one holds another.
         remembered = torch._dynamo.symbolic_convert._import_module
@@ -242,7 +269,7 @@ class BoundEntry:
 
     def _visit(self, stored: StoredSource) -> None:
         fields = list(map(self.decode, stored.fields))
-        if stored.kind == "GlobalSource":
+        if stored.kind in GLOBAL_SOURCES:
             fields[0] = self._bind_global(fields[0])
         source = getattr(torch._dynamo.source, stored.kind)(*fields)
         base = self.values[stored.fields[0][1]] if hasattr(source, "base") else None
@@ -287,8 +314,10 @@ class BoundEntry:
         text: str = source.name
         for hidden in self._hidden:
             text = text.replace(repr(hidden), "...").replace(f".{hidden}", ".(...)")
-        for name in self.renamed.values():
-            text = text.replace(f"G['{name}']", "builtins")
+        for added in self.entry.globals:
+            if name := self.renamed.get(added.name):
+                noun = "builtins" if added.kind == "builtins" else f"(a {added.kind})"
+                text = text.replace(f"G['{name}']", noun)
         if found := _ENVIRONMENT.fullmatch(text):
             return f"${found[1]}" if found[1] else "whether an environment variable is set"
         text = _MODULE_ALIAS.sub(lambda found: found[1].replace("_dot_", "."), text)

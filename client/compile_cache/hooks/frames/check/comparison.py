@@ -9,7 +9,9 @@ from compile_cache.hooks.frames.entry import Entry
 from compile_cache.keys.bytecode import JUMPS
 
 # Dynamo numbers these in the order in which a process makes them.
-_GENERATED = re.compile(r"(__compiled_fn|__resume_at|__builtins_dict_|___unnamed_scope)\w*")
+_GENERATED = re.compile(
+    r"(__compiled_fn|__resume_at|__builtins_dict_|___unnamed_scope|__optimizer|__subclass)[\w/!]*"
+)
 _NUMBERED = re.compile(r"(tmp|graph_out)_\d+")
 _PLAIN_TAGS = ("tuple", "list", "dict", "size", "slice", "range", "complex", "int", "text", "made")
 
@@ -17,7 +19,7 @@ _PLAIN_TAGS = ("tuple", "list", "dict", "size", "slice", "range", "complex", "in
 def difference(stored: BoundEntry, ours: Entry, graph_keys: list[str]) -> str | None:
     """Returns words such as "other guards", or None if the two mean the same."""
     theirs = stored.entry
-    keys = [graph[0] for program in theirs.programs for graph in program.graphs]
+    keys = [graph.key for program in theirs.programs for graph in program.graphs]
     if keys != graph_keys:
         return "another graph"
     if theirs.skipped != ours.skipped or _code(stored, theirs) != _code(stored, ours):

@@ -2,7 +2,7 @@
 
 import copy
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.entry import EntryMismatch
+from compile_cache.hooks.frames.frame import Frame
 
 
 def pattern(entry: Any) -> str:
@@ -26,19 +27,44 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+def _seen_so_far(frame: Frame) -> Any:
+    state = torch._dynamo.pgo.get_code_state()
+    return state[compat.code_id(frame.code, frame.closure)].automatic_dynamic
+
+
+def may_vary(frame: Frame, tensors: Mapping[str, Any]) -> bool:
+    """Tells whether tracing may make a size dynamic. `tensors` are named by their sources."""
+    if torch.compiler.config.dynamic_sources or not torch._dynamo.config.assume_static_by_default:
+        return True
+    return any(
+        "?" in pattern(seen) or (name in tensors and seen.size != tuple(tensors[name].shape))
+        for name, seen in _seen_so_far(frame).items()
+    )
+
+
+def _is_all_dynamic() -> bool:
+    """Under `dynamic=True`, having varied decides only whether two sizes share a symbol."""
+    config = torch._dynamo.config
+    return (
+        not config.assume_static_by_default and config.automatic_dynamic_shapes_mark_as == "dynamic"
+    )
+
+
 @contextmanager
 def observing(bound: BoundEntry, *, for_good: bool = True) -> Iterator[None]:
     """Records the frame's sizes, undone on failure. Raises EntryMismatch if others are dynamic."""
     pgo, frame = torch._dynamo.pgo, bound.frame
     tracer = types.SimpleNamespace(f_code=frame.code, closure=frame.closure, distributed_state=None)
-    state = pgo.get_code_state()[compat.code_id(frame.code, frame.closure)].automatic_dynamic
+    state = _seen_so_far(frame)
+    # Verify mode compares graphs, so it needs the very same symbols.
+    must_agree = not (for_good and _is_all_dynamic())
     before = {name: copy.copy(entry) for name, entry in state.items()}
     is_kept = False
     try:
         for number, stored in enumerate(bound.entry.sources):
             if stored.dynamism is not None:
                 seen = _observe(tracer, bound.sources[number].name, bound.values[number])
-                if pattern(seen) != stored.dynamism:
+                if must_agree and pattern(seen) != stored.dynamism:
                     raise EntryMismatch(f"other sizes of {bound.subject(number)} are dynamic")
         yield
         is_kept = for_good

@@ -5,30 +5,13 @@ Every checked value is also described by `Identities.shallow`, which covers its 
 
 import enum
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames.check.identities import STATIC_MARK, Identities, has_identity
-from compile_cache.hooks.frames.entry import StoredSource
-from compile_cache.hooks.graph_key.graph_inputs import ALIGNMENT
+from compile_cache.hooks.frames.check.identities import Identities, has_identity
 from compile_cache.keys.fingerprint import NATIVE_CALLABLES
-
-PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
-# Traced code can read these from a tensor. No guard covers them, and ordinary jobs differ in them.
-_ON_REQUEST: dict[str, Callable[[Any], Any]] = {
-    "storage_offset": lambda tensor: tensor.storage_offset(),
-    "_base": lambda tensor: tensor._base is not None and tensor._base.shape,
-    "_is_view": lambda tensor: tensor._is_view(),
-    "_version": lambda tensor: tensor._version,
-    "grad_fn": lambda tensor: type(tensor.grad_fn).__name__,
-    "retains_grad": lambda tensor: tensor.retains_grad,
-    "output_nr": lambda tensor: tensor.output_nr,
-    "is_pinned": lambda tensor: tensor.is_pinned(),
-    "is_shared": lambda tensor: tensor.is_shared(),
-    "untyped_storage": lambda tensor: tensor.untyped_storage().nbytes(),
-}
 
 
 def _nothing(names: Identities, value: Any, **arguments: Any) -> None:
@@ -83,7 +66,8 @@ def _has_key(names: Identities, value: Any, key: Any, invert: bool = False) -> A
 
 # The tests cover these kinds of guard. A frame with any other is traced.
 DESCRIPTIONS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("TYPE_MATCH", "NOT_NONE_MATCH", "WEAKREF_ALIVE"), _nothing),
+    **dict.fromkeys(("TYPE_MATCH", "FAKE_SCRIPT_TYPE_MATCH"), _nothing),
+    **dict.fromkeys(("NOT_NONE_MATCH", "WEAKREF_ALIVE"), _nothing),
     **dict.fromkeys(("BOOL_MATCH", "NONE_MATCH", "CONSTANT_MATCH", "EQUALS_MATCH"), _state),
     **dict.fromkeys(("ID_MATCH", "CLASS_MATCH", "MODULE_MATCH", "BUILTIN_MATCH"), _identity),
     **dict.fromkeys(("FUNCTION_MATCH", "CLOSURE_MATCH"), _callable),
@@ -100,43 +84,15 @@ DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     "HASATTR": lambda names, value, attr=None: attr is None or hasattr(value, attr),
     "NOT_PRESENT_IN_GENERIC_DICT": lambda names, value, attr: attr in value.__dict__,
     # Every source says which earlier one holds the same object, and every tensor is described.
-    "DUPLICATE_INPUT": _nothing,
-    "TENSOR_MATCH": _nothing,
+    **dict.fromkeys(
+        "DUPLICATE_INPUT TENSOR_MATCH TENSOR_SUBCLASS_METADATA_MATCH DTENSOR_SPEC_MATCH".split(),
+        _nothing,
+    ),
+    "OPAQUE_OBJ_GUARD_FN_MATCH": _state,
     # These guard the state of the process, which the key covers.
     **dict.fromkeys(
         "SHAPE_ENV GLOBAL_STATE GRAD_MODE DETERMINISTIC_ALGORITHMS DEFAULT_DEVICE FX_ANNOTATION"
-        " TORCH_FUNCTION_STATE AUTOGRAD_SAVED_TENSORS_HOOKS".split(),
+        " TORCH_FUNCTION_STATE AUTOGRAD_SAVED_TENSORS_HOOKS FSDP_TRAINING_STATE".split(),
         _nothing,
     ),
 }
-
-
-def _masked(values: Sequence[int], pattern: Sequence[int | None]) -> Any:
-    kept = [value for value, fixed in zip(values, pattern, strict=False) if fixed is not None]
-    return len(values), kept
-
-
-class Tensors:
-    """Describes a frame's tensors by all that its guards and its graphs' keys see of them."""
-
-    def __init__(self, names: Identities) -> None:
-        self._requested = [ask for name, ask in _ON_REQUEST.items() if names.is_mentioned(name)]
-        self._first_on_storage: dict[int, tuple[int, Any]] = {}
-
-    def describe(self, number: int, tensor: Any, stored: StoredSource) -> Any:
-        if type(tensor) not in PLAIN_TENSORS or tensor.layout != torch.strided or tensor.is_nested:
-            return None
-        base = tensor if tensor._base is None else tensor._base
-        storage = tensor.untyped_storage()._cdata
-        first, first_base = self._first_on_storage.setdefault(storage, (number, base))
-        start = tensor.storage_offset() * tensor.element_size()
-        return (
-            (tensor.dtype, tensor.device, tensor.requires_grad, tensor.is_leaf),
-            torch._C._dispatch_keys(tensor).raw_repr(),
-            _masked(tensor.shape, stored.sizes or ()),
-            _masked(tensor.stride(), stored.strides or ()),
-            getattr(tensor, STATIC_MARK, stored.static_mark),
-            None if first == number else (first, base is first_base),
-            not tensor.is_cpu and start % ALIGNMENT != 0,
-            [ask(tensor) for ask in self._requested],
-        )

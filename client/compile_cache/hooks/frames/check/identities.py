@@ -8,6 +8,7 @@ import builtins
 import dataclasses
 import enum
 import functools
+import re
 import types
 import zlib
 from collections import OrderedDict
@@ -17,7 +18,8 @@ from typing import Any
 import torch
 
 from compile_cache.hooks import compat
-from compile_cache.hooks.frames.check.state import Summariser
+from compile_cache.hooks.frames.check.state import Summariser, without_uuid
+from compile_cache.hooks.graph_key import process_groups
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.fingerprint import ATOMS, HEAP_TYPE, NATIVE_CALLABLES, fingerprint
 from compile_cache.keys.key import opaque
@@ -44,6 +46,13 @@ _NOT_MARKS = ("_torchdynamo_wrapper_id", "_torchdynamo_disable_msg", STATIC_MARK
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # `code_digest` leaves these out.
 _CODE_POSITION = ("co_name", "co_qualname", "co_filename", "co_firstlineno", "co_linetable")
+# Only by these can traced code ask a mesh or a group where this rank stands in it.
+_ASKS_RANK = (
+    "rank get_rank get_local_rank get_coordinate _coordinate_on_dim _sym_get_coordinate"
+    " _is_current_rank_part_of_mesh _unflatten _create_sub_mesh".split()
+)
+# Dynamo names a resume function by a counter of this process, and by a line number.
+_RESUME_NAME = re.compile(r"(__resume_at_|torch_dynamo_resume_in_\S*_at_)\w+$")
 _TRACE_RULES = (
     "is_callable_allowed",
     "is_callable_disallowed",
@@ -111,6 +120,10 @@ def shadowed_builtins(code: types.CodeType, home: Mapping[str, Any]) -> list[str
     return own + [name for inner in nested for name in shadowed_builtins(inner, home)]
 
 
+def without_resume_numbers(name: str) -> str:
+    return _RESUME_NAME.sub(r"\1", name)
+
+
 def has_identity(value: Any) -> bool:
     return type(value) is types.FunctionType or issubclass(type(value), type | types.ModuleType)
 
@@ -134,6 +147,9 @@ class Identities:
         self.met: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._described = 0
+        self._scopes: dict[int, int] = {}
+        # This says that something described so far differs between ranks.
+        self.met_rank = False
         self._describer = Describer(before_tracing=True)
         self.is_mentioned = functools.cache(functools.partial(_is_mentioned, frozenset(mentions)))
         self.state = Summariser(self.is_mentioned, frozenset(symbolic))
@@ -180,6 +196,8 @@ class Identities:
             return self._native(value)
         if kind is types.CodeType:
             return self._code(value)
+        if process_groups.is_mesh_or_group(kind):
+            return self._mesh_or_group(value)
         if issubclass(kind, OrderedDict) and dict.__len__(value) > 1:
             return "a", self.meet(kind), self._own_attributes(value), _reordering(value)
         return "a", self.meet(kind), self._own_attributes(value)
@@ -220,6 +238,8 @@ class Identities:
             return self.shallow(value), None if has_identity(owner) else owner
         if issubclass(kind, torch.Tensor):  # only ever a graph's input, which has a source
             return (self.meet(kind),)
+        if process_groups.is_mesh_or_group(kind):
+            return self._mesh_or_group(value)
         if issubclass(kind, torch.Stream):
             return value.device, value.stream_id
         if issubclass(kind, enum.Enum):
@@ -230,6 +250,11 @@ class Identities:
         if kind is dataclasses.Field:
             return value.name, value.default, value.default_factory, value.init, value.kw_only
         return self._describer.stand_in(value)
+
+    def _mesh_or_group(self, value: Any) -> Any:
+        with_rank = any(map(self.is_mentioned, _ASKS_RANK))
+        self.met_rank |= with_rank
+        return self.meet(type(value)), process_groups.describe(value, with_rank=with_rank)
 
     def _code(self, code: types.CodeType) -> Any:
         return code_digest(code), [getattr(code, name, None) for name in self._code_position]
@@ -257,7 +282,7 @@ class Identities:
         if is_torch_module(str(kind.__module__)) and not issubclass(kind, torch.nn.Module):
             own = self.mentioned_in(own)  # PyTorch's objects gain attributes as they are used
         found = [
-            (name, self.deep(held, lenient=True)) if _is_mark(name, held) else name
+            (name, self.deep(held, lenient=True)) if _is_mark(name, held) else without_uuid(name)
             for name, held in list(own.items())
             if name not in _NOT_MARKS
         ]
@@ -273,8 +298,10 @@ class Identities:
         name, module = function.__name__, str(home.get("__name__"))
         is_fixed = is_fixed_function(function)
         is_named = self.is_mentioned(name) or not name[0].isalpha()
+        names = list(map(without_resume_numbers, (name, function.__qualname__, code.co_name)))
         return (
-            (module, home.get("__package__") or None, name, function.__qualname__, code.co_name),
+            (module, home.get("__package__") or None, names),
+            self._scopes.setdefault(id(home), len(self._scopes)),
             is_fixed and str(attribute_at(module.partition(".")[0], "__version__")),
             code_digest(code) if is_fixed else self._code(code),
             shadowed_builtins(code, home),

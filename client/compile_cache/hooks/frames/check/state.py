@@ -36,6 +36,12 @@ _LABELS_A_RUN = re.compile(
 )
 # Python, PyTorch and Dynamo keep these for themselves, some of them only after tracing.
 _BOOKKEEPING = re.compile(r"__.*|_abc_impl|_backward_cls|_inverted_|_(torch)?dynamo_.*|.*_hooks.*")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+
+
+def without_uuid(name: Any) -> Any:
+    """FSDP2 ends attribute names in a new UUID in each process, which no source can spell."""
+    return _UUID.sub("", name) if type(name) is str and "-" in name else name
 
 
 class Attributes(list[tuple[str, Any]]):
@@ -89,7 +95,7 @@ class Summariser:
         return self._attributes({} if is_fixed_module(kind.__module__) else vars(kind))
 
     def _attributes(self, namespace: Mapping[Any, Any]) -> Attributes:
-        items = list(namespace.items())
+        items = [(without_uuid(name), held) for name, held in list(namespace.items())]
         return Attributes((name, summary(held)) for name, held in items if self._counts(name, held))
 
     def _counts(self, name: Any, held: Any) -> bool:

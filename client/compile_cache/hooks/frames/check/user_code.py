@@ -6,24 +6,35 @@ from typing import Any
 
 from compile_cache.errors import Bypass
 from compile_cache.hooks import compat
+from compile_cache.hooks.frames.check import tensors
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.graph_key import compiler_changes, operator_rules, process_groups
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.ownership import cell_values
 from compile_cache.protocol.parts import Parts
 
+RANK = "the rank"
 
-def code_parts(code: Sequence[Any]) -> Parts:
-    """Describes the code that AOTAutograd traces as fully as the graph's own key does."""
-    if not code:
+
+def code_parts(code: Sequence[Any], values: Sequence[Any]) -> Parts:
+    """Describes what AOTAutograd traces through, as fully as the graph's own key does.
+
+    That is the `code` in the graph, and the tensor subclasses among the frame's `values`.
+    """
+    subclasses = [found for value in values if (found := list(tensors.traced_through(value)))]
+    if not (code or subclasses):
         return {}
     describer = Describer(before_tracing=True)
     parts: Parts = {}
-    for function in code:
-        parts |= describer.part(f"the code or state of {function.__name__}", function)
+    for held in code:
+        name = getattr(held, "__name__", type(held).__name__)
+        parts |= describer.part(f"the code or state of {name}", held)
+    for kind in dict.fromkeys(found[0] for found in subclasses):
+        alike = [found for found in subclasses if found[0] is kind]
+        parts |= describer.part(f"the code or metadata of a {kind.__name__}", alike)
     around = compiler_changes.parts(describer) | operator_rules.reached_parts(describer)
     if describer.met_groups:
-        around["the rank"] = str(process_groups.rank_and_world_size())
+        parts[RANK] = str(process_groups.rank_and_world_size())
     return parts | describer.part("what that code calls of PyTorch", sorted(around.items()))
 
 
@@ -41,4 +52,4 @@ def started_call_parts(code: types.CodeType, home: Any, variables: Any, argument
         parts = describer.part("it", (types.FunctionType(code, home, closure=cells), arguments))
     except Bypass as why:
         raise frame_bypass(Refusal.UNKEYABLE_CALL, compat.qualified_name(code), why) from None
-    return parts | {"the rank": str(describer.met_groups and process_groups.rank_and_world_size())}
+    return parts | {RANK: str(describer.met_groups and process_groups.rank_and_world_size())}

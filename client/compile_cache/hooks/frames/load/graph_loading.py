@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,15 @@ from compile_cache import shortcuts
 from compile_cache.core.lookup import Lookup
 from compile_cache.hooks import compat, compiling, registry
 from compile_cache.hooks.compiling import Unpickled
-from compile_cache.hooks.frames.entry import EntryMismatch, Step
-from compile_cache.hooks.graphs import aot_compile, candidates, exported_artifacts
+from compile_cache.hooks.frames.check.bound_entry import BoundEntry
+from compile_cache.hooks.frames.entry import EntryMismatch, Step, StoredGraph
+from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graphs import aot_compile, candidates, entry_pickle, exported_artifacts
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.hooks.startup import stand_ins
 
 
-def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Callable[..., Any]:
+def load(frame_lookup: Lookup, stored: StoredGraph, bound: BoundEntry) -> Callable[..., Any]:
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
 
@@ -27,32 +30,42 @@ def load(frame_lookup: Lookup, key: str, shape_guards: str, backend: Any) -> Cal
     ):
         stand_ins.really_import("torch._inductor.compile_fx")
     lookup = Lookup(frame_lookup.session, "aot", frame_lookup.function, nested=True)
-    lookup.key = key
+    lookup.key = stored.key
     lookup.miss_reason = "the frame that needs it is stored, but it is not"
     fx_config = {
         "cudagraphs": BoxedBool(torch._inductor.config.triton.cudagraphs),
         "boxed_forward_device_index": BoxedDeviceIndex(None),
     }
-    bw_compiler = functools.partial(_compile_backward, backend, fx_config)
-    graph = AotGraph(lookup, backend={"bw_compiler": bw_compiler})
+    bw_compiler = functools.partial(_compile_backward, bound.frame.backend, fx_config)
+    graph = AotGraph(
+        lookup,
+        key=GraphKey(before_tracing=True, groups=stored.groups),
+        borrowed=entry_pickle.borrowable(list(map(bound.decode, stored.lenders))),
+        backend={"bw_compiler": bw_compiler},
+    )
     compiled = None
     with compiling.working_on(graph):
         for candidate, entry in candidates.unpickled(graph):
-            if (entry.guards_expr or "") == shape_guards:
+            if (entry.guards_expr or "") == stored.shape_guards:
                 graph.offered = Unpickled(candidate, entry)
                 with lookup.absorbing(), lookup.session.recorder.untimed():
                     prepared = _prepare(entry, fx_config)
                     lookup.check_unspoiled()
-                    exported_artifacts.record_trace(key, graph.content or b"")
+                    exported_artifacts.record_trace(stored.key, graph.content or b"")
                     compiled = prepared
                 break
         candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:
         raise EntryMismatch("it is stored, but a graph that it needs is not")
     torch._dynamo.utils.counters["aot_autograd"].update(("total", "autograd_cache_hit", "ok"))
+    held = list(map(bound.decode, stored.held))
+    # As in Dynamo, a compiled step keeps its tensors alive only as long as the optimizer lives.
+    for probe in bound.entry.probes:
+        if probe.kind == "optimizer" and probe.detail:
+            weakref.finalize(bound.decode(probe.target), held.clear)
 
     def run_graph(*args: Any) -> Any:
-        return compiled(list(args))
+        return compiled([*held, *args])
 
     return run_graph
 

@@ -13,8 +13,8 @@ from compile_cache.hooks.frames.check import dynamism
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.check.identities import STATIC_MARK
 from compile_cache.hooks.frames.entry import EntryMismatch, Global, Program, Rewritten, Skipped
-from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.load import graph_loading, resumes
+from compile_cache.hooks.frames.load.line_numbers import Lines
 
 _TENSOR_TABLES = ("_parameters", "_buffers")
 
@@ -39,10 +39,11 @@ def _skip(skipped: Skipped) -> Any:
 
 def _install_code(bound: BoundEntry, rewritten: Rewritten, lookup: Lookup) -> Any:
     dynamo, frame = torch._dynamo, bound.frame
-    bound.resumes = [resumes.make(bound, resume) for resume in bound.entry.resumes]
+    lines = Lines(frame.code, rewritten.original_lines)
+    bound.resumes = [resumes.make(bound, resume, lines) for resume in bound.entry.resumes]
     fields = {name: bound.decode(value) for name, value in rewritten.fields.items()}
     fields["co_names"] = tuple(bound.renamed.get(name, name) for name in fields["co_names"])
-    code = frame.code.replace(**fields)
+    code = lines.moved(frame.code.replace(**fields))
     values = {added.name: _value_of(added, bound, lookup) for added in bound.entry.globals}
     with ExitStack() as undo:
         cleanups = []
@@ -80,7 +81,7 @@ def _mark_static(bound: BoundEntry) -> None:
 
 def _value_of(added: Global, bound: BoundEntry, lookup: Lookup) -> Any:
     if added.kind == "graph":
-        return _load_program(bound.entry.programs[int(added.target)], bound.frame, lookup)
+        return _load_program(bound.entry.programs[int(added.target)], bound, lookup)
     if not added.kind.startswith("resume"):
         return bound.value_of(added)
     code, home = bound.resumes[int(added.target)], bound.frame.globals
@@ -91,9 +92,9 @@ def _value_of(added: Global, bound: BoundEntry, lookup: Lookup) -> Any:
     return make(None) if added.kind == "resume" else make
 
 
-def _load_program(program: Program, frame: Frame, lookup: Lookup) -> Any:
-    with torch._inductor.config.patch(frame.backend.config):
-        loaded = [graph_loading.load(lookup, *graph, frame.backend) for graph in program.graphs]
+def _load_program(program: Program, bound: BoundEntry, lookup: Lookup) -> Any:
+    with torch._inductor.config.patch(bound.frame.backend.config):
+        loaded = [graph_loading.load(lookup, graph, bound) for graph in program.graphs]
     joined = graph_loading.join(loaded, program.steps)
     return torch._dynamo.disable(
         compat.with_mode_clearing(joined) if program.clears_modes else joined

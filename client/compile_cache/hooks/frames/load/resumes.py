@@ -12,6 +12,7 @@ import torch
 
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.entry import NAME_FIELDS, Resume
+from compile_cache.hooks.frames.load.line_numbers import Lines
 
 
 def _dynamos_cache() -> Any:
@@ -35,16 +36,17 @@ class _Notes:
         return getattr(self._real, name)
 
 
-def make(bound: BoundEntry, resume: Resume) -> types.CodeType:
+def make(bound: BoundEntry, resume: Resume, lines: Lines) -> types.CodeType:
     cache, outer = _dynamos_cache(), bound.frame.code
-    line = outer.co_firstlineno + resume.line
+    writers_line = outer.co_firstlineno + resume.line
+    line = lines.here(writers_line)
     arguments = bound.decode(resume.arguments)
     # As in Dynamo, all that resume at one point share one code object, and so its compiled frames.
     known = _made_from(outer)
     if (key := tuple(arguments[1:])) not in known:
         fields = {name: bound.decode(value) for name, value in resume.fields.items()}
         fields |= {name: f"{resume.fields[name]}{line}" for name in NAME_FIELDS if name in fields}
-        code = outer.replace(co_firstlineno=line, **fields)
+        code = lines.moved(outer.replace(co_firstlineno=writers_line, **fields))
         notes = _Notes(outer, line, arguments)
         known[key] = _made_from(notes.code).setdefault(code, code)
         if known[key] is code:

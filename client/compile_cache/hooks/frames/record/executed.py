@@ -28,6 +28,8 @@ _BYSTANDERS = frozenset(
     "importlib._bootstrap _frozen_importlib linecache logging warnings _py_warnings"
     " abc tqdm.std tqdm.auto tqdm.asyncio".split()
 )
+# Dynamo calls these to make a tensor subclass fake. `user_code.code_parts` covers what they read.
+_SUBCLASS_PROTOCOL = ("__tensor_flatten__", "__tensor_unflatten__", "__torch_dispatch__")
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -75,7 +77,8 @@ class Listener:
         for caller in _callers(frame):
             if caller is self.outermost:
                 return False
-            if _module_of(caller) in _BYSTANDERS or caller.f_code.co_name == "__del__":
+            is_covered = caller.f_code.co_name in ("__del__", *_SUBCLASS_PROTOCOL)
+            if is_covered or _module_of(caller) in _BYSTANDERS:
                 self.outermost = caller
                 return False
         return True

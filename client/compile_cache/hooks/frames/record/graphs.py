@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames.check.guard_digests import PLAIN_TENSORS
 from compile_cache.hooks.frames.entry import Step
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.graph_key import operators
+from compile_cache.hooks.graph_key import process_groups
 from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graphs import entry_pickle
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.ownership import holds_user_code, is_fixed_module
@@ -25,14 +25,7 @@ _DERIVED = frozenset(
     " region_activation_memory_budget_annotations custom_estimator_solver_uuids act_input_paths"
     " default_cuda_device_index triton_kernel_source_codes constant_annotations".split()
 )
-_PLAIN_INPUTS = (
-    *PLAIN_TENSORS,
-    torch._subclasses.FakeTensor,
-    torch.SymInt,
-    torch.SymFloat,
-    int,
-    float,
-)
+_NUMBERS = (torch.SymInt, torch.SymFloat, int, float)
 
 
 @dataclass
@@ -40,45 +33,56 @@ class TracedGraph:
     """Describes a graph that Dynamo handed to AOTAutograd."""
 
     graph: AotGraph
-    code: list[Any]  # the user's functions and classes that it calls
+    code: list[Any]  # the user's functions and classes that it calls, and the meshes that it takes
     numbers: set[int]  # the integers among its arguments
+    held: list[Any]  # the tensors that it has as attributes
+    lenders: list[Any]  # the tensor subclasses among its inputs
     compiled: Any = None
 
 
 def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
     """Inspects a graph before the backend changes it. Raises Bypass if no reader could check it."""
-    for value in inputs:
-        if type(value) not in _PLAIN_INPUTS:
+    objects = [_real(x) for x in inputs if not isinstance(x, (torch.Tensor, *_NUMBERS))]
+    for value in objects:
+        if not process_groups.is_mesh_or_group(type(value)):
             raise frame_bypass(Refusal.GRAPH_INPUT, type(value).__qualname__)
     if gm.meta.get("cudagraph_annotation"):
         raise frame_bypass(Refusal.CUDAGRAPH_OVERRIDE)
-    held = []
+    named = (
+        *gm.named_parameters(remove_duplicate=False),
+        *gm.named_buffers(remove_duplicate=False),
+    )
+    held = [tensor for _, tensor in named]
+    used = []
     for module in gm.modules():
         if not isinstance(module, torch.fx.GraphModule):
             raise frame_bypass(Refusal.UNTRACED_MODULE)
-        held.append(module.meta.get("_checkpoint_context_fn"))
+        used.append(module.meta.get("_checkpoint_context_fn"))
         for node in module.graph.nodes:
-            _check_node(module, node)
-            held += node.target, node.args, node.kwargs
+            if node.op == "get_attr":
+                objects += _attribute(module, node, held)
+            used += node.target, node.args, node.kwargs
     leaves: list[Any] = []
-    torch.fx.node.map_aggregate(held, leaves.append)
+    torch.fx.node.map_aggregate(used, leaves.append)
     numbers = {leaf for leaf in leaves if type(leaf) is int}
-    return TracedGraph(graph, list({id(code): code for code in _user_code(held)}.values()), numbers)
+    code = {id(code): code for code in (*_user_code(used), *objects)}
+    lenders = [value for value in (*held, *inputs) if entry_pickle.borrowable([value])]
+    return TracedGraph(graph, list(code.values()), numbers, held, lenders)
 
 
-def _check_node(module: Any, node: Any) -> None:
-    if node.op == "get_attr":
-        held = torch.fx.graph_module._get_attr(module, node.target)
-        if not isinstance(held, torch.fx.GraphModule):
-            raise frame_bypass(Refusal.GRAPH_CONSTANT, type(held).__qualname__)
-    is_triton_op = isinstance(
-        node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket
-    ) and (torch._library.triton.triton_ops_to_kernels.get(operators.name_of(node.target)))
-    if "kernel_idx" in node.kwargs or is_triton_op:
-        raise frame_bypass(Refusal.TRITON_KERNEL)
-    result = node.meta.get("example_value")
-    if isinstance(result, torch.Tensor) and type(result) is not torch._subclasses.FakeTensor:
-        raise frame_bypass(Refusal.GRAPH_RESULT, type(result).__qualname__)
+def _real(value: Any) -> Any:
+    is_fake = isinstance(value, torch._library.fake_class_registry.FakeScriptObject)
+    return value.real_obj if is_fake else value
+
+
+def _attribute(module: Any, node: Any, held: list[Any]) -> list[Any]:
+    """Returns the mesh or group that a get_attr node fetches, if any."""
+    value = _real(torch.fx.graph_module._get_attr(module, node.target))
+    if process_groups.is_mesh_or_group(type(value)):
+        return [value]
+    if isinstance(value, torch.fx.GraphModule) or any(value is tensor for tensor in held):
+        return []
+    raise frame_bypass(Refusal.GRAPH_CONSTANT, type(value).__qualname__)
 
 
 def _user_code(value: Any) -> Iterator[Any]:
@@ -104,26 +108,24 @@ def _user_code(value: Any) -> Iterator[Any]:
 def check_is_cached(graph: AotGraph, frame_key: GraphKey) -> None:
     if graph.lookup.key is None:
         raise frame_bypass(Refusal.GRAPH_BYPASSED)
-    if graph.dependencies.has_groups:
-        raise frame_bypass(Refusal.COLLECTIVES)
     if unknown := graph.key.pytorch_fields - frame_key.pytorch_fields - _DERIVED:
         raise frame_bypass(Refusal.GRAPH_DETAIL, min(unknown))
 
 
-def outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[AotGraph], list[Step]]:
+def outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[TracedGraph], list[Step]]:
     """Returns the graphs in what the backend returned, and any steps that join them."""
 
-    def graph_of(compiled: Any) -> AotGraph:
+    def graph_of(compiled: Any) -> TracedGraph:
         unwrap = torch._dynamo.eval_frame.innermost_fn
         for candidate in traced:
             if unwrap(candidate.compiled) is unwrap(compiled):
-                return candidate.graph
+                return candidate
         raise frame_bypass(Refusal.WRAPPED_GRAPH)
 
     joined = getattr(returned, "_orig_mod", None)
     if not isinstance(joined, torch.fx.GraphModule):
         return [graph_of(returned)], []
-    graphs: list[AotGraph] = []
+    graphs: list[TracedGraph] = []
     steps: list[Step] = []
     results: dict[Any, int] = {}
     for node in joined.graph.nodes:

@@ -19,6 +19,7 @@ from compile_cache.hooks.frames.record.recording import (
     FileOpened,
     FoldedCall,
     Import,
+    OptimizerChange,
     Trace,
     WalkedSet,
 )
@@ -81,6 +82,7 @@ class ProbeBuilder:
             FoldedCall: lambda call: Probe("call", self._encode(tuple(call))),
             ExecutedCall: self._execution,
             WalkedSet: self._order,
+            OptimizerChange: self._optimizer,
             FileOpened: _refuse_file,
         }
         try:
@@ -135,6 +137,10 @@ class ProbeBuilder:
                     raise frame_bypass(Refusal.UNKEYABLE_CALL, name, why)
                 return Probe("execution", self._encode(function), arguments)
         raise frame_bypass(Refusal.UNREACHABLE_CALLEE, name)
+
+    def _optimizer(self, change: OptimizerChange) -> Probe:
+        calls = change.calls and [(number, *call) for number, call in change.calls.items()]
+        return Probe("optimizer", self._encode(change.optimizer), self._encode(calls))
 
     def _order(self, walked: WalkedSet) -> Probe | None:
         bound = self._bound

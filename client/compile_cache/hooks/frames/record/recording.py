@@ -41,6 +41,13 @@ class ExecutedCall:
     reads: dict[str, str] | Bypass | None = None
 
 
+class OptimizerChange(NamedTuple):
+    optimizer: Any
+    # This maps a group's number to its arguments for `_init_group`. With None, only the parameters
+    # were pinned.
+    calls: dict[int, Any] | None
+
+
 class FileOpened:
     """A call that Dynamo made for the traced code opened a file."""
 

@@ -4,14 +4,14 @@ import string
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from compile_cache.errors import Unfingerprintable
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames import policy
-from compile_cache.hooks.frames.check import secrets
+from compile_cache.hooks.frames.check import secrets, tensors
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry, digest
 from compile_cache.hooks.frames.check.identities import IMPLICIT, checksum
 from compile_cache.hooks.frames.entry import (
@@ -23,6 +23,7 @@ from compile_cache.hooks.frames.entry import (
     Resume,
     Rewritten,
     Skipped,
+    StoredGraph,
     UnknownText,
 )
 from compile_cache.hooks.frames.frame import Frame
@@ -32,6 +33,7 @@ from compile_cache.hooks.frames.record.probes import ProbeBuilder
 from compile_cache.hooks.frames.record.recording import Trace
 from compile_cache.hooks.frames.record.sources import SourceTable
 from compile_cache.hooks.frames.record.variables import objects_of
+from compile_cache.hooks.graphs import entry_pickle
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.ownership import cell_values, is_fixed_function
 
@@ -43,8 +45,14 @@ _LEAST_ADDRESS = 1 << 16
 _BYTES_FIELDS = ("co_code", "co_linetable", "co_exceptiontable")
 
 
-def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[list[AotGraph]]]:
-    """Returns the entry, and each program's graphs, whose variants are known only once stored."""
+class Made(NamedTuple):
+    entry: Entry
+    # These are the entry's graphs in order. Their variants are known only once they are stored.
+    graphs: list[AotGraph]
+    depends_on_rank: bool
+
+
+def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
     guarded = result.guarded_code
     _check_variables(trace)
     sources = SourceTable(frame, trace)
@@ -53,7 +61,8 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
     written = {text for code in traced.values() for text in secrets.written_in(code)}
     made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
     generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
-    public = secrets.PublicText(written | IMPLICIT | set(sources.attribute_names(generated)))
+    names = {*sources.attribute_names(generated), *_written_in_functions_met(trace)}
+    public = secrets.PublicText(written | IMPLICIT | names)
     encode = encoder.Encoder(frame.code, public, sources.addresses())
     encoded, timeline = sources.encode(encode)
     entry = Entry(
@@ -62,12 +71,14 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
         symbolic=sorted(name for name in sources.symbolic_names() if name in public),
         mentions=sorted(set(map(checksum, (*written, *_other_mentions(trace, sources))))),
     )
-    programs = _add_globals(entry, frame, trace, is_rewritten=bool(guarded))
+    programs = _add_globals(entry, trace, sources, is_rewritten=bool(guarded))
     try:
         with torch._C.DisableTorchFunction():
             encode.bound = bound = BoundEntry(frame, entry)
             ProbeBuilder(bound, trace, encode).add_all(timeline)
-            entry.graph_code = [encode(code) for graph in trace.graphs for code in graph.code]
+            entry.graph_code = list(map(encode, _graph_code(trace)))
+            for program, its_graphs in zip(entry.programs, programs, strict=True):
+                program.graphs = [_stored_graph(graph, encode) for graph in its_graphs]
             if guarded:
                 _add_code(entry, frame, trace, guarded.code, encode, public)
                 bound.resumes = list(encode.resumes)
@@ -75,7 +86,8 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
                 for code in (*entry.resumes, entry.rewritten):
                     bound.decode(["list", *code.fields.values()] if code else None)
                 bound.decode(["list", *(resume.arguments for resume in entry.resumes)])
-            entry.digests = [digest(found) for _, found in BoundEntry(frame, entry).observations()]
+            reader = BoundEntry(frame, entry)
+            entry.digests = [digest(found) for _, found in reader.observations()]
     except UnknownText:
         raise frame_bypass(Refusal.HOLDS_A_SECRET) from None
     except EntryMismatch as change:
@@ -86,12 +98,44 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> tuple[Entry, list[lis
         strategy = result.frame_exec_strategy
         actions = strategy.cur_action.name, strategy.recursive_action.name
         entry.skipped = Skipped(*actions, result.apply_to_code)
-    return entry, programs
+    needed = [traced.graph for program in programs for traced in program]
+    return Made(entry, needed, reader.names.met_rank)
+
+
+def _written_in_functions_met(trace: Trace) -> Iterator[str]:
+    """Yields what is written in the functions that tracing met, even if it did not enter them."""
+    held = [value for variable in trace.variables for value in objects_of(variable)]
+    for value in {id(value): value for value in (*held, *trace.reads.values())}.values():
+        code = value.__code__ if type(value) is types.FunctionType else value
+        if type(code) is types.CodeType:
+            yield from secrets.written_in(code)
+
+
+def _graph_code(trace: Trace) -> list[Any]:
+    """Lists what fake tensors and AOTAutograd run or read for real, beside the inputs' classes."""
+    found = [code for graph in trace.graphs for code in graph.code]
+    for fields in map(vars, trace.variables):
+        if "kernel_source" in fields and fields.get("source"):
+            found.append(fields["kernel"])
+        if (kind := fields.get("class_type")) and tensors.has_own_dispatch(kind):
+            found += [kind] * (kind is not torch._subclasses.FakeTensor)
+    return list({id(code): code for code in found}.values())
+
+
+def _stored_graph(traced: graphs.TracedGraph, encode: encoder.Encoder) -> StoredGraph:
+    graph = traced.graph
+    # The entry borrowed from fake tensors, and a reader lends from real ones.
+    if list(map(type, entry_pickle.borrowable(traced.lenders))) != list(map(type, graph.borrowed)):
+        raise frame_bypass(Refusal.GRAPH_INPUT, "tensor subclass with symbolic metadata")
+    held, lenders = (list(map(encode, values)) for values in (traced.held, traced.lenders))
+    return StoredGraph(graph.lookup.ref.key, "", graph.key.groups, held, lenders)
 
 
 def _check_variables(trace: Trace) -> None:
     for kind in dict.fromkeys(map(type, trace.variables)):
         policy.check_variable(kind)
+    for variable in trace.variables:
+        policy.check_opaque(variable)
     for value in (held for variable in trace.variables for held in objects_of(variable)):
         if type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant"):
             raise frame_bypass(Refusal.ASSUMED_CONSTANT, value.__name__)
@@ -128,15 +172,18 @@ def _other_mentions(trace: Trace, sources: SourceTable) -> Iterator[str]:
 
 
 def _add_globals(
-    entry: Entry, frame: Frame, trace: Trace, *, is_rewritten: bool
-) -> list[list[AotGraph]]:
+    entry: Entry, trace: Trace, sources: SourceTable, *, is_rewritten: bool
+) -> list[list[graphs.TracedGraph]]:
     numbers = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
-    programs: list[list[AotGraph]] = []
+    programs: list[list[graphs.TracedGraph]] = []
+    derived = sources.derived_globals()
     for name, value in trace.added_globals.items():
         if name.startswith("__builtins_dict__"):
             entry.globals.append(Global(name, "builtins"))
         elif isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
             entry.globals.append(Global(name, "module", value.__name__))
+        elif name in derived:
+            entry.globals.append(Global(name, *derived[name]))
         elif not is_rewritten:
             continue
         elif name.startswith("__compiled_fn"):
@@ -185,7 +232,7 @@ def _add_code(
     shape_guards = list(shapes.code_list or ())
     if any(text not in public for guard in shape_guards for text in guard.split("'")[1::2]):
         raise frame_bypass(Refusal.HOLDS_A_SECRET)
-    entry.rewritten = Rewritten(_fields(code, encode), shape_guards)
+    entry.rewritten = Rewritten(_fields(code, encode), shape_guards, frame.code.co_linetable)
 
 
 def _fields(code: types.CodeType, encode: encoder.Encoder) -> dict[str, Any]:

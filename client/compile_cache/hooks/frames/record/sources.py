@@ -2,25 +2,34 @@
 
 import dataclasses
 import functools
+import types
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
 from compile_cache.hooks import compat
-from compile_cache.hooks.frames.check import dynamism, guard_digests, secrets
-from compile_cache.hooks.frames.check.bound_entry import Absent, evaluate, guard_scope
+from compile_cache.hooks.frames.check import dynamism, guard_digests, secrets, tensors
+from compile_cache.hooks.frames.check.bound_entry import (
+    DERIVATIONS,
+    GLOBAL_SOURCES,
+    Absent,
+    evaluate,
+    guard_scope,
+)
 from compile_cache.hooks.frames.check.identities import STATIC_MARK, has_identity
-from compile_cache.hooks.frames.entry import Probe, StoredGuard, StoredSource
+from compile_cache.hooks.frames.entry import Derivation, Probe, StoredGuard, StoredSource
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.frames.record.encoder import Encoder
 from compile_cache.hooks.frames.record.recording import Trace
+from compile_cache.hooks.graph_key.graph_inputs import is_wrapper
 from compile_cache.keys.fingerprint import ATOMS
 
 _ROOTS = frozenset(
     "LocalSource GlobalSource ImportSource CurrentStreamSource GlobalStateSource"
-    " ShapeEnvSource TorchFunctionModeStackSource".split()
+    " GlobalWeakRefSource ShapeEnvSource TorchFunctionModeStackSource".split()
 )
 _MODULE_MEMBERS = ("_modules", "_parameters", "_buffers")
 # These arguments of a guard only word its message, or hold the value that its source gives.
@@ -55,6 +64,34 @@ class SourceTable:
             self._gather()
         self._numbers: dict[Any, int] = {}
         self._encoded: list[StoredSource] = []
+        # This says, of each global that Dynamo made from a source's value, how and from which.
+        self._origins = {
+            name: origin
+            for name, value in trace.added_globals.items()
+            if (origin := self._origin_of(name, value))
+        }
+
+    def _origin_of(self, name: str, made: Any) -> tuple[Derivation, Any] | None:
+        kinds: tuple[Derivation, ...] = ()
+        if type(made) is weakref.ref:
+            kinds, made = ("weakref",), made()
+        elif issubclass(type(made), type):
+            kinds = "value", "class"
+        elif name.startswith("___unnamed_scope"):
+            kinds = ("scope",)
+        for kind in kinds:
+            for source in self._guards:
+                value = self._values[source]
+                if kind == "scope" and type(value) not in (types.FunctionType, types.MethodType):
+                    continue
+                found = value if kind == "weakref" else DERIVATIONS[kind](value)
+                if found is made and getattr(_root(source), "global_name", None) != name:
+                    return kind, source
+        return None
+
+    def derived_globals(self) -> dict[str, tuple[Derivation, int]]:
+        """Returns each such global's origin by its number, once the sources are encoded."""
+        return {name: (kind, self._numbers[at]) for name, (kind, at) in self._origins.items()}
 
     @property
     def sources(self) -> list[Any]:
@@ -157,9 +194,11 @@ class SourceTable:
             if getattr(torch._dynamo.source, kind.__name__, None) is not kind:
                 raise frame_bypass(Refusal.UNKNOWN_SOURCE, kind.__name__)
             fields = [getattr(source, f.name) for f in dataclasses.fields(source) if f.init]
-            is_ours = kind.__name__ == "GlobalSource" and (
+            is_ours = kind.__name__ in GLOBAL_SOURCES and (
                 fields[0] in self._trace.import_aliases or fields[0] in self._trace.added_globals
             )
+            if is_ours and fields[0] in self._origins:
+                self._number(self._origins[fields[0]][1], encode)  # a reader needs that one first
             encoded = fields if is_ours else list(map(encode, fields))
             self._numbers[source] = len(self._encoded)
             may_be_absent = source in self._may_be_absent
@@ -195,13 +234,17 @@ class SourceTable:
         return [StoredGuard("CONSTANT_MATCH", {}, is_installed=False)] if is_unguarded else []
 
     def _add_layout(self, stored: StoredSource, source: Any, tensor: Any) -> None:
-        if type(tensor) not in guard_digests.PLAIN_TENSORS:
+        if tensors.has_own_dispatch(type(tensor)) and not is_wrapper(tensor):
             raise frame_bypass(Refusal.TENSOR_SUBCLASS, type(tensor).__qualname__)
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        if not tensors.is_dense(tensor):
             raise frame_bypass(Refusal.SPARSE_TENSOR)
-        if type(tensor) is torch.nn.Parameter or source.guard_source.is_unspecialized_nn_module():
-            stored.static_mark = getattr(tensor, STATIC_MARK, None)
+        mark = getattr(tensor, STATIC_MARK, None)
+        is_weight = isinstance(tensor, torch.nn.Parameter)
+        if mark == "unguarded" and (is_weight or source.guard_source.is_unspecialized_nn_module()):
+            stored.static_mark = mark
         layout = self._trace.output.input_source_to_sizes_strides.get(source)
+        if mark == "guarded":  # its guard is on its identity, which stands for its sizes
+            layout = {"size": tensor.shape, "stride": tensor.stride()}
         concrete = torch._dynamo.guards.convert_to_concrete_values
         stored.sizes = concrete(layout["size"]) if layout else []
         stored.strides = concrete(layout["stride"]) if layout else []

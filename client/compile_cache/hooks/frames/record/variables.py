@@ -51,7 +51,7 @@ def held_by(variable: Any) -> Any:
 def objects_of(variable: Any) -> Iterator[Any]:
     """Yields the objects that a variable holds itself. A lazy one holds none."""
     fields = vars(variable)
-    return (fields[name] for name in ("value", "fn", "fn_cls") if name in fields)
+    return (fields[name] for name in ("value", "fn", "fn_cls", "class_type") if name in fields)
 
 
 def objects_in(variables: Iterable[Any]) -> Iterator[Any]:

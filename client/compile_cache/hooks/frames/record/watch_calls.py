@@ -46,6 +46,15 @@ def install(dynamo: ModuleType) -> None:
     patching.wrap(functions.SkipFunctionVariable, "call_function", _call_library)
     patching.wrap(functions.PolyfilledFunctionVariable, "call_function", _call_library)
     patching.wrap(dynamo.variables.misc.ConstantLikeVariable, "call_method", _call_method)
+    patching.wrap(dynamo.variables.misc.ComptimeVariable, "call_function", _call_comptime)
+
+
+def _call_comptime(original: patching.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    """Admits only `force_static`, which adds a guard. `mark_static` and flex_attention use it."""
+    caller = tx.f_globals.get("__name__"), tx.f_code.co_name
+    if (active := current.recording) and caller != ("torch._dynamo.comptime", "force_static"):
+        active.obstacle = active.obstacle or frame_bypass(Refusal.COMPTIME)
+    return original(self, tx, args, kwargs)
 
 
 def _folded_call(function: Any, args: Any, kwargs: Any) -> Iterator[FoldedCall]:
