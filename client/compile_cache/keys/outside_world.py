@@ -76,6 +76,8 @@ def _follow(value: Any, read: Read, *, asks_getters: bool) -> Any:
         if read.argument is None:
             return Unknown("the environment, by a name that is not a constant")
         return "environment", read.argument, os.environ.get(read.argument)
+    if value is importlib.util.find_spec and read.argument and "." not in read.argument:
+        return "installed", read.argument, _is_installed(read.argument)
     if attributes and attributes[0] in _WRITE_ONLY.get(type(value), ()):
         return "written to"
     if type(value) in (set, frozenset) and read.is_searched and not attributes:
@@ -119,14 +121,24 @@ def _gives_plainly(value: Any, attribute: str) -> bool:
     )
 
 
+def _is_installed(package: str) -> bool:
+    if package in sys.modules:
+        return sys.modules[package] is not None
+    return importlib.util.find_spec(package) is not None
+
+
 def _imported(name: str, taken: tuple[str, ...], mentioned: tuple[str, ...]) -> Any:
     """Returns what a function can read from a module that it imports as it runs."""
+    package = name.partition(".")[0]
+    # Triton is keyed by its version, whether or not the job has imported it yet.
+    if package == "triton" or not _is_installed(package):
+        return "installed", name, _is_installed(package)
     module = sys.modules.get(name)
     if module is None or not all(hasattr(module, attribute) for attribute in taken):
         return Unknown(f"the module {name}, which it imports as it runs")
     found = {}
     # `import a.b` binds `a`.
-    pending = [module] if taken else [module, sys.modules[name.partition(".")[0]]]
+    pending = [module] if taken else [module, sys.modules[package]]
     seen = set()
     while pending:
         if (module := pending.pop()) in seen:

@@ -13,6 +13,8 @@ import torch
 from compile_cache.hooks.frames.check.identities import Identities, has_identity
 from compile_cache.keys.fingerprint import NATIVE_CALLABLES
 
+_READ_BY_SOURCES = (torch.nn.Module, torch.optim.Optimizer, *NATIVE_CALLABLES)
+
 
 def _nothing(names: Identities, value: Any, **arguments: Any) -> None:
     return None
@@ -26,7 +28,7 @@ def _state(names: Identities, value: Any, **arguments: Any) -> Any:
 
 def _identity(names: Identities, value: Any, **arguments: Any) -> Any:
     """Describes an object whole, since Dynamo may read any of it once it has guarded its id."""
-    is_read_by_sources = isinstance(value, (torch.nn.Module, *NATIVE_CALLABLES))
+    is_read_by_sources = isinstance(value, _READ_BY_SOURCES)
     return None if is_read_by_sources or has_identity(value) else names.deep(value)
 
 

@@ -89,7 +89,10 @@ class Summariser:
         kind = type(value)
         if is_fixed_module(kind.__module__) and not issubclass(kind, _HOLDERS):
             return Attributes()
-        return self._attributes({**_slots(value), **own_attributes(value)})
+        own = {**_slots(value), **own_attributes(value)}
+        if issubclass(kind, torch.optim.Optimizer):  # tracing changes these; see optimizers.py
+            own |= {"state": None, "param_groups": None}
+        return self._attributes(own)
 
     def of_class(self, kind: type) -> Attributes:
         return self._attributes({} if is_fixed_module(kind.__module__) else vars(kind))

@@ -46,6 +46,10 @@ def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
         frame = frame.f_back
 
 
+def _is_written_in(frame: types.FrameType, name: str) -> bool:
+    return name in frame.f_code.co_names or name in frame.f_code.co_consts
+
+
 @dataclass
 class Listener:
     """Records the outermost calls alone, as a function's fingerprint covers what it calls."""
@@ -91,6 +95,8 @@ class Listener:
         ran = ExecutedCall(code, arguments, _attribute_read(code, arguments, self.active.trace))
         if not ran.attribute:
             ran.reads = self._reads(ran, frame)
+        elif any(_is_written_in(caller, ran.attribute[1]) for caller in _callers(frame.f_back)):
+            self.active.trace.asked_by_pytorch.add(ran.attribute[1])
         self.active.trace.timeline.append(ran)
 
     def _reads(self, ran: ExecutedCall, frame: types.FrameType) -> Parts | Bypass:

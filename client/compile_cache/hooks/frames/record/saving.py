@@ -13,7 +13,7 @@ from compile_cache.hooks import compat
 from compile_cache.hooks.frames import policy
 from compile_cache.hooks.frames.check import secrets, tensors
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry, digest
-from compile_cache.hooks.frames.check.identities import IMPLICIT, checksum
+from compile_cache.hooks.frames.check.identities import checksum
 from compile_cache.hooks.frames.entry import (
     NAME_FIELDS,
     Entry,
@@ -28,7 +28,7 @@ from compile_cache.hooks.frames.entry import (
 )
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.frames.record import encoder, graphs
+from compile_cache.hooks.frames.record import encoder, graphs, public_text
 from compile_cache.hooks.frames.record.probes import ProbeBuilder
 from compile_cache.hooks.frames.record.recording import Trace
 from compile_cache.hooks.frames.record.sources import SourceTable
@@ -61,8 +61,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
     written = {text for code in traced.values() for text in secrets.written_in(code)}
     made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
     generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
-    names = {*sources.attribute_names(generated), *_written_in_functions_met(trace)}
-    public = secrets.PublicText(written | IMPLICIT | names)
+    public = public_text.of(trace, sources, written, generated)
     encode = encoder.Encoder(frame.code, public, sources.addresses())
     encoded, timeline = sources.encode(encode)
     entry = Entry(
@@ -100,15 +99,6 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
         entry.skipped = Skipped(*actions, result.apply_to_code)
     needed = [traced.graph for program in programs for traced in program]
     return Made(entry, needed, reader.names.met_rank)
-
-
-def _written_in_functions_met(trace: Trace) -> Iterator[str]:
-    """Yields what is written in the functions that tracing met, even if it did not enter them."""
-    held = [value for variable in trace.variables for value in objects_of(variable)]
-    for value in {id(value): value for value in (*held, *trace.reads.values())}.values():
-        code = value.__code__ if type(value) is types.FunctionType else value
-        if type(code) is types.CodeType:
-            yield from secrets.written_in(code)
 
 
 def _graph_code(trace: Trace) -> list[Any]:

@@ -97,9 +97,14 @@ class SourceTable:
     def sources(self) -> list[Any]:
         return list(self._values)
 
+    @functools.cached_property
+    def texts(self) -> set[str]:
+        """Returns the strings that the frame's variables hold."""
+        return {text for source in self._guards for text in secrets.texts_in(self._values[source])}
+
     def attribute_names(self, generated: Iterable[str]) -> Iterator[str]:
         """Yields the names that tracing read or generated, unless a variable holds the name."""
-        held = {text for source in self._guards for text in secrets.texts_in(self._values[source])}
+        held = self.texts
         guards = (guard.create_fn for found in self._guards.values() for guard in found)
         asked = {getattr(create, "keywords", {}).get("attr", "") for create in guards}
         yield from {*generated, *asked} - held
