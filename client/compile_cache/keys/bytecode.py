@@ -31,6 +31,8 @@ class Read:
     is_called_without_arguments: bool
     # The code only tests or changes membership, so the order of a set does not matter.
     is_searched: bool = False
+    # The code only asks whether it is None, as it does of a module that is optional.
+    is_compared_with_none: bool = False
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,15 @@ def _read_at(steps: list[dis.Instruction], index: int, *, is_global: bool) -> Re
     is_bare_call = _is_call(steps[end], arguments=0)
     argument = _first_argument(steps[end : end + 3])
     is_searched = _is_searched(steps[end])
-    return Read(steps[index].argval, is_global, attributes, argument, is_bare_call, is_searched)
+    uses = is_bare_call, is_searched, _is_none_test(steps[end : end + 2])
+    return Read(steps[index].argval, is_global, attributes, argument, *uses)
+
+
+def _is_none_test(steps: list[dis.Instruction]) -> bool:
+    first, last = steps[0], steps[-1]
+    if first.opname == "LOAD_CONST":
+        return first.argval is None and last.opname == "IS_OP"
+    return first.opname.startswith("POP_JUMP") and first.opname.endswith("_NONE")
 
 
 def _is_searched(next_step: dis.Instruction) -> bool:

@@ -72,6 +72,8 @@ def _follow(value: Any, read: Read, *, asks_getters: bool) -> Any:
     attributes = list(read.attributes)
     while attributes and _gives_plainly(value, attributes[0]):
         value = getattr(value, attributes.pop(0), _UNBOUND)
+    if read.is_compared_with_none and not attributes:
+        return "is None", value is None, value is _UNBOUND
     if value is os.getenv or (value is os.environ and attributes in ([], ["get"])):
         if read.argument is None:
             return Unknown("the environment, by a name that is not a constant")

@@ -11,8 +11,9 @@ FILE = "frame.msgpack"
 FORMAT = "5"
 
 Constant = Any
-# A global may be a source's value, its class, a weak reference to it, or its function's globals.
-Derivation = Literal["value", "class", "weakref", "scope"]
+# A global may be a source's value, its class, a weak reference to it, its function's globals, or
+# the module that is its home.
+Derivation = Literal["value", "class", "weakref", "scope", "home"]
 # In a resume function's code, the values of these fields end in its line number.
 NAME_FIELDS = ("co_name", "co_qualname")
 

@@ -19,6 +19,7 @@ from compile_cache.hooks.graphs import (
     entry_pickle,
     exported_artifacts,
     lazy_backward,
+    no_op_graphs,
     rebinding,
     traced_graphs,
     verification,
@@ -178,7 +179,7 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
             return
         graph.check_storable()
         held = {needed.lookup.key for needed in graphs if needed.lookup.is_held}
-        if set(inner) - held - _WITHOUT_ENTRIES:
+        if not all(map(no_op_graphs.is_key, set(inner) - held - _WITHOUT_ENTRIES)):
             raise Bypass("a graph that it needs is not stored", "See that graph's own reason.")
         content = content or entry_pickle.dumps(entry, graph.borrowed)
         if _guards_added() > graph.guards_before:

@@ -19,6 +19,7 @@ from compile_cache.hooks.graphs import (
     candidates,
     exported_artifacts,
     lazy_backward,
+    no_op_graphs,
     rebinding,
     traced_graphs,
     verification,
@@ -108,6 +109,8 @@ def _load_with_key(
 ) -> Any:
     if key == lazy_backward.NOT_COMPILED:
         return lazy_backward.Placeholder(), {}
+    if no_op_graphs.is_key(key):
+        return no_op_graphs.NoOp(key), {}
     if key == traced_graphs.TRACED:
         return traced_graphs.Forward(), {}
     outer = compiling.innermost(AotGraph)

@@ -1,6 +1,6 @@
 """Marks the span in which Inductor looks one graph up and, on a miss, compiles it."""
 
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from compile_cache.core.lookup import Lookup
@@ -14,7 +14,7 @@ from compile_cache.hooks import (
     structured_trace,
 )
 from compile_cache.hooks.graph_key import compiler_tables
-from compile_cache.hooks.graphs import operator_reach
+from compile_cache.hooks.graphs import no_op_graphs, operator_reach
 from compile_cache.hooks.graphs.graph import InductorGraph
 
 
@@ -45,7 +45,10 @@ def _compile_fx_inner(
         compiler_tables.ignoring_inductors_additions(),
     ):
         try:
-            return original(gm, example_inputs, *args, **kwargs)
+            compiled = original(gm, example_inputs, *args, **kwargs)
+            if type(compiled) is FunctionType:
+                compiled._fx_graph_cache_key = no_op_graphs.key_of(gm)  # type: ignore[attr-defined]
+            return compiled
         finally:
             lookup.release()
             # Waiting is not compiling, though PyTorch's clock runs through it.

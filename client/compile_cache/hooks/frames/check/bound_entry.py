@@ -68,6 +68,9 @@ DERIVATIONS: dict[Derivation, Callable[[Any], Any]] = {
     "class": type,
     "weakref": weakref.ref,
     "scope": lambda function: function.__globals__,
+    "home": lambda value: sys.modules.get(
+        (value if has_identity(value) else type(value)).__module__
+    ),
 }
 
 # An observation pairs a source's number, or a phrase, with a description of what is there.

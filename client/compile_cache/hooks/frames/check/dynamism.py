@@ -37,9 +37,13 @@ def may_vary(frame: Frame, tensors: Mapping[str, Any]) -> bool:
     if torch.compiler.config.dynamic_sources or not torch._dynamo.config.assume_static_by_default:
         return True
     return any(
-        "?" in pattern(seen) or (name in tensors and seen.size != tuple(tensors[name].shape))
+        seen.size != tuple(tensors[name].shape) if name in tensors else _has_dynamic_size(seen)
         for name, seen in _seen_so_far(frame).items()
     )
+
+
+def _has_dynamic_size(seen: Any) -> bool:
+    return isinstance(seen.size, tuple) and torch._dynamo.pgo.auto_dynamic in seen.size
 
 
 def _is_all_dynamic() -> bool:

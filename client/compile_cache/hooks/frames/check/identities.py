@@ -124,6 +124,10 @@ def without_resume_numbers(name: str) -> str:
     return _RESUME_NAME.sub(r"\1", name)
 
 
+def is_path(module_name: Any) -> bool:
+    return type(module_name) is str and "/" in module_name
+
+
 def has_identity(value: Any) -> bool:
     return type(value) is types.FunctionType or issubclass(type(value), type | types.ModuleType)
 
@@ -175,7 +179,7 @@ class Identities:
                 if attributes := self.state.of_class(value):
                     yield value.__qualname__, attributes
             elif isinstance(value, types.ModuleType):
-                yield title(value), value.__name__
+                yield title(value), self._module_name(value.__name__)
             elif isinstance(value, types.FunctionType):
                 yield f"{title(value)} ({_position(value.__code__)})", self._function(value)
 
@@ -251,6 +255,11 @@ class Identities:
             return value.name, value.default, value.default_factory, value.init, value.kw_only
         return self._describer.stand_in(value)
 
+    def _module_name(self, name: Any) -> Any:
+        """Leaves out the folder of a plug-in that is named by its path, unless code can see it."""
+        is_hidden = is_path(name) and not self.is_mentioned("__module__")
+        return name.rpartition("/")[2] if is_hidden else name
+
     def _mesh_or_group(self, value: Any) -> Any:
         with_rank = any(map(self.is_mentioned, _ASKS_RANK))
         self.met_rank |= with_rank
@@ -300,7 +309,7 @@ class Identities:
         is_named = self.is_mentioned(name) or not name[0].isalpha()
         names = list(map(without_resume_numbers, (name, function.__qualname__, code.co_name)))
         return (
-            (module, home.get("__package__") or None, names),
+            (self._module_name(module), home.get("__package__") or None, names),
             self._scopes.setdefault(id(home), len(self._scopes)),
             is_fixed and str(attribute_at(module.partition(".")[0], "__version__")),
             code_digest(code) if is_fixed else self._code(code),
@@ -311,7 +320,8 @@ class Identities:
         )
 
     def _class(self, kind: type) -> Any:
-        name = kind.__module__, kind.__qualname__, self._marks(kind), self._registrations(kind)
+        module = self._module_name(kind.__module__)
+        name = module, kind.__qualname__, self._marks(kind), self._registrations(kind)
         if not kind.__flags__ & HEAP_TYPE:
             return name
         is_fixed = is_fixed_module(kind.__module__)

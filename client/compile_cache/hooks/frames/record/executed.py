@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from compile_cache.errors import Bypass
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames.check.user_code import started_call_parts
@@ -44,6 +46,15 @@ def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
         if _module_of(frame) == "torch._dynamo.symbolic_convert":
             return
         frame = frame.f_back
+
+
+def _overriding_subclass(code: types.CodeType, arguments: tuple[Any, ...]) -> type | None:
+    """Returns the class, if the code is a tensor subclass's `__torch_function__`."""
+    for first in arguments[:1]:
+        kind = first if issubclass(type(first), type) else type(first)
+        if issubclass(kind, torch.Tensor):
+            return kind if getattr(kind.__torch_function__, "__code__", None) is code else None
+    return None
 
 
 def _is_written_in(frame: types.FrameType, name: str) -> bool:
@@ -92,6 +103,9 @@ class Listener:
         described = inspect.getargs(code)
         names = filter(None, (*described.args, described.varargs, described.varkw))
         arguments = tuple(variables.get(name) for name in names)
+        if kind := _overriding_subclass(code, arguments):
+            self.active.trace.ran_subclasses[kind] = None
+            return
         ran = ExecutedCall(code, arguments, _attribute_read(code, arguments, self.active.trace))
         if not ran.attribute:
             ran.reads = self._reads(ran, frame)

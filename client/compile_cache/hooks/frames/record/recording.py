@@ -76,6 +76,8 @@ class Trace:
     variables: list[Any] = field(default_factory=list)
     # Something was computed from these integers, of which one may be an id().
     operands: set[int] = field(default_factory=set)
+    # The `__torch_function__` of these classes really ran, as Dynamo asked a tensor for its sizes.
+    ran_subclasses: dict[type, None] = field(default_factory=dict)
     # PyTorch's own code asked the user's `__getattr__` for these names.
     asked_by_pytorch: set[str] = field(default_factory=set)
     loaded_a_module: bool = False  # whether an import statement ran a module's code

@@ -65,7 +65,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
     encode = encoder.Encoder(frame.code, public, sources.addresses())
     encoded, timeline = sources.encode(encode)
     entry = Entry(
-        globals=[Global(alias, "import", name) for alias, name in trace.import_aliases.items()],
+        globals=[],
         sources=encoded,
         symbolic=sorted(name for name in sources.symbolic_names() if name in public),
         mentions=sorted(set(map(checksum, (*written, *_other_mentions(trace, sources))))),
@@ -104,6 +104,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
 def _graph_code(trace: Trace) -> list[Any]:
     """Lists what fake tensors and AOTAutograd run or read for real, beside the inputs' classes."""
     found = [code for graph in trace.graphs for code in graph.code]
+    found += trace.ran_subclasses
     for fields in map(vars, trace.variables):
         if "kernel_source" in fields and fields.get("source"):
             found.append(fields["kernel"])
@@ -167,6 +168,8 @@ def _add_globals(
     numbers = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
     programs: list[list[graphs.TracedGraph]] = []
     derived = sources.derived_globals()
+    for alias, module in trace.import_aliases.items():
+        entry.globals.append(Global(alias, *derived.get(alias, ("import", module))))
     for name, value in trace.added_globals.items():
         if name.startswith("__builtins_dict__"):
             entry.globals.append(Global(name, "builtins"))

@@ -18,7 +18,7 @@ from compile_cache.hooks.frames.check.bound_entry import (
     evaluate,
     guard_scope,
 )
-from compile_cache.hooks.frames.check.identities import STATIC_MARK, has_identity
+from compile_cache.hooks.frames.check.identities import STATIC_MARK, has_identity, is_path
 from compile_cache.hooks.frames.entry import Derivation, Probe, StoredGuard, StoredSource
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
@@ -45,6 +45,12 @@ def _is_same_atom(found: Any, read: Any) -> bool:
     return type(found) is type(read) and repr(found) == repr(read)
 
 
+def _can_derive(kind: Derivation, value: Any, made: Any) -> bool:
+    if kind == "scope" and type(value) not in (types.FunctionType, types.MethodType):
+        return False
+    return (value if kind == "weakref" else DERIVATIONS[kind](value)) is made
+
+
 class SourceTable:
     """Evaluates and numbers a trace's Dynamo sources, and encodes each with its guards."""
 
@@ -64,10 +70,12 @@ class SourceTable:
             self._gather()
         self._numbers: dict[Any, int] = {}
         self._encoded: list[StoredSource] = []
+        aliases = trace.import_aliases.items()
+        plug_ins = {alias: frame.globals.get(alias) for alias, name in aliases if is_path(name)}
         # This says, of each global that Dynamo made from a source's value, how and from which.
         self._origins = {
             name: origin
-            for name, value in trace.added_globals.items()
+            for name, value in (trace.added_globals | plug_ins).items()
             if (origin := self._origin_of(name, value))
         }
 
@@ -77,15 +85,14 @@ class SourceTable:
             kinds, made = ("weakref",), made()
         elif issubclass(type(made), type):
             kinds = "value", "class"
+        elif issubclass(type(made), types.ModuleType) and is_path(made.__name__):
+            kinds = ("home",)
         elif name.startswith("___unnamed_scope"):
             kinds = ("scope",)
         for kind in kinds:
             for source in self._guards:
-                value = self._values[source]
-                if kind == "scope" and type(value) not in (types.FunctionType, types.MethodType):
-                    continue
-                found = value if kind == "weakref" else DERIVATIONS[kind](value)
-                if found is made and getattr(_root(source), "global_name", None) != name:
+                is_own = getattr(_root(source), "global_name", None) == name
+                if not is_own and _can_derive(kind, self._values[source], made):
                     return kind, source
         return None
 
