@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from packaging.version import Version
 
-from tests.frames.states import STATES, STORED
+from tests.frames.states import DISTRIBUTED, STATES, STORED, TRAINING
 from tests.support.machines import ROOT
 
 JOB = ROOT / "tests/frames/trials.py"
@@ -39,6 +39,19 @@ def compare(new_machine, trials):
     return [dict(zip(SIDES, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
+def compare_on_ranks(new_machine, trials):
+    """For each rank, the same as `compare`. On one more side, only rank 0 can hit."""
+    jobs = {side: new_machine().run_ranks(JOB, side, json.dumps(trials)) for side in SIDES}
+    jobs["mixed"] = new_machine().run_ranks(JOB, "same", json.dumps(trials), RANK_WITHOUT_CACHE=1)
+    return [
+        [
+            {side: ranks[rank].report["results"][row] for side, ranks in jobs.items()}
+            for row in range(len(trials))
+        ]
+        for rank in range(2)
+    ]
+
+
 def is_stored(trial):
     # From Python 3.14, annotations are made by code that has no path.
     traced = {"annotations"} if sys.version_info >= (3, 14) else set()
@@ -48,4 +61,4 @@ def is_stored(trial):
         traced |= {"callback of a pattern"}
     if sys.version_info < (3, 11):
         traced |= {"installed package"}
-    return STORED.keys() - traced >= set(trial["states"])
+    return (STORED | TRAINING | DISTRIBUTED).keys() - traced >= set(trial["states"])

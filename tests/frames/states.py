@@ -9,6 +9,8 @@ import sys
 import textwrap
 import types
 
+from tests.frames import training_states
+
 _PRELUDE = """
 import abc, collections, contextlib, dataclasses, enum, functools, inspect, operator, os, sys
 import threading, types, typing, weakref
@@ -835,6 +837,8 @@ def _parse(text):
     return dict(zip(names_and_sources[::2], names_and_sources[1::2], strict=True))
 
 
+TRAINING = _parse(training_states.ON_ONE_RANK)
+DISTRIBUTED = _parse(training_states.ON_TWO_RANKS)
 STORED = _parse(_STORED)
 STATES = STORED | _parse(_TRACED)
 
@@ -843,6 +847,6 @@ def build(name, value):
     """A fresh module that holds the state, under a name that is the same on every machine."""
     module = types.ModuleType("state_" + re.sub(r"\W", "_", name))
     sys.modules[module.__name__] = module
-    source = (_PRELUDE + STATES[name]).replace("$", str(value))
+    source = (_PRELUDE + (STATES | TRAINING | DISTRIBUTED)[name]).replace("$", str(value))
     exec(compile(source, f"{module.__name__}.py", "exec"), vars(module))
     return module

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.frames import differential
-from tests.frames.states import STATES, STORED
+from tests.frames.states import DISTRIBUTED, STATES, STORED, TRAINING
 
 PARTS = 2
 KEY_FUNCTIONS = ("local key function", "key that reads an attribute")
@@ -36,6 +36,19 @@ def check(machine, trials):
 @pytest.mark.parametrize("part", range(PARTS))
 def test_each_piece_of_state_is_noticed(machine, part):
     check(machine, [differential.single(name) for name in list(STATES)[part::PARTS]])
+
+
+def test_optimizers_subclasses_and_attention_notice_their_state(machine):
+    check(machine, [differential.single(name) for name in TRAINING])
+
+
+def test_real_ranks_notice_their_state_and_do_not_wait_for_each_other(machine):
+    trials = [differential.single(name) for name in DISTRIBUTED]
+    first, second = differential.compare_on_ranks(lambda: machine(forked=False), trials)
+    for rows, mixed in ((first, ["hit"]), (second, [])):
+        problems = [repr(it) for it in zip(trials, rows, strict=True) if not went_well(*it)]
+        assert not problems, "\n".join(problems)
+        assert [row["mixed"]["outcomes"] for row in rows] == [mixed] * len(trials)
 
 
 def test_a_change_within_a_chain_is_noticed(machine):

@@ -7,6 +7,7 @@ TRIALS is JSON: for each, the states that it chains, how, and which of them `cha
 
 import copy
 import json
+import os
 import sys
 import warnings
 from contextlib import contextmanager
@@ -74,13 +75,13 @@ def run(trial, side):
     before = len(compile_cache.stats().events)
     dynamic = True if trial["form"] == "dynamic" else None
     ours = outcome(trial, side, lambda function: torch.compile(function, dynamic=dynamic))
+    frames = [event for event in compile_cache.stats().events[before:] if event.kind == "frame"]
     eager = outcome(trial, side, lambda function: function)
     try:
         torch.testing.assert_close(ours[0], eager[0])
         is_right = ours[1] == eager[1]
     except AssertionError:
         is_right = False
-    frames = [event for event in compile_cache.stats().events[before:] if event.kind == "frame"]
     return {
         "right": is_right,
         "eager": repr(eager),
@@ -92,4 +93,6 @@ def run(trial, side):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    if os.environ.get("RANK", "") == os.environ.get("RANK_WITHOUT_CACHE"):
+        compile_cache.enable(os.environ["COMPILE_CACHE_URL"], mode="off")
     report(results=[run(trial, sys.argv[1]) for trial in json.loads(sys.argv[2])])

@@ -122,7 +122,7 @@ def count_timings_and_assemblies():
 
 def main(name, *arguments):
     count_timings_and_assemblies()
-    if is_rank := "LOCAL_RANK" in os.environ:
+    if "LOCAL_RANK" in os.environ:
         dist.init_process_group("gloo")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.manual_seed(0)
@@ -149,11 +149,7 @@ def main(name, *arguments):
         "values": None if seen else hashlib.sha256(str(result.tolist()).encode()).hexdigest(),
     }
     is_right = seen or torch.allclose(result, reference(x).float().cpu(), atol=0.05, rtol=0.05)
-    for rank in range(dist.get_world_size() if is_rank else 1):
-        if not is_rank or rank == dist.get_rank():
-            report(is_right, **facts)
-        if is_rank:
-            dist.barrier()
+    report(is_right, **facts)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from tests.support.machines import ROOT, Run
+from tests.support.machines import ROOT
 
 JOBS = ROOT / "tests/gpu/jobs.py"
 TUNED = ["matmul max-autotune", "user_kernel compiled", "user_kernel operator", "user_kernel eager"]
@@ -21,11 +21,7 @@ def check_is_replayed(cold, fresh):
         assert fresh.report[fact] == cold.report[fact]
     assert (fresh.report["assemblies"], fresh.report["timings"]) == (0, 0)
     assert cold.report["refusals"] == fresh.report["refusals"] == []
-    # A frame with a kernel of the user's is traced.
-    others = [event for event in fresh.events() if event["outcome"] != "hit"]
-    assert [
-        (it["kind"], it["reason"]) for it in others if "Triton kernel" not in it["reason"]
-    ] == []
+    assert [(it["kind"], it["reason"]) for it in fresh.events() if it["outcome"] != "hit"] == []
 
 
 @pytest.mark.parametrize("job", [*TUNED, *OTHERS])
@@ -54,15 +50,7 @@ def test_compile_workers_build_for_the_fleet(gpu_machine):
 
 
 def test_ranks_launch_alike_and_a_fresh_host_compiles_nothing(gpu_machine):
-    def ranks():
-        launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
-        launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-        run = gpu_machine(forked=False).python(*launch, JOBS, "reduction")
-        reports = [line for line in run.stdout.splitlines() if line.startswith("{")]
-        assert len(reports) == 2, run.stderr
-        return [Run(run.status, line, run.stderr) for line in reports]
-
-    cold, fresh = ranks(), ranks()
+    cold, fresh = (gpu_machine(forked=False).run_ranks(JOBS, "reduction") for _ in range(2))
     assert len({json.dumps([run.report["launches"], run.report["values"]]) for run in cold}) == 1
     for first, second in zip(cold, fresh, strict=True):
         check_is_replayed(first, second)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -137,6 +138,20 @@ class Machine:
         if self.zygote:
             return self.zygote.run(argv, self._with(variables), self.folder)
         return self.python(*argv, **variables)
+
+    def run_ranks(self, program, *args, ranks=2, **variables):
+        """Runs a job under torchrun, and returns each rank's run."""
+        logs = self.folder / "ranks"
+        shutil.rmtree(logs, ignore_errors=True)
+        launch = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--rdzv-backend=c10d"]
+        launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        launch += [f"--log-dir={logs}", "--redirects=3", "--monitor-interval=0.1"]
+        status = self.python(*launch, self.script(program), *map(str, args), **variables).status
+        folders = [next(logs.glob(f"*/attempt_0/{rank}")) for rank in range(ranks)]
+        return [
+            Run(status, (it / "stdout.log").read_text(), (it / "stderr.log").read_text())
+            for it in folders
+        ]
 
     def python(self, *argv, **variables):
         done = subprocess.run(

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.keys.ownership import attribute_at, cell_values
+from compile_cache.keys.ownership import attribute_at
 
 # Frames are on by default only on these. docs/porting.md says how to add one.
 AUDITED_TORCH = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
@@ -135,16 +135,18 @@ def add_fx_annotation(guards_state: Any) -> None:
         guards_state.fx_annotation = torch.fx.traceback._get_current_annotation()
 
 
-def inside_mode_clearing(compiled_fn: Any) -> Any:
-    """From 2.16, Dynamo wraps a graph to clear function modes. Returns the graph inside, if so."""
-    inner = torch._dynamo.eval_frame.innermost_fn(compiled_fn)
-    is_clearing = type(inner) is types.FunctionType and inner.__name__ == "_clear_modes_wrapper"
-    return cell_values(inner)["mode_compiled_fn"] if is_clearing else None
+def has_passing_capturable() -> bool:
+    """From 2.15, Dynamo makes an optimizer `capturable` only while its state is made."""
+    return hasattr(torch._dynamo.variables.optimizer.OptimizerVariable, "_safe_to_set_capturable")
 
 
-def with_mode_clearing(compiled: Any) -> Any:
-    def run_without_modes(*args: Any) -> Any:
-        with torch._dynamo.utils.temporarily_clear_torch_function_mode_stack():
-            return compiled(*args)
-
-    return run_without_modes
+# Dynamo may run a graph inside a context. This maps each wrapper's name to the variable that holds
+# the graph, and to the context.
+GRAPH_WRAPPERS = {
+    "_tf_disabled_wrapper": ("real_compiled_fn", "_C.DisableTorchFunctionSubclass"),  # 2.13 to 2.15
+    "_tf_subclass_disabled_wrapper": ("subclass_compiled_fn", "_C.DisableTorchFunctionSubclass"),
+    "_clear_modes_wrapper": (  # from 2.16, as is the one above
+        "mode_compiled_fn",
+        "_dynamo.utils.temporarily_clear_torch_function_mode_stack",
+    ),
+}

@@ -34,6 +34,8 @@ HOOKS = {
     "frames.record.watch_sets": Hook(_DYNAMO, layers="frame"),
     "frames.record.watch_optimizers": Hook(_DYNAMO, layers="frame"),
     "frames.frame_cache": Hook("torch._dynamo.convert_frame", layers="frame"),
+    # Without it, compiled autograd's frames hit only after a run that hit on the forward graphs.
+    "frames.node_names": Hook("torch._dynamo.compiled_autograd"),
     "startup.light_compile": Hook(_DYNAMO, is_shortcut=True),
     "startup.light_loading": Hook(_CODECACHE, is_shortcut=True),
     "startup.source_hash": Hook(_CODECACHE, is_shortcut=True),

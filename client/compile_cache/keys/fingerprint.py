@@ -30,6 +30,7 @@ from compile_cache.keys.outside_world import HeldSet, Unknown, values_read
 from compile_cache.keys.ownership import (
     CACHED_FUNCTION,
     cell_values,
+    holds_user_code,
     is_fixed_function,
     is_fixed_module,
     is_found_by_name,
@@ -350,7 +351,9 @@ class _Encoder:
         if kind is property:
             return "property", value.fget, value.fset, value.fdel
         if kind is CACHED_FUNCTION:
-            return "cached", value.__wrapped__, () if self._lenient else _remembered(value)
+            # The toolchain's caches fill as it compiles, and follow from the rest of the key.
+            is_read = not self._lenient and holds_user_code(value)
+            return "cached", value.__wrapped__, _remembered(value) if is_read else ()
         if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
             return "weak", *value.items()
         if issubclass(kind, weakref.ref):

@@ -68,6 +68,7 @@ VARIABLES = OPAQUE_VARIABLES | _names(
     DynamoConfigPatch ErrorOnGraphBreak CUDADevice Stream CudaStream DualLevelContextManager
     SetFwdGradEnabledContextManager GradInplaceRequiresGradCtxManager GradIncrementNestingCtxManager
     JvpIncrementNestingCtxManager VmapIncrementNestingCtxManager RepararametrizeModuleContext
+    FxTracebackAnnotate
     """
     # Operators whose subgraphs Dynamo traces as it does the frame.
     """
@@ -75,11 +76,16 @@ VARIABLES = OPAQUE_VARIABLES | _names(
     CondHigherOrder WhileLoopHigherOrder MapHigherOrder ScanHigherOrder AssociativeScanHigherOrder
     WrapHigherOrder WrapWithSetGradEnabledHigherOrder WrapWithAutocastHigherOrder
     InvokeSubgraphHigherOrder FunctorchHigherOrder FunctionalCall ReparametrizeModuleCall
-    FlexAttentionHigherOrder
+    FlexAttentionHigherOrder TraceWrappedHigherOrderOperator
     """
     # Each of these has a probe or a check of its own.
     """
     Optimizer Comptime TritonKernel TensorWithTFOverride TensorSubclass CollectiveFunctionRewrite
+    OptimizerCapturable AutogradEngine TMADescriptorStable CreateTMADescriptorStable
+    """
+    # Torch 2.11 has these in place of opaque objects.
+    """
+    DeviceMesh ProcessGroup Placement PlacementClass
     """
 )
 # The results of these handlers, named without "handle_", follow from their arguments and the
@@ -102,6 +108,7 @@ TORCH_HANDLERS = _names(
     set_inplace_requires_grad_allowed set_tensor_requires_grad statically_known_false
     statically_known_true sumprod sym_and sym_or sym_size sym_stride synchronize
     tensor_size_rewrites tensor_split torch_compile torch_tensor trunc unsafe_set_version_counter
+    from_local handle_torch_function skip_one_hop_torch_function wrap_triton
     """
 )
 # These ask the process, so a reader makes the call again.

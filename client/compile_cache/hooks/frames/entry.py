@@ -130,7 +130,9 @@ class Program(Struct):
 
     graphs: list[StoredGraph]
     steps: list[Step] = []
-    clears_modes: bool = False
+    wrappers: list[str] = []  # from compat.GRAPH_WRAPPERS, outermost first
+    # Compiled autograd passes a list of tensors first, which the graph takes over and frees.
+    steals_inputs: bool = False
 
 
 class Rewritten(Struct):

@@ -58,6 +58,9 @@ def _function_parts(frame: Frame) -> Parts:
         "the function's code": code_digest(code),
         "the function's package": str(frame.globals.get("__package__") or None),
         "the list of hidden builtins": str(shadowed_builtins(code, frame.globals)),
+        "the stolen arguments": str(
+            torch._dynamo.utils.get_locals_to_steal(frame.locals.get("self"))
+        ),
         "fullgraph": str(frame.one_graph),
         "error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
     }
@@ -87,6 +90,9 @@ def _process_parts() -> Parts:
     modules = torch.nn.modules.module
     counts = [len(getattr(modules, f"_global_{name}")) for name in _GLOBAL_HOOKS]
     found["the numbers of global module hooks"] = str(counts)
+    autograd = torch._dynamo.compiled_autograd
+    if autograd.in_compiled_autograd_region or autograd.compiled_autograd_enabled:
+        found["compiled autograd"] = "running" if autograd.in_compiled_autograd_region else "on"
     if process_groups.has_rng_tracker():
         found["DTensor's RNG tracker"] = "made"
     if torch.cuda.is_initialized():

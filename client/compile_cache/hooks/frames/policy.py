@@ -154,7 +154,6 @@ def _circumstances(frame: Frame) -> Iterator[tuple[str, Any]]:
     yield "the job filters its guards", frame.hooks.guard_filter_fn or frame.hooks.guard_export_fn
     yield "the job has a bytecode hook", dynamo.convert_frame._bytecode_hooks
     yield "ranks trace in step", dynamo.distributed.get_compile_pg()
-    yield "it is compiled autograd's", dynamo.compiled_autograd.in_compiled_autograd_region
     modes = {type(mode) for mode in torch.overrides._get_current_function_mode_stack()}
     yield "it runs under a torch function mode", modes - {torch.utils._device.DeviceContext}
     yield "it runs under a function transform", torch._C._functorch.peek_interpreter_stack()

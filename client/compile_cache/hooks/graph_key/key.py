@@ -28,6 +28,7 @@ class GraphKey:
     watched: dict[str, Any] = field(default_factory=dict)
     # This says where aliased inputs lie in their storage, which matters only if one is mutated.
     shared_storage: Parts = field(default_factory=dict)
+    has_rank: bool = False  # the parts hold this rank's place in a mesh or a group
     has_storage_offsets: bool = False
     # These are the digests of the graph's code and of its constants.
     code_digests: list[str] = field(default_factory=list)

@@ -119,6 +119,7 @@ def _graph_key(
         covered=frozenset(filter(None, covered)),
         watched=describer.watched,
         shared_storage=graph_inputs.shared_storage_parts(inputs, describer),
+        has_rank=describer.met_groups,
         has_storage_offsets=with_offsets and any(isinstance(x, torch.Tensor) for x in inputs),
         code_digests=walk.digests,
         pytorch_fields=hash_details.plain_fields(details),

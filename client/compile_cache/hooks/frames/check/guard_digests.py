@@ -94,7 +94,8 @@ DESCRIPTIONS: dict[str, Callable[..., Any]] = {
     # These guard the state of the process, which the key covers.
     **dict.fromkeys(
         "SHAPE_ENV GLOBAL_STATE GRAD_MODE DETERMINISTIC_ALGORITHMS DEFAULT_DEVICE FX_ANNOTATION"
-        " TORCH_FUNCTION_STATE AUTOGRAD_SAVED_TENSORS_HOOKS FSDP_TRAINING_STATE".split(),
+        " TORCH_FUNCTION_STATE AUTOGRAD_SAVED_TENSORS_HOOKS FSDP_TRAINING_STATE"
+        " FUNCTORCH_STACK_MATCH DUAL_LEVEL".split(),
         _nothing,
     ),
 }

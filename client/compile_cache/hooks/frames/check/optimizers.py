@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks import compat
 from compile_cache.hooks.frames.check.identities import Identities
 from compile_cache.hooks.frames.entry import EntryMismatch
 from compile_cache.keys.ownership import holds_user_code
@@ -23,12 +24,30 @@ def pin_parameters(optimizer: Any) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             torch._dynamo.mark_static_address(parameter, guard=True)
-        is_new_on_gpu = (
-            (parameter.is_cuda or parameter.is_xpu) and parameter not in optimizer.state
-            for parameter in group["params"]
-        )
-        if "capturable" in group and all(is_new_on_gpu):
+        if not compat.has_passing_capturable() and _may_be_capturable(optimizer, group):
             group["capturable"] = True
+
+
+def _as_variable(optimizer: Any) -> Any:
+    """Makes enough of Dynamo's variable to call those of its methods that need no trace."""
+    variable = object.__new__(torch._dynamo.variables.optimizer.OptimizerVariable)
+    variable.value = optimizer
+    return variable
+
+
+def _may_be_capturable(optimizer: Any, group: dict[str, Any]) -> bool:
+    if compat.has_passing_capturable():
+        return bool(_as_variable(optimizer)._safe_to_set_capturable(group))
+    is_new_on_gpu = ((p.is_cuda or p.is_xpu) and p not in optimizer.state for p in group["params"])
+    return "capturable" in group and all(is_new_on_gpu)
+
+
+def _init_group(optimizer: Any, group: dict[str, Any], args: Any, kwargs: Any) -> Any:
+    _as_variable(optimizer).move_step_if_cpu()
+    options = dict(group)
+    if _may_be_capturable(optimizer, group):
+        options["capturable"] = True
+    return optimizer._init_group(options, *args, **kwargs)
 
 
 def initialise(optimizer: Any, calls: Sequence[Any], names: Identities) -> Any:
@@ -40,10 +59,7 @@ def initialise(optimizer: Any, calls: Sequence[Any], names: Identities) -> Any:
         raise EntryMismatch("the optimizer changed")
     picked = []
     for number, args, kwargs in calls:
-        for parameter, state in optimizer.state.items():
-            if "step" in state and state["step"].is_cpu:
-                state["step"] = state["step"].to(parameter.device)
-        returned = optimizer._init_group(optimizer.param_groups[number], *args, **kwargs)
+        returned = _init_group(optimizer, optimizer.param_groups[number], args, kwargs)
         picked.append((returned, args, kwargs))
     state = _tensors_in(optimizer.state)
     for tensor in state:

@@ -34,8 +34,10 @@ def has_own_dispatch(kind: type) -> bool:
     return getattr(kind, "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
 
 
-def is_dtensor(value: Any) -> bool:
-    return issubclass(type(value), attribute_at("torch.distributed.tensor", "DTensor") or ())
+def is_dtensor(kind: type | None) -> bool:
+    return kind is not None and issubclass(
+        kind, attribute_at("torch.distributed.tensor", "DTensor") or ()
+    )
 
 
 def traced_through(value: Any) -> Iterator[Any]:
@@ -44,7 +46,7 @@ def traced_through(value: Any) -> Iterator[Any]:
         return
     names, metadata = value.__tensor_flatten__()
     # DTensor's metadata repeats its sizes, which may be dynamic.
-    if is_dtensor(value):
+    if is_dtensor(type(value)):
         spec = value._spec
         metadata = {k: v for k, v in vars(spec).items() if k not in ("tensor_meta", "_hash")}
     yield from (type(value), names, metadata)

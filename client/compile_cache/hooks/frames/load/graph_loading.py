@@ -20,7 +20,9 @@ from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.hooks.startup import stand_ins
 
 
-def load(frame_lookup: Lookup, stored: StoredGraph, bound: BoundEntry) -> Callable[..., Any]:
+def load(
+    frame_lookup: Lookup, stored: StoredGraph, bound: BoundEntry, *, steals_inputs: bool
+) -> Callable[..., Any]:
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
 
@@ -67,7 +69,12 @@ def load(frame_lookup: Lookup, stored: StoredGraph, bound: BoundEntry) -> Callab
     def run_graph(*args: Any) -> Any:
         return compiled([*held, *args])
 
-    return run_graph
+    def run_with_stolen_inputs(stolen: list[Any], *args: Any) -> Any:
+        inputs = [*held, *stolen, *args]
+        stolen.clear()
+        return compiled(inputs)
+
+    return run_with_stolen_inputs if steals_inputs else run_graph
 
 
 def _prepare(entry: Any, fx_config: dict[str, Any]) -> Any:

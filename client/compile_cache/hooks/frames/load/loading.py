@@ -15,6 +15,7 @@ from compile_cache.hooks.frames.check.identities import STATIC_MARK
 from compile_cache.hooks.frames.entry import EntryMismatch, Global, Program, Rewritten, Skipped
 from compile_cache.hooks.frames.load import graph_loading, resumes
 from compile_cache.hooks.frames.load.line_numbers import Lines
+from compile_cache.keys.ownership import attribute_at
 
 _TENSOR_TABLES = ("_parameters", "_buffers")
 
@@ -94,11 +95,23 @@ def _value_of(added: Global, bound: BoundEntry, lookup: Lookup) -> Any:
 
 def _load_program(program: Program, bound: BoundEntry, lookup: Lookup) -> Any:
     with torch._inductor.config.patch(bound.frame.backend.config):
-        loaded = [graph_loading.load(lookup, graph, bound) for graph in program.graphs]
+        loaded = [
+            graph_loading.load(lookup, graph, bound, steals_inputs=program.steals_inputs)
+            for graph in program.graphs
+        ]
     joined = graph_loading.join(loaded, program.steps)
-    return torch._dynamo.disable(
-        compat.with_mode_clearing(joined) if program.clears_modes else joined
-    )
+    for wrapper in reversed(program.wrappers):
+        context = attribute_at(torch, compat.GRAPH_WRAPPERS[wrapper][1])
+        joined = _within(context, joined)
+    return torch._dynamo.disable(joined)
+
+
+def _within(context: Any, compiled: Any) -> Any:
+    def run_within(*args: Any) -> Any:
+        with context():
+            return compiled(*args)
+
+    return run_within
 
 
 def _build_guards(bound: BoundEntry, rewritten: Rewritten) -> Any:

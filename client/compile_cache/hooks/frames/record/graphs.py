@@ -9,14 +9,20 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.frames.entry import Step
+from compile_cache.hooks import compat
+from compile_cache.hooks.frames.entry import Program, Step
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.graph_key import process_groups
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs import entry_pickle
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.fingerprint import ATOMS
-from compile_cache.keys.ownership import holds_user_code, is_fixed_module
+from compile_cache.keys.ownership import (
+    cell_values,
+    holds_user_code,
+    is_fixed_module,
+    is_found_by_name,
+)
 
 # These of PyTorch's hash details follow from the graph, the inputs or the frame's key.
 _DERIVED = frozenset(
@@ -34,6 +40,7 @@ class TracedGraph:
 
     graph: AotGraph
     code: list[Any]  # the user's functions and classes that it calls, and the meshes that it takes
+    closures: list[Any]  # PyTorch's closures that it calls, such as compiled autograd's prologues
     numbers: set[int]  # the integers among its arguments
     held: list[Any]  # the tensors that it has as attributes
     lenders: list[Any]  # the tensor subclasses among its inputs
@@ -42,6 +49,8 @@ class TracedGraph:
 
 def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
     """Inspects a graph before the backend changes it. Raises Bypass if no reader could check it."""
+    if isinstance(gm, torch._dynamo.utils.GmWrapper):
+        gm = gm.gm
     objects = [_real(x) for x in inputs if not isinstance(x, (torch.Tensor, *_NUMBERS))]
     for value in objects:
         if not process_groups.is_mesh_or_group(type(value)):
@@ -67,7 +76,9 @@ def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
     numbers = {leaf for leaf in leaves if type(leaf) is int}
     code = {id(code): code for code in (*_user_code(used), *objects)}
     lenders = [value for value in (*held, *inputs) if entry_pickle.borrowable([value])]
-    return TracedGraph(graph, list(code.values()), numbers, held, lenders)
+    closures = [leaf for leaf in leaves if type(leaf) is types.FunctionType and leaf.__closure__]
+    closures = [closure for closure in closures if not is_found_by_name(closure)]
+    return TracedGraph(graph, list(code.values()), closures, numbers, held, lenders)
 
 
 def _real(value: Any) -> Any:
@@ -112,7 +123,23 @@ def check_is_cached(graph: AotGraph, frame_key: GraphKey) -> None:
         raise frame_bypass(Refusal.GRAPH_DETAIL, min(unknown))
 
 
-def outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[TracedGraph], list[Step]]:
+def program(returned: Any, traced: list[TracedGraph]) -> tuple[Program, list[TracedGraph]]:
+    """Describes what Dynamo calls in place of a graph, and lists the graphs in it."""
+    made = Program([])
+    while type(inner := torch._dynamo.eval_frame.innermost_fn(returned)) is types.FunctionType:
+        is_autograds = torch._dynamo.compiled_autograd.in_compiled_autograd_region
+        if inner.__name__ in compat.GRAPH_WRAPPERS:
+            made.wrappers.append(inner.__name__)
+            returned = cell_values(inner)[compat.GRAPH_WRAPPERS[inner.__name__][0]]
+        elif is_autograds and inner.__qualname__ == "flatten_graph_inputs.<locals>.wrapper":
+            made.steals_inputs, returned = True, cell_values(inner)["compiled_fn"]
+        else:
+            break
+    found, made.steps = _outline(returned, traced)
+    return made, found
+
+
+def _outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[TracedGraph], list[Step]]:
     """Returns the graphs in what the backend returned, and any steps that join them."""
 
     def graph_of(compiled: Any) -> TracedGraph:

@@ -104,7 +104,7 @@ class Trace:
         self.added_globals = {
             name: value
             for name, value in added
-            if not (callable(value) or isinstance(value, types.CodeType))
+            if isinstance(value, type) or not (callable(value) or type(value) is types.CodeType)
         }
 
     @property

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 
 from compile_cache.errors import Unfingerprintable
-from compile_cache.hooks import compat
 from compile_cache.hooks.frames import policy
 from compile_cache.hooks.frames.check import secrets, tensors
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry, digest
@@ -19,7 +18,6 @@ from compile_cache.hooks.frames.entry import (
     Entry,
     EntryMismatch,
     Global,
-    Program,
     Resume,
     Rewritten,
     Skipped,
@@ -33,6 +31,7 @@ from compile_cache.hooks.frames.record.probes import ProbeBuilder
 from compile_cache.hooks.frames.record.recording import Trace
 from compile_cache.hooks.frames.record.sources import SourceTable
 from compile_cache.hooks.frames.record.variables import objects_of
+from compile_cache.hooks.graph_key.values import is_triton_kernel
 from compile_cache.hooks.graphs import entry_pickle
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.ownership import cell_values, is_fixed_function
@@ -105,12 +104,24 @@ def _graph_code(trace: Trace) -> list[Any]:
     """Lists what fake tensors and AOTAutograd run or read for real, beside the inputs' classes."""
     found = [code for graph in trace.graphs for code in graph.code]
     found += trace.ran_subclasses
+    # Dynamo makes closures of its own too, which follow from what it traced.
+    read = set(map(id, trace.reads.values()))
+    found += [code for graph in trace.graphs for code in graph.closures if id(code) in read]
     for fields in map(vars, trace.variables):
-        if "kernel_source" in fields and fields.get("source"):
-            found.append(fields["kernel"])
+        # Dynamo wraps a kernel anew when it prunes its configs, and the first one says it all.
+        if is_triton_kernel(kernel := fields.get("kernel")):
+            found += [kernel] * (id(kernel) in read or _is_new_kernel(kernel, found))
         if (kind := fields.get("class_type")) and tensors.has_own_dispatch(kind):
             found += [kind] * (kind is not torch._subclasses.FakeTensor)
     return list({id(code): code for code in found}.values())
+
+
+def _is_new_kernel(kernel: Any, known: list[Any]) -> bool:
+    return not any(_jitted(kernel) is _jitted(other) for other in filter(is_triton_kernel, known))
+
+
+def _jitted(kernel: Any) -> Any:
+    return _jitted(kernel.fn) if is_triton_kernel(kernel.fn) else kernel
 
 
 def _stored_graph(traced: graphs.TracedGraph, encode: encoder.Encoder) -> StoredGraph:
@@ -160,6 +171,10 @@ def _other_mentions(trace: Trace, sources: SourceTable) -> Iterator[str]:
     yield from (source.member for source in sources.sources if hasattr(source, "member"))
     if any(traced.graph.key.has_storage_offsets for traced in trace.graphs):
         yield "storage_offset"
+    # A DTensor's local sizes follow from the rank, even where no graph results.
+    kinds = (vars(variable).get("class_type") for variable in trace.variables)
+    if any(map(tensors.is_dtensor, kinds)) or any(it.graph.key.has_rank for it in trace.graphs):
+        yield "rank"
 
 
 def _add_globals(
@@ -180,10 +195,9 @@ def _add_globals(
         elif not is_rewritten:
             continue
         elif name.startswith("__compiled_fn"):
-            inner = compat.inside_mode_clearing(value)
-            found, steps = graphs.outline(value if inner is None else inner, trace.graphs)
+            program, found = graphs.program(value, trace.graphs)
             entry.globals.append(Global(name, "graph", len(programs)))
-            entry.programs.append(Program([], steps, clears_modes=inner is not None))
+            entry.programs.append(program)
             programs.append(found)
         elif type(value) is types.FunctionType and id(value.__code__) in numbers:
             entry.globals.append(Global(name, "resume", numbers[id(value.__code__)]))

@@ -44,8 +44,7 @@ def _note_call(trace: Trace, optimizer: Any, args: Any, kwargs: Any) -> None:
     changes = trace.events(OptimizerChange)
     found = [change for change in changes if change.optimizer is optimizer and change.calls]
     # Its checks are made on the state as it is afterwards.
-    is_read = not found and any(value is optimizer.state for value in trace.reads.values())
-    if is_read or any("state" in code.co_names for code in trace.code_lists[-1][:1]):
+    if not found and any(value is optimizer.state for value in trace.reads.values()):
         raise frame_bypass(Refusal.READS_OPTIMIZER_STATE)
     # A reader makes all the calls at the first, since the state is checked whole from there on.
     if not found:
