@@ -40,7 +40,8 @@ ON_ONE_RANK = f"""
 (other if $ == 2 else weight).grad = None
 # state of an optimizer{_OPTIMIZER}optimizer = torch.optim.SGD([weight], lr=2.0, momentum=0.5)
 if $ == 3: optimizer.state[weight]["momentum_buffer"] = torch.ones(8)
-# order of an optimizer's state{_OPTIMIZER}groups = [dict(params=[weight]), dict(params=[other])]
+# order of an optimizer's state{_OPTIMIZER}
+groups = [dict(params=[weight]), dict(params=[other])]
 optimizer = torch.optim.Adagrad(groups, lr=2.0)
 states = list(optimizer.state.values())
 states[0]["sum"] += 5
@@ -121,7 +122,7 @@ def f(x): return x * ($ + group.rank())
 # size of a group{_RANKS}group = GROUPS["alone" if $ == 2 else "all"]
 def f(x): return x * (1 + dist.get_world_size(group))
 # parallel style{_RANKS}torch.manual_seed(0)
-layer = nn.Linear(8, 8, bias=False)
+layer = nn.Linear(8, 8, bias=False).requires_grad_(False)
 style = ColwiseParallel(output_layouts=Shard(-1) if $ == 2 else Replicate())
 parallelize_module(layer, mesh, style)
 def f(x): return layer(x.view(1, 8)).clone()

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.checkpoint import checkpoint
 
 from tests.support.report import report
 
@@ -100,6 +101,36 @@ def mutation():
     return advance, lambda x: x.cos().sin(), lambda: torch.randn(4096, device="cuda")
 
 
+def random_and_constant():
+    """Inductor's code names the device for a generator, a fallback and a constant."""
+    layer = torch.nn.Linear(64, 64).cuda()
+
+    def noisy(x):
+        y = checkpoint(lambda t: F.dropout(layer(t)).sort()[0], x, use_reentrant=False)
+        steps = torch.tensor([float(n) for n in range(64)], device=x.device)
+        return x + steps + 0 * (y + torch.randperm(64, device=x.device))
+
+    compiled = torch.compile(noisy)
+
+    def step(x):
+        (result := compiled(x)).sum().backward()
+        return result.detach()
+
+    return step, noisy, lambda: torch.randn(64, 64, device="cuda")
+
+
+def optimizer():
+    weight = torch.nn.Parameter(torch.zeros(4096, device="cuda"))
+    advance = torch.compile(torch.optim.AdamW([weight], lr=torch.tensor(0.0)).step)
+
+    def step(x):
+        weight.grad = x.clone()
+        advance()
+        return x + weight.detach()
+
+    return step, lambda x: x, lambda: torch.randn(4096, device="cuda")
+
+
 def traced():
     """What the stand-in driver has seen this process do. Nothing on a real GPU."""
     if not (folder := os.environ.get("STAND_IN_TRACES")):
@@ -125,6 +156,8 @@ def main(name, *arguments):
     if "LOCAL_RANK" in os.environ:
         dist.init_process_group("gloo")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    elif "GPU" in os.environ:
+        torch.cuda.set_device(int(os.environ["GPU"]))
     torch.manual_seed(0)
     step, reference, make_input = globals()[name](*arguments)
     gc.disable()  # a tensor that only a collection frees has been kept too long
@@ -145,6 +178,9 @@ def main(name, *arguments):
         # Libraries try functions that the stand-in lacks, and do without them.
         "refusals": [line for line in seen if line.startswith("refused") and "lacks" not in line],
         "assemblies": len(assemblies),
+        "contexts": [
+            n for n in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(n)
+        ],
         "input_is_kept": is_kept,
         "values": None if seen else hashlib.sha256(str(result.tolist()).encode()).hexdigest(),
     }

@@ -62,3 +62,43 @@ def test_attention_runs_the_backend_that_eager_does(gpu_machine, frames):
     assert [len(set(run.report["ran"])) for run in (cold, same, other)] == [1, 1, 1]
     # The second graph is keyed after the first call has settled the order.
     assert same.graphs == {"aot hit": 2, "fx hit": 2}
+
+
+# All but the last two functions can tell the GPUs apart, or need one in particular.
+SEES_THE_INDEX = """
+    import compile_cache
+
+    torch.cuda.set_device(int(sys.argv[1]))
+    widened = torch.compiler.allow_in_graph(lambda x: x.new_zeros(1 + x.device.index))
+    functions = {
+        "index": lambda x: x.new_zeros(1 + x.device.index),
+        "number": lambda x: x.new_zeros(1 + x.get_device()),
+        "current": lambda x: x.new_zeros(1 + torch.cuda.current_device()),
+        "text": lambda x: (x + 1, f"on {x.device}"),
+        "named": lambda x: torch.ones(2, device="cuda:0"),
+        "numbered": lambda x: x.to(0) + 1,
+        "made": lambda x: torch.ones(2, device=torch.device("cuda", 0)),
+        "compared": lambda x: x.new_zeros(1 + (x.device == FIRST)),
+        "in the graph": lambda x: widened(x),
+        "returned": lambda x: (x + 1, x.device),
+        "followed": lambda x: torch.ones(2, device=x.device),
+    }
+    FIRST, x, wrong, hits = torch.device("cuda", 0), torch.ones(2, device="cuda"), [], []
+
+    def outline(result):
+        leaves = torch.utils._pytree.tree_leaves(result)
+        return [(it.shape, it.device) if torch.is_tensor(it) else it for it in leaves]
+
+    for name, function in functions.items():
+        wrong += [name] * (outline(torch.compile(function)(x)) != outline(function(x)))
+        frames = [event for event in compile_cache.stats().events if event.kind == "frame"]
+        hits += [name] * (frames[-1].outcome == "hit")
+    report(wrong=wrong, misses=[name for name in functions if name not in hits], hits=hits)
+"""
+
+
+def test_code_that_can_tell_gpus_apart_is_not_moved(gpu_machine, on_stand_in):
+    first, same, other = (gpu_machine().run(SEES_THE_INDEX, gpu).report for gpu in (0, 0, 3))
+    assert first["wrong"] == same["wrong"] == other["wrong"] == []
+    # Text that is made from a value may be a secret, and is never stored.
+    assert (same["misses"], other["hits"]) == (["text"], ["returned", "followed"])

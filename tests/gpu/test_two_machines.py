@@ -12,6 +12,7 @@ from tests.support.machines import ROOT
 JOBS = ROOT / "tests/gpu/jobs.py"
 TUNED = ["matmul max-autotune", "user_kernel compiled", "user_kernel operator", "user_kernel eager"]
 OTHERS = ["training default", "training reduce-overhead", "mutation", "attention", "autocast"]
+OTHERS += ["random_and_constant", "optimizer"]
 
 
 def check_is_replayed(cold, fresh):
@@ -25,11 +26,15 @@ def check_is_replayed(cold, fresh):
 
 
 @pytest.mark.parametrize("job", [*TUNED, *OTHERS])
-def test_a_fresh_machine_compiles_and_benchmarks_nothing(job, gpu_machine):
+def test_a_fresh_machine_compiles_and_benchmarks_nothing(job, gpu_machine, driver):
     cold, fresh = (gpu_machine().run(JOBS, *job.split()) for _ in range(2))
     assert cold.report["assemblies"]
     assert cold.report["timings"] or job not in TUNED
     check_is_replayed(cold, fresh)
+    if driver:
+        moved = gpu_machine().run(JOBS, *job.split(), GPU=5)
+        check_is_replayed(cold, moved)
+        assert (cold.report["contexts"], moved.report["contexts"]) == ([0], [5])
     if cold.report["input_is_kept"] or fresh.report["input_is_kept"]:
         stock = gpu_machine().run(JOBS, *job.split(), COMPILE_CACHE_MODE="off")
         assert stock.report["input_is_kept"]

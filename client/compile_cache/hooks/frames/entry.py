@@ -119,6 +119,7 @@ class StoredGraph(Struct, array_like=True):
     key: str
     shape_guards: str  # these tell its variant from the others
     groups: list[str]
+    gpu: Constant  # its home GPU, as a device
     # The graph holds these tensors, as it does an optimizer's, and they precede its arguments.
     held: list[Constant]
     # The entry borrows the classes and metadata of these inputs; see graphs/entry_pickle.py.

@@ -23,7 +23,7 @@ from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.frames.record import graphs, recording
 from compile_cache.hooks.frames.record.recording import Recording
 from compile_cache.hooks.graph_key import attention_order, dependencies, gpu_key, process_groups
-from compile_cache.hooks.graph_key.dependencies import SHARED_STORAGE, Dependencies
+from compile_cache.hooks.graph_key.dependencies import GPU_INDEX, SHARED_STORAGE, Dependencies
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.hooks.startup.collector import collection_paused
@@ -188,7 +188,7 @@ def _as_skip(refusal: Any) -> Any:
 
 def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None:
     from compile_cache.hooks.frames.check import comparison
-    from compile_cache.hooks.frames.record import saving
+    from compile_cache.hooks.frames.record import gpu_index, saving
 
     lookup = miss.lookup
     if obstacle := miss.dependencies.failure or recorded.obstacle:
@@ -210,6 +210,9 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
     miss.use_key(of_this_rank=depends_on_rank)
     # The graphs' keys cover these and the frame's does not. Their entries check the rest.
     names = [name for graph in needed for name in sorted(graph.key.covered)]
+    if miss.key.gpu is not None:
+        is_elsewhere = any(graph.key.gpu != miss.key.gpu for graph in needed)
+        names += [GPU_INDEX] * (is_elsewhere or gpu_index.is_seen(recorded.trace))
     names += [attention_order.SETTLED] * attention_order.has_changed_since(miss.key)
     relied_on = miss.dependencies.found | {name: miss.resolve(name) for name in names}
 
@@ -219,10 +222,9 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
     def store_once_all_are_held() -> None:
         if all(graph.shape_guards is not None for graph in needed):
             with lookup.storing():
-                # The groups that only AOTAutograd's trace found are known by now.
-                groups = {name for graph in needed for name in graph.dependencies.on_groups}
-                on_groups = {name: resolve(name) for name in sorted(groups)}
-                _store(lookup, entry, named, seconds, relied_on | on_groups)
+                late = {name for graph in needed for name in graph.dependencies.on_placement}
+                found = relied_on | {name: resolve(name) for name in sorted(late)}
+                _store(lookup, entry, named, seconds, found)
 
     # A training graph is stored only after its backward has compiled.
     for graph in needed:

@@ -1,10 +1,26 @@
 """Describes a call that Dynamo has been asked to compile."""
 
+import functools
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from compile_cache.hooks.graph_key import home_gpu
+
+_SEARCH_DEPTH = 3
+
+
+def _tensors_in(values: list[Any], depth: int = 0) -> Iterator[Any]:
+    yield from (value for value in values if issubclass(type(value), torch.Tensor))
+    for value in values if depth < _SEARCH_DEPTH else ():
+        if type(value) in (tuple, list, dict):
+            items = value.values() if type(value) is dict else value
+            yield from _tensors_in(list(items), depth + 1)
+        elif issubclass(type(value), torch.nn.Module) and "_modules" in vars(value):
+            yield from torch.nn.Module.parameters(value)
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,12 @@ class Frame:
     # These are Dynamo's cache entries for this code, in the form that its guard builder takes.
     cached: Any
     compile_id: Any
+
+    @functools.cached_property
+    def gpu(self) -> int | None:
+        """Returns the home GPU, by the tensors among the arguments or else by their weights."""
+        with torch._C.DisableTorchFunction():
+            return home_gpu.among(_tensors_in(list(self.locals.values())))
 
     @property
     def ddp_optimizer(self) -> Any:

@@ -22,7 +22,7 @@ from compile_cache.hooks.frames.check.identities import (
 from compile_cache.hooks.frames.entry import FORMAT
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.graph_key import process_groups, sections
+from compile_cache.hooks.graph_key import home_gpu, process_groups, sections
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graph_key.switches import option_parts
 from compile_cache.hooks.graph_key.values import Describer
@@ -38,11 +38,11 @@ _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backwa
 
 def of(frame: Frame) -> GraphKey:
     """Returns the frame's key. The options of its backend must be in force."""
-    describer, shapes = Describer(before_tracing=True), torch.fx.experimental._config
+    describer, shapes = Describer(before_tracing=True, gpu=frame.gpu), torch.fx.experimental._config
     own = merged(
         _function_parts(frame),
         _argument_parts(frame),
-        _process_parts(),
+        _process_parts(describer),
         option_parts("the Dynamo option", _options(torch._dynamo.config), describer),
         option_parts("the compiler option", _options(torch.compiler.config), describer),
         option_parts("the symbolic shapes option", _options(shapes), describer),
@@ -81,12 +81,12 @@ def _options(config: Any) -> dict[str, Any]:
     }
 
 
-def _process_parts() -> Parts:
+def _process_parts(describer: Describer) -> Parts:
     state = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
     del state["num_threads"]  # a graph with host code depends on it; a GPU's does not
     found = {f"PyTorch's global {name}": str(value) for name, value in state.items()}
     modes = torch.overrides._get_current_function_mode_stack()
-    found["the default devices"] = str([mode.device for mode in modes])
+    found["the default devices"] = str([describer.device(mode.device) for mode in modes])
     modules = torch.nn.modules.module
     counts = [len(getattr(modules, f"_global_{name}")) for name in _GLOBAL_HOOKS]
     found["the numbers of global module hooks"] = str(counts)
@@ -96,7 +96,9 @@ def _process_parts() -> Parts:
     if process_groups.has_rng_tracker():
         found["DTensor's RNG tracker"] = "made"
     if torch.cuda.is_initialized():
-        found["the current GPU"] = str(torch.cuda.current_device())
+        found["the current GPU"] = describer.device(
+            torch.device("cuda", torch.cuda.current_device())
+        )
     return found
 
 
@@ -105,7 +107,7 @@ def _argument_parts(frame: Frame) -> Parts:
         tensors = (pair for k, v in frame.locals.items() for pair in _tensors(v, f"L[{k!r}]"))
         with_shapes = not dynamism.may_vary(frame, dict(tensors))
         return {
-            f"the argument {name}": _sketch(value, with_shapes=with_shapes)
+            f"the argument {name}": _sketch(value, frame.gpu, with_shapes=with_shapes)
             for name, value in frame.locals.items()
         }
 
@@ -128,17 +130,20 @@ def _tensors(value: Any, source: str, depth: int = 0) -> Iterator[tuple[str, Any
         yield from _tensors(item, f"{source}[{at!r}]" if type(at) in ATOMS else "", depth + 1)
 
 
-def _sketch(value: Any, *, with_shapes: bool, depth: int = 0) -> str:
+def _sketch(value: Any, gpu: int | None, *, with_shapes: bool, depth: int = 0) -> str:
     kind = type(value)
     if _is_sketched(value):
         is_marked = any(name.startswith("_dynamo_") for name in vars(value))
         shape = list(value.shape) if with_shapes and not is_marked else f"in {value.dim()}D"
-        return f"{str(value.dtype).removeprefix('torch.')} {shape} on {value.device}"
+        dtype = str(value.dtype).removeprefix("torch.")
+        return f"{dtype} {shape} on {home_gpu.spell(value.device, gpu)}"
     if (items := _items(value, depth)) is not None:
-        sketches = (_sketch(item, with_shapes=with_shapes, depth=depth + 1) for _, item in items)
+        sketches = (
+            _sketch(item, gpu, with_shapes=with_shapes, depth=depth + 1) for _, item in items
+        )
         return f"({', '.join(sketches)})"
     if kind is types.MethodType:
-        return _sketch(value.__self__, with_shapes=with_shapes)
+        return _sketch(value.__self__, gpu, with_shapes=with_shapes)
     if kind is types.FunctionType:
         return f"{value.__module__}.{without_resume_numbers(value.__qualname__)}"
     if issubclass(kind, torch.nn.Module) and "_modules" in vars(value):

@@ -14,6 +14,7 @@ from compile_cache.hooks.graph_key import (
     change_reach,
     collectives,
     compiler_changes,
+    home_gpu,
     operator_rules,
     process_groups,
 )
@@ -25,6 +26,8 @@ HOST = "host"
 SHARED_STORAGE = "shared storage"
 # An entry has this dependency if its code cannot be rebound to other names.
 GROUP_NAMES = "process-group names"
+# And it has this one if it cannot be rebound to another GPU.
+GPU_INDEX = "GPU index"
 
 
 def resolve(key: GraphKey, name: str) -> Parts:
@@ -38,15 +41,19 @@ def resolve(key: GraphKey, name: str) -> Parts:
         return key.shared_storage
     if name == GROUP_NAMES:
         return process_groups.name_parts(key.groups)
+    if name == GPU_INDEX:
+        return home_gpu.parts(key.gpu)
     if kind == "group":
         return process_groups.group_parts(subject) | collectives.rank_parts([subject])
     describer = Describer(before_tracing=key.before_tracing, decompositions=key.decompositions)
     if kind == "operator":
         describer.operators.add(subject)
-        return operator_rules.reached_parts(describer)
-    if kind == "change":
-        return compiler_changes.whole_parts(subject, describer)
-    raise LookupError(f"this client cannot check the dependency {name!r}")
+        found = operator_rules.reached_parts(describer)
+    elif kind == "change":
+        found = compiler_changes.whole_parts(subject, describer)
+    else:
+        raise LookupError(f"this client cannot check the dependency {name!r}")
+    return found | home_gpu.parts(key.gpu) if describer.may_tell_gpus else found
 
 
 class Dependencies:
@@ -65,9 +72,9 @@ class Dependencies:
         return name in self._key.covered or name in self.found
 
     @property
-    def on_groups(self) -> list[str]:
-        """Names a dependency for each process group that the compile uses."""
-        found = [name for name in self.found if name.startswith("group ")]
+    def on_placement(self) -> list[str]:
+        """Names a dependency for each process group that the compile uses, and any on its GPU."""
+        found = [name for name in self.found if name.startswith(("group ", GPU_INDEX))]
         return [f"group {name}" for name in self._key.groups] + found
 
     def add(self, name: str) -> None:

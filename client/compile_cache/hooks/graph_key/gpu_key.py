@@ -35,6 +35,12 @@ def has_cuda() -> bool:
     return bool(_properties("cuda"))
 
 
+@functools.cache
+def are_all_alike() -> bool:
+    models = [model_parts(gpu) for gpu in _properties("cuda")]
+    return all(model == models[0] for model in models)
+
+
 def choose_libdevice() -> None:
     """Switches Triton's libdevice before keying, as a compile may do from torch 2.12."""
     if has_cuda() and not torch.version.hip and importlib.util.find_spec("triton"):

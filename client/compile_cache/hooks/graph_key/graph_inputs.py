@@ -112,7 +112,7 @@ def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
     if isinstance(value, torch.Tensor):
         return _tensor_parts(name, value, describer)
     if isinstance(value, torch.Generator):
-        return {name: f"a generator on {value.device}"}
+        return {name: f"a generator on {describer.device(value.device)}"}
     return describer.part(name, value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.graph_key import constants, graph_code, process_groups
+from compile_cache.hooks.graph_key import constants, graph_code, home_gpu, process_groups
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.ownership import holds_user_code
 from compile_cache.protocol.parts import Parts
@@ -19,6 +19,7 @@ class Walk:
 
     def __init__(self, gm: Any, describer: Describer) -> None:
         self.reads_offsets = False
+        self.names_a_gpu = False  # in a string, which loading could not tell from a device
         # These name the process groups that the graph's collectives use, in order.
         self.groups: list[str] = []
         self._describer = describer
@@ -45,6 +46,8 @@ class Walk:
 
     def _rewrite(self, node: Any, target: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
         self._note_result(node.meta.get("example_value", node.meta.get("val")))
+        if self._describer.gpu is not None:
+            torch.fx.node.map_aggregate((args, kwargs), self._note_argument)
         if node.op == "get_attr" and isinstance(target, torch.Tensor):
             if id(target) in self._describer.lifted:
                 return target, args, kwargs
@@ -67,6 +70,9 @@ class Walk:
                 )
             args, kwargs = process_groups.without_names(target, args, kwargs, self.groups)
         return target, args, kwargs
+
+    def _note_argument(self, value: Any) -> None:
+        self.names_a_gpu |= type(value) is str and bool(home_gpu.IN_TEXT.search(value))
 
     def _note_result(self, value: Any) -> None:
         if isinstance(value, torch.Tensor):

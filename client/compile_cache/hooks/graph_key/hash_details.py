@@ -29,6 +29,8 @@ def parts(details: Any, describer: Describer) -> Parts:
         if name in _OPTION_TABLES:
             options = pickle.loads(value) if isinstance(value, bytes) else value
             found |= option_parts(_OPTION_TABLES[name], options, describer)
+        elif name == "default_cuda_device_index":
+            found["the current GPU"] = describer.device(torch.device("cuda", value))
         elif name not in _REPLACED:
             found |= value_part(_RENAMED.get(name, f"PyTorch's {name}"), name, value, describer)
     return found

@@ -19,6 +19,7 @@ class GraphKey:
     decompositions: Any = None  # the table that the backend hands to AOTAutograd
     # These are this process's names for the graph's process groups, in the key's order.
     groups: list[str] = field(default_factory=list)
+    gpu: int | None = None  # the home GPU; see home_gpu.py
     # These are the values in this call, and the names, of the symbolic sizes among the inputs.
     hints: list[int] = field(default_factory=list)
     symbols: list[str] = field(default_factory=list)

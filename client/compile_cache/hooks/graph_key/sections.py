@@ -19,10 +19,11 @@ from compile_cache.hooks.graph_key import (
     compiler_changes,
     graph_inputs,
     hash_details,
+    home_gpu,
     operator_rules,
     process_groups,
 )
-from compile_cache.hooks.graph_key.dependencies import HOST
+from compile_cache.hooks.graph_key.dependencies import GPU_INDEX, HOST
 from compile_cache.hooks.graph_key.graph_walk import Walk
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graph_key.switches import option_parts, switch_parts
@@ -52,7 +53,11 @@ def aot_key(
                 f"the backend's {name} is the program's own, and a hit would not call it",
                 f"Nothing. {remedies.STEPS_DOWN}",
             )
-    describer = Describer(before_tracing=True, decompositions=backend.get("decompositions"))
+    describer = Describer(
+        before_tracing=True,
+        decompositions=backend.get("decompositions"),
+        gpu=home_gpu.among(inputs),
+    )
     gm, config = details.gm, details.aot_config
     held = (*gm.named_parameters(remove_duplicate=False), *gm.named_buffers(remove_duplicate=False))
     describer.lifted = {id(tensor): position for position, (_, tensor) in enumerate(held)}
@@ -68,7 +73,7 @@ def aot_key(
 
 
 def fx_key(details: Any, gm: Any, inputs: Sequence[Any], *, is_backward: bool) -> GraphKey:
-    describer = Describer(before_tracing=False)
+    describer = Describer(before_tracing=False, gpu=home_gpu.among(inputs))
     own = merged(
         _donated_parts(describer) if is_backward else {},
         describer.part("RNG functionalization", torch._functorch.config.functionalize_rng_ops),
@@ -107,13 +112,21 @@ def _graph_key(
         process_groups.name_parts(walk.groups) if describer.met_groups or traces_user_code else {},
         toolchain.host_parts() if describer.met_cpu else {},
     )
+    # Traced code could read the index from a device, and leave no sign of that in this graph.
+    may_see_index = walk.names_a_gpu or describer.may_tell_gpus
+    is_pinned = bool(describer.met_gpus) and (
+        may_see_index or describer.met_gpus != {describer.gpu}
+    )
+    parts |= home_gpu.parts(describer.gpu) if is_pinned else {}
     covered = [f"operator {name}" for name in describer.operators]
+    covered += [GPU_INDEX] * is_pinned
     covered += attention_order.dependency_of(gm) or "", HOST if describer.met_cpu else ""
     return GraphKey(
         before_tracing=describer.before_tracing,
         parts=parts,
         decompositions=describer.decompositions,
         groups=walk.groups,
+        gpu=describer.gpu,
         hints=[size.node.hint for size in sizes if size.node.hint is not None],
         symbols=list(map(str, sizes)),
         covered=frozenset(filter(None, covered)),
@@ -142,6 +155,7 @@ def ambient_key(describer: Describer, of_the_frame: Parts) -> GraphKey:
     return GraphKey(
         before_tracing=True,
         parts=parts,
+        gpu=describer.gpu,
         watched=describer.watched,
         pytorch_fields=hash_details.plain_fields(details),
         attention_order=attention_order.present(),

@@ -29,7 +29,7 @@ _SWITCHES = """
     backends.mkldnn.rnn.fp32_precision _C._get_nnpack_enabled backends.quantized.engine
     backends.mha.get_fastpath_enabled backends.opt_einsum.enabled backends.opt_einsum.strategy
     _C._get_blas_preferred_backend _C._get_linalg_preferred_backend
-    _C._get_sm_carveout_experimental get_default_dtype get_default_device
+    _C._get_sm_carveout_experimental get_default_dtype
     is_inference_mode_enabled is_anomaly_enabled _C._is_view_replay_enabled
     autograd.forward_ad._current_level _C._functorch.get_dynamic_layer_stack_depth
     _dynamo.config.capture_scalar_outputs _dynamo.config.capture_dynamic_output_shape_ops
@@ -76,6 +76,7 @@ def _read(path: str) -> str | None:
 
 def switch_parts(describer: Describer) -> Parts:
     parts = {f"torch.{path}": value for path in _SWITCHES if (value := _read(path)) is not None}
+    parts["torch.get_default_device"] = describer.device(torch.get_default_device())
     variables = [*_VARIABLES, *filter(_VARIABLE_FAMILIES.fullmatch, os.environ)]
     parts |= {f"${name}": opaque(os.environ[name]) for name in variables if name in os.environ}
     parts |= attention_order.present_parts() | gpu_key.parts()

@@ -15,6 +15,7 @@ from compile_cache.hooks.graph_key import (
     compiled_autograd,
     compiler_tables,
     graph_code,
+    home_gpu,
     operators,
     process_groups,
 )
@@ -55,11 +56,17 @@ def is_triton_kernel(value: Any) -> bool:
 class Describer:
     """Fingerprints the values of one key, and notes what it meets among them."""
 
-    def __init__(self, *, before_tracing: bool, decompositions: Any = None) -> None:
+    def __init__(
+        self, *, before_tracing: bool, decompositions: Any = None, gpu: int | None = None
+    ) -> None:
         # This is True for AOTAutograd's key, and False for Inductor's, whose graph is traced.
         self.before_tracing = before_tracing
         self.decompositions = decompositions
         self.operators: set[str] = set()
+        # The home GPU is spelt without its index; see home_gpu.py.
+        self.gpu = gpu
+        self.met_gpus: set[int] = set()
+        self.may_tell_gpus = False
         self.met_cpu = False
         self.met_user_code = False
         self.met_groups = False
@@ -142,7 +149,7 @@ class Describer:
             return NotImplemented
         if module == "torch" and kind.__name__ in _BY_NAME:
             self.met_cpu |= str(value) == "cpu"
-            return str(value)
+            return self.device(value) if kind is torch.device else str(value)
         if hasattr(kind, "__members__") and hasattr(value, "name"):
             return kind.__name__, value.name
         return self._torch_object(value)
@@ -152,6 +159,9 @@ class Describer:
             return prologue
         if not is_fixed_function(function):
             self.met_user_code = True
+            if torch.cuda.is_initialized() and not self._runs_later:
+                is_unread = libraries.is_vouched_for(libraries.package_of(function))
+                self.may_tell_gpus |= is_unread or home_gpu.may_be_told_by(code_of(function))
         elif inner := getattr(function, "_torchdynamo_orig_callable", None):
             return "under Dynamo", inner
         elif function.__qualname__ == "_check_pystubs_once.<locals>.inner":
@@ -189,7 +199,13 @@ class Describer:
             return process_groups.describe(value)
         return NotImplemented
 
+    def device(self, device: torch.device) -> str:
+        if device.type == "cuda" and device.index is not None:
+            self.met_gpus.add(device.index)
+        return home_gpu.spell(device, self.gpu)
+
     def note_device(self, tensor: Any) -> None:
+        self.device(tensor.device)
         # A GPU's graph takes a float that varies as a CPU scalar. Any C++ for it is noticed later.
         self.met_cpu |= tensor.device.type == "cpu" and tensor.dim() > 0
 
@@ -198,7 +214,8 @@ class Describer:
         if tensor.is_mkldnn:  # has no strides to ask for
             return {"shape": tuple(tensor.shape), "dtype": tensor.dtype, "layout": tensor.layout}
         found = torch._inductor.codecache.extract_tensor_metadata_for_cache_key(tensor)
-        return {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
+        fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
+        return fields | {"device": self.device(tensor.device)}
 
     def _tensor(self, tensor: Any) -> Any:
         if id(tensor) in self.lifted:

@@ -10,7 +10,7 @@ import torch
 from compile_cache.errors import Bypass, DamagedEntry
 from compile_cache.hooks import boundary, cache_switches, compat, compiling, patching, remedies
 from compile_cache.hooks.graph_key import attention_order, gpu_key, sections
-from compile_cache.hooks.graph_key.dependencies import HOST, SHARED_STORAGE
+from compile_cache.hooks.graph_key.dependencies import GPU_INDEX, HOST, SHARED_STORAGE
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs import (
     artifact_users,
@@ -18,6 +18,7 @@ from compile_cache.hooks.graphs import (
     ddp_buckets,
     entry_pickle,
     exported_artifacts,
+    gpu_rebinding,
     lazy_backward,
     no_op_graphs,
     rebinding,
@@ -187,9 +188,14 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
                 "tracing added guards on how inputs alias, which a hit would leave out",
                 f"Pass inputs that do not share storage. {remedies.STEPS_DOWN}",
             )
-        # A graph on a GPU may turn out to have host code.
-        if any(HOST in needed.dependencies for needed in graphs):
-            graph.dependencies.add(HOST)
+        # A graph on a GPU may turn out to have host code, or code that is tied to that GPU.
+        for name in (HOST, GPU_INDEX):
+            if any(name in needed.dependencies for needed in graphs):
+                graph.dependencies.add(name)
+        if (
+            graph.unwrapped_backend and graph.key.gpu is not None
+        ):  # traced_graphs.py keeps the forward apart
+            graph.dependencies.add(GPU_INDEX)
         if any(x.mutates_data or x.mutates_metadata for x in entry.runtime_metadata.input_info):
             graph.dependencies.add(SHARED_STORAGE)
         details = rebinding.details_for(graph, graphs) | exported_artifacts.details_for(graph)
@@ -200,7 +206,9 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
             condition=entry.guards_expr or "",
             dependencies=graph.dependencies.found,
             needs=[needed.lookup.ref for needed in graphs],
-            details=details | verification.trace_details(graph, graphs),
+            details=details
+            | gpu_rebinding.details_for(graph)
+            | verification.trace_details(graph, graphs),
         )
         graph.lookup.compile_seconds = seconds + graph.reused_seconds
         graph.shape_guards = entry.guards_expr or ""

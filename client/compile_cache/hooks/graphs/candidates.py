@@ -12,7 +12,7 @@ from compile_cache.errors import DamagedEntry
 from compile_cache.hooks import boundary, compiling, damaged_files, patching
 from compile_cache.hooks.compiling import Unpickled
 from compile_cache.hooks.graph_key import dependencies
-from compile_cache.hooks.graphs import entry_pickle, exported_artifacts, rebinding
+from compile_cache.hooks.graphs import entry_pickle, exported_artifacts, gpu_rebinding, rebinding
 from compile_cache.hooks.graphs.graph import AotGraph, Graph, GraphCacheKey, InductorGraph
 
 ENTRY = "entry.pickle"
@@ -75,18 +75,27 @@ def unpickled(graph: Graph) -> Iterator[tuple[Candidate, Any]]:
     for candidate in graph.lookup.candidates(lambda name: dependencies.resolve(graph.key, name)):
         entry = None
         with graph.lookup.absorbing():
-            loaded = entry_pickle.loads(candidate.files[ENTRY], graph.borrowed)
-            if not hasattr(loaded, "guards_expr"):
-                raise DamagedEntry("the entry is not a graph")
-            graph.content = candidate.files[ENTRY]
-            if (written := candidate.manifest.details.get("groups", [])) != graph.key.groups:
-                rebinding.rebind(loaded, dict(zip(written, graph.key.groups, strict=True)))
-                graph.content = entry_pickle.dumps(loaded, graph.borrowed)
-            if hasattr(loaded, "source_code"):
-                damaged_files.mend_code_of(loaded)
-            entry = loaded
+            entry = _load(graph, candidate)
         if entry is not None:
             yield candidate, entry
+
+
+def _load(graph: Graph, candidate: Candidate) -> Any:
+    """Unpickles the entry, and rebinds it to this process's GPU and process groups."""
+    graph.content, details = candidate.files[ENTRY], candidate.manifest.details
+    move = gpu_rebinding.needed_for(details, graph.key.gpu)
+    entry = entry_pickle.loads(graph.content, graph.borrowed, move.loaders if move else {})
+    if not hasattr(entry, "guards_expr"):
+        raise DamagedEntry("the entry is not a graph")
+    if move:
+        move.apply(entry)
+    if is_renamed := (written := details.get("groups", [])) != graph.key.groups:
+        rebinding.rebind(entry, dict(zip(written, graph.key.groups, strict=True)))
+    if move or is_renamed:
+        graph.content = entry_pickle.dumps(entry, graph.borrowed)
+    if hasattr(entry, "source_code"):
+        damaged_files.mend_code_of(entry)
+    return entry
 
 
 def conclude(graph: Graph, *, loaded: bool) -> None:

@@ -6,7 +6,7 @@ has their fingerprints, so its own mean the same.
 
 import io
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,9 @@ import torch
 from compile_cache.errors import Bypass
 from compile_cache.hooks import remedies
 from compile_cache.hooks.startup import stand_ins
+
+# These are called in place of the functions that a pickle names, by module and name.
+Loaders = Mapping[tuple[str, str], Callable[..., Any]]
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -52,12 +55,14 @@ class _Lender(pickle.Pickler):
 
 class _Borrower(pickle.Unpickler):
     borrowed: list[Any]
+    loaders: Loaders
 
     def persistent_load(self, pid: int) -> Any:
         return self.borrowed[pid]
 
     def find_class(self, module: str, name: str) -> Any:
-        return stand_ins.deferred(module, name) or super().find_class(module, name)
+        own = self.loaders.get((module, name)) or stand_ins.deferred(module, name)
+        return own or super().find_class(module, name)
 
 
 def dumps(entry: Any, borrowed: list[Any]) -> bytes:
@@ -71,7 +76,7 @@ def dumps(entry: Any, borrowed: list[Any]) -> bytes:
     return file.getvalue()
 
 
-def loads(content: bytes, borrowed: list[Any]) -> Any:
+def loads(content: bytes, borrowed: list[Any], loaders: Loaders) -> Any:
     unpickler = _Borrower(io.BytesIO(content))
-    unpickler.borrowed = borrowed
+    unpickler.borrowed, unpickler.loaders = borrowed, loaders
     return unpickler.load()

@@ -34,7 +34,8 @@ def note_pytorch_key(graph: "Graph", *, loaded: bool) -> None:
     make, graph.make_pytorch_key = graph.make_pytorch_key, None
     if loaded and graph.offered:
         details = graph.offered.candidate.manifest.details
-        if details.get("groups", []) == graph.key.groups:  # else its code has been rebound
+        is_moved = details.get("GPU", []) not in ([], [str(graph.key.gpu)])
+        if details.get("groups", []) == graph.key.groups and not is_moved:  # else it was rebound
             graph.pytorch_key = next(iter(details.get(_DETAIL, ())), None)
     elif make:
         try:

@@ -18,6 +18,7 @@ from compile_cache.hooks.graphs import (
     artifact_users,
     candidates,
     exported_artifacts,
+    gpu_rebinding,
     lazy_backward,
     no_op_graphs,
     rebinding,
@@ -152,7 +153,9 @@ def _needed_by(outer: AotGraph, key: str, *, backward: bool) -> InductorGraph:
     lookup.miss_reason = "the entry that needs it is stored, but it is not"
     details = outer.offered.candidate.manifest.details
     groups = rebinding.of_needed_graph(details, key, outer.key.groups)
-    return InductorGraph(lookup, key=GraphKey(before_tracing=False, groups=groups))
+    return InductorGraph(
+        lookup, key=GraphKey(before_tracing=False, groups=groups, gpu=outer.key.gpu)
+    )
 
 
 def _save_graph(
@@ -185,6 +188,7 @@ def _save_graph(
         if HOST not in graph.key.covered and _HOST_CODE.search(compiled_graph.source_code):
             graph.dependencies.add(HOST)
         rebinding.pin_unless_rebindable(graph, compiled_graph.source_code)
+        gpu_rebinding.pin_unless_rebindable(graph, compiled_graph)
         seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - graph.lookup.waited_seconds
         bytecode = wrapper_bytecode.files_for(graph, compiled_graph.source_code)
         graph.lookup.store(
@@ -194,5 +198,6 @@ def _save_graph(
             dependencies=graph.dependencies.found,
             needs=graph.needs,
             details={"groups": graph.key.groups, "sizes": verification.sizes(graph)}
+            | gpu_rebinding.details_for(graph)
             | exported_artifacts.details_for(graph),
         )

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from compile_cache.hooks import compat, compiling, patching
-from compile_cache.hooks.graphs import plain_graphs
+from compile_cache.hooks.graphs import entry_pickle, gpu_rebinding, plain_graphs
 from compile_cache.hooks.graphs.graph import AotGraph
 
 # An entry has this in place of the key of its compiled backward.
@@ -55,10 +55,11 @@ def _init(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> 
     if graph.offered:
         candidate, entry = graph.offered
         if inputs := candidate.files.get(INPUTS):
+            move = gpu_rebinding.needed_for(candidate.manifest.details, graph.key.gpu)
             self.is_placeholder = entry.compiled_bw.fx_graph_cache_info[0] == NOT_COMPILED
             self.make_lazy = functools.partial(
                 _make_lazy,
-                inputs=inputs,
+                inputs=entry_pickle.loads(inputs, [], move.loaders if move else {}),
                 bw_compiler=graph.backend["bw_compiler"],
                 traced_code=torch._guards.TracingContext.get().traced_code[:],
                 compile_context=torch._guards.CompileContext.try_get(),
@@ -97,14 +98,14 @@ def _get_or_compile(original: patching.Original, self: Any, *args: Any, **kwargs
 
 
 def _make_lazy(
-    compiler: Any, *, inputs: bytes, bw_compiler: Any, traced_code: list[Any], compile_context: Any
+    compiler: Any, *, inputs: Any, bw_compiler: Any, traced_code: list[Any], compile_context: Any
 ) -> None:
     from torch._functorch._aot_autograd.runtime_wrappers import AutogradLazyBackwardCompileInfo
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     mode = torch._subclasses.FakeTensorMode(shape_env=ShapeEnv())
     module = compiler.lazy_backward_info.bw_module_fn()
-    placeholders = plain_graphs.propagate(module, pickle.loads(inputs), mode)
+    placeholders = plain_graphs.propagate(module, inputs, mode)
     context = torch._guards.TracingContext(mode)
     context.fw_metadata = compiler.fw_metadata
     context.traced_code = traced_code

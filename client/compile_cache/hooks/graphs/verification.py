@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks.graphs import gpu_rebinding
 from compile_cache.hooks.graphs.graph import Graph
 
 # Under these, timings choose between forms of the code that are equally right.
@@ -46,7 +47,9 @@ def _lowered_graph(text: str) -> str:
 def compare_code(graph: Graph, compiled: Any) -> None:
     assert graph.expected
     (candidate, stored), graph.expected = graph.expected, None
-    if candidate.manifest.details.get("sizes") != sizes(graph):
+    # Code that was moved from another GPU keeps that index in the names of its variables.
+    is_moved = gpu_rebinding.needed_for(candidate.manifest.details, graph.key.gpu)
+    if is_moved or candidate.manifest.details.get("sizes") != sizes(graph):
         return
     if any(getattr(torch._inductor.config, option, False) for option in _TUNING_OPTIONS):
         if candidate.manifest.details.get("groups") != graph.key.groups:

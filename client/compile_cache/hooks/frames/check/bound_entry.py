@@ -117,7 +117,7 @@ class BoundEntry:
     def __init__(self, frame: Frame, entry: Entry) -> None:
         self.frame = frame
         self.entry = entry
-        self.names = Identities(entry.mentions, entry.symbolic)
+        self.names = Identities(entry.mentions, entry.symbolic, frame.gpu)
         self.sources: list[Any] = []
         self.values: list[Any] = []
         self.resumes: list[types.CodeType] = []
@@ -202,7 +202,7 @@ class BoundEntry:
         holder = self.decode(owner)
         answer = _answer(getattr, holder, self.decode(name))
         # The dictionary itself is compared with its object's state.
-        held = None if name == "__dict__" else summary(answer)
+        held = None if name == "__dict__" else summary(answer, self.frame.gpu)
         label = name if type(name) is str else "an attribute"
         yield f"what {_noun(holder)} gives for {label}", (self.names.brief(answer), held)
 
@@ -334,6 +334,9 @@ class BoundEntry:
         if module not in sys.modules and not is_fixed_module(module):
             raise EntryMismatch(f"the module {module} is not imported")
         return attribute_at(importlib.import_module(module), path)
+
+    def find_gpu(self) -> torch.device:
+        return torch.device("cuda", self.frame.gpu)
 
     def find_source(self, number: int) -> Any:
         self.visit_through(number)

@@ -147,16 +147,17 @@ def _position(code: types.CodeType) -> str:
 class Identities:
     """Numbers the functions, classes and modules that a frame meets, and describes each once."""
 
-    def __init__(self, mentions: Iterable[int], symbolic: Iterable[str] = ()) -> None:
+    def __init__(self, mentions: Iterable[int], symbolic: Iterable[str], gpu: int | None) -> None:
+        self.gpu = gpu
         self.met: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._described = 0
         self._scopes: dict[int, int] = {}
         # This says that something described so far differs between ranks.
         self.met_rank = False
-        self._describer = Describer(before_tracing=True)
+        self._describer = Describer(before_tracing=True, gpu=gpu)
         self.is_mentioned = functools.cache(functools.partial(_is_mentioned, frozenset(mentions)))
-        self.state = Summariser(self.is_mentioned, frozenset(symbolic))
+        self.state = Summariser(self.is_mentioned, frozenset(symbolic), gpu)
         self._code_position = list(filter(self.is_mentioned, _CODE_POSITION))
         rules = torch._dynamo.trace_rules
         self._rules = [getattr(rules, name) for name in _TRACE_RULES if hasattr(rules, name)]

@@ -15,13 +15,14 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks.graph_key import home_gpu
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.ownership import is_fixed_module, own_attributes
 
 # Beyond these limits, a container counts only by its length.
 _MAX_ITEMS = 64
 _MAX_DEPTH = 3
-_BY_TEXT = ATOMS | {bytes, torch.dtype, torch.device, torch.layout, torch.Size}
+_BY_TEXT = ATOMS | {bytes, torch.dtype, torch.layout, torch.Size}
 _TABLES = (dict, collections.OrderedDict, collections.defaultdict)
 # Of PyTorch's and Python's own classes, only these hold the user's state. The others hold caches.
 _HOLDERS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
@@ -57,15 +58,19 @@ class Attributes(list[tuple[str, Any]]):
         return next(changed, None) if len(hints) == len(self) else None
 
 
-def summary(value: Any, depth: int = 0) -> Any:
+def summary(value: Any, gpu: int | None, depth: int = 0) -> Any:
     """Summarises a value to a bounded depth, without running any of the user's code."""
     kind = type(value)
     if kind in _BY_TEXT:
         return repr(value)
+    if kind is torch.device:
+        return home_gpu.spell(value, gpu)
     if kind in (tuple, list, set, frozenset, *_TABLES):
         if len(value) > _MAX_ITEMS or depth == _MAX_DEPTH:
             return kind.__name__, len(value)
-        items = [summary(item, depth + 1) for item in (value.items() if kind in _TABLES else value)]
+        items = [
+            summary(item, gpu, depth + 1) for item in (value.items() if kind in _TABLES else value)
+        ]
         return kind.__name__, sorted(map(repr, items)) if kind in (set, frozenset) else items
     if issubclass(kind, enum.Enum):
         return kind.__qualname__, vars(value).get("_name_")
@@ -80,10 +85,13 @@ def _kind_of_name(name: str) -> str:
 
 
 class Summariser:
-    def __init__(self, is_mentioned: Callable[[str], bool], symbolic: frozenset[str]) -> None:
+    def __init__(
+        self, is_mentioned: Callable[[str], bool], symbolic: frozenset[str], gpu: int | None
+    ) -> None:
         """`symbolic` names the numbers that the graph takes as inputs, which may differ."""
         self._is_mentioned = is_mentioned
         self._symbolic = symbolic
+        self._gpu = gpu
 
     def of_object(self, value: Any) -> Attributes:
         kind = type(value)
@@ -99,7 +107,9 @@ class Summariser:
 
     def _attributes(self, namespace: Mapping[Any, Any]) -> Attributes:
         items = [(without_uuid(name), held) for name, held in list(namespace.items())]
-        return Attributes((name, summary(held)) for name, held in items if self._counts(name, held))
+        return Attributes(
+            (name, summary(held, self._gpu)) for name, held in items if self._counts(name, held)
+        )
 
     def _counts(self, name: Any, held: Any) -> bool:
         if type(name) is not str or (name in self._symbolic and type(held) in (int, float)):

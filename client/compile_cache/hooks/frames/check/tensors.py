@@ -7,6 +7,7 @@ import torch
 
 from compile_cache.hooks.frames.check.identities import STATIC_MARK, Identities
 from compile_cache.hooks.frames.entry import StoredSource
+from compile_cache.hooks.graph_key import home_gpu
 from compile_cache.hooks.graph_key.graph_inputs import ALIGNMENT, is_wrapper
 from compile_cache.keys.ownership import attribute_at
 
@@ -63,13 +64,19 @@ def _masked(values: Sequence[int], pattern: Sequence[int | None]) -> Any:
 class Tensors:
     def __init__(self, names: Identities) -> None:
         self._requested = [ask for name, ask in _ON_REQUEST.items() if names.is_mentioned(name)]
+        self._gpu = names.gpu
         self._first_on_storage: dict[int, tuple[int, Any]] = {}
 
     def describe(self, number: int, tensor: Any, stored: StoredSource) -> Any:
         if not (issubclass(type(tensor), torch.Tensor) and is_dense(tensor)):
             return None
         return (
-            (tensor.dtype, tensor.device, tensor.requires_grad, tensor.is_leaf),
+            (
+                tensor.dtype,
+                home_gpu.spell(tensor.device, self._gpu),
+                tensor.requires_grad,
+                tensor.is_leaf,
+            ),
             isinstance(tensor, torch.nn.Parameter),
             torch._C._dispatch_keys(tensor).raw_repr(),
             _masked(tensor.shape, stored.sizes or ()),

@@ -39,9 +39,10 @@ def load(
         "boxed_forward_device_index": BoxedDeviceIndex(None),
     }
     bw_compiler = functools.partial(_compile_backward, bound.frame.backend, fx_config)
+    gpu = bound.decode(stored.gpu)
     graph = AotGraph(
         lookup,
-        key=GraphKey(before_tracing=True, groups=stored.groups),
+        key=GraphKey(before_tracing=True, groups=stored.groups, gpu=gpu and gpu.index),
         borrowed=entry_pickle.borrowable(list(map(bound.decode, stored.lenders))),
         backend={"bw_compiler": bw_compiler},
     )

@@ -14,7 +14,9 @@ from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.check.identities import has_identity, title
 from compile_cache.hooks.frames.check.secrets import PublicText
 from compile_cache.hooks.frames.entry import Constant
+from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.graph_key import home_gpu
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
 
@@ -46,8 +48,9 @@ def _path_to(code: types.CodeType, outer: types.CodeType) -> list[int] | None:
 class Encoder:
     """Encodes a value as plain data, or as a reference that `BoundEntry.decode` can follow."""
 
-    def __init__(self, code: types.CodeType, public: PublicText, addresses: set[int]) -> None:
-        self._code = code
+    def __init__(self, frame: Frame, public: PublicText, addresses: set[int]) -> None:
+        self._code = frame.code
+        self._gpu = frame.gpu
         self._public = public
         self._addresses = addresses
         # These are set as each becomes known.
@@ -86,7 +89,7 @@ class Encoder:
         if kind is complex:
             return ["complex", value.real, value.imag]
         if kind is torch.device:
-            return ["device", str(value)]
+            return ["gpu"] if home_gpu.is_home(value, self._gpu) else ["device", str(value)]
         if value is ...:
             return ["ellipsis"]
         number = self.bound.names.number_of(kind) if self.bound else None

@@ -61,7 +61,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
     made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
     generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
     public = public_text.of(trace, sources, written, generated)
-    encode = encoder.Encoder(frame.code, public, sources.addresses())
+    encode = encoder.Encoder(frame, public, sources.addresses())
     encoded, timeline = sources.encode(encode)
     entry = Entry(
         globals=[],
@@ -130,7 +130,8 @@ def _stored_graph(traced: graphs.TracedGraph, encode: encoder.Encoder) -> Stored
     if list(map(type, entry_pickle.borrowable(traced.lenders))) != list(map(type, graph.borrowed)):
         raise frame_bypass(Refusal.GRAPH_INPUT, "tensor subclass with symbolic metadata")
     held, lenders = (list(map(encode, values)) for values in (traced.held, traced.lenders))
-    return StoredGraph(graph.lookup.ref.key, "", graph.key.groups, held, lenders)
+    gpu = None if graph.key.gpu is None else encode(torch.device("cuda", graph.key.gpu))
+    return StoredGraph(graph.lookup.ref.key, "", graph.key.groups, gpu, held, lenders)
 
 
 def _check_variables(trace: Trace) -> None:

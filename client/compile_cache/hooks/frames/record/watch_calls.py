@@ -67,20 +67,26 @@ def _folded_call(function: Any, args: Any, kwargs: Any) -> Iterator[FoldedCall]:
 
 def _call_torch(original: patching.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     """Records calls such as get_rank(), which torch 2.11 to 2.16 fold, mostly without a guard."""
-    nodes = len(tx.output.graph.nodes)
+    last_step = _last_step(tx.output.graph)
 
     def ask(_: Any) -> Iterator[FoldedCall]:
         handler = self._get_handlers().get(self.value)
         name = handler and audited.handler_name(handler.__name__)
         is_replayed = name in audited.REPLAYED_TORCH_HANDLERS or _is_torchs_getter(self)
         asked = []
-        if is_replayed and len(tx.output.graph.nodes) == nodes:
+        if is_replayed and _last_step(tx.output.graph) is last_step:
             asked = list(_folded_call(self.value, args, kwargs))
         if name and name not in audited.TORCH_HANDLERS and not asked:
             raise policy.unaudited_call(self.value)
         yield from asked
 
     return _unless_inlined(lambda: original(self, tx, args, kwargs), ask)
+
+
+def _last_step(graph: Any) -> Any:
+    """Ignores inputs, since reading an argument such as a process group adds one."""
+    last = next(iter(reversed(graph.nodes)), None)
+    return last if last and last.op != "placeholder" else None
 
 
 def _is_torchs_getter(variable: Any) -> bool:
