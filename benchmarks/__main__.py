@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import asdict
 from importlib.metadata import version
 
+from benchmarks.environment import InstallFailed
 from benchmarks.machine import JobFailed
 from benchmarks.options import Options, parse_options
 from benchmarks.peers import Contest, Peer
@@ -63,7 +64,7 @@ def main() -> int:
         every_result.append(results)
         try:
             run_rounds(workload, options, results, after_run=save)
-        except (JobFailed, ServerFailed) as error:
+        except (InstallFailed, JobFailed, ServerFailed) as error:
             print(f"{workload.name}: cut short, because {error}", file=sys.stderr)
             failed = True
         print(f"\n{markdown(results)}", flush=True)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from benchmarks.environment import OFFLINE
 from benchmarks.machine import JobFailed, fresh_machine
 from benchmarks.proxy import LOOPBACK
 from benchmarks.servers import embedded_server
@@ -52,8 +53,6 @@ LIBRARIES = {
 # Older releases patch nothing, and newer ones need a newer torch.
 _PINS = {"torchtitan": "==0.3.*"}
 
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
-
 
 def install(libraries: list[str]) -> Path:
     """Into an environment of their own, with this one's release of torch."""
@@ -69,7 +68,7 @@ def install(libraries: list[str]) -> Path:
 
 def run(python: Path, modules: str, port: int) -> dict[str, Any]:
     with fresh_machine() as machine:
-        variables = _OFFLINE | {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}"}
+        variables = OFFLINE | {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}"}
         # A tag of its own, so that each library's first run compiles its graphs.
         variables["TORCH_COMPILE_CACHE_KEY_TAG"] = modules
         job = machine.run([_JOB, *modules.split()], variables, python)

@@ -86,6 +86,15 @@ def client_stats() -> dict[str, float] | None:
     return {name: value for name, value in values.items() if isinstance(value, int | float)}
 
 
+def not_hits() -> list[str]:
+    if "COMPILE_CACHE_URL" not in os.environ:
+        return []
+    import compile_cache
+
+    events = [event for event in compile_cache.stats().events if "hit" not in event.outcome]
+    return [f"{it.kind} {it.outcome} in {it.function}: {it.reason}" for it in events]
+
+
 def peak_memory_bytes() -> int:
     # The parent's wait4 would report the largest compiler process instead, if that is larger.
     unit = 1 if sys.platform == "darwin" else 1024
@@ -94,7 +103,7 @@ def peak_memory_bytes() -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--report", type=Path, required=True)
+    parser.add_argument("--reports", type=Path, required=True, metavar="FOLDER")
     parser.add_argument("--load-artifacts", type=Path)
     parser.add_argument("--save-artifacts", type=Path)
     parser.add_argument("script", type=Path)
@@ -115,8 +124,10 @@ def main() -> None:
         "client": client_stats(),
         "kernels_timed": len(timings),
         "frames_traced": len(traces),
+        "not_hits": not_hits(),
     }
-    options.report.write_text(json.dumps(report))
+    rank = os.environ.get("RANK", "0")
+    (options.reports / f"observed-{rank}.json").write_text(json.dumps(report))
     if options.save_artifacts:
         save_artifacts(options.save_artifacts)
 

@@ -20,7 +20,7 @@ class Options:
     slow_repeats: int
 
     def rounds_of(self, peer: Peer) -> int:
-        is_quick = peer in (Peer.FRESH, Peer.DISTANT, Peer.WARM_DISK)
+        is_quick = peer in (Peer.EAGER, Peer.FRESH, Peer.DISTANT, Peer.WARM_DISK)
         return self.repeats if is_quick else self.slow_repeats
 
 
@@ -48,9 +48,9 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
 
     try:
         on_cpu = [name for name, workload in WORKLOADS.items() if not workload.on_gpu]
-        workloads = _choose("workload", given.workloads or on_cpu, names["workload"])
+        workloads = choose("workload", given.workloads or on_cpu, names["workload"])
         rivals = [peer.value for peer in Peer if peer is not Peer.VERIFY]
-        peers = [Peer(name) for name in _choose("peer", given.peers or rivals, names["peer"])]
+        peers = [Peer(name) for name in choose("peer", given.peers or rivals, names["peer"])]
     except ValueError as error:
         parser.error(str(error))
     if given.repeats < 1:
@@ -66,7 +66,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     return Options(chosen, peers, given.repeats, given.json, slow_repeats)
 
 
-def _choose(noun: str, typed: list[str], known: list[str]) -> list[str]:
+def choose(noun: str, typed: list[str], known: list[str]) -> list[str]:
     """The known names that were typed, in their own order, however they were spelt."""
     words = " ".join(typed).replace(",", " ").split()
     for word in words or [""]:

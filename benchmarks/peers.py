@@ -23,6 +23,7 @@ class Peer(str, Enum):
 
     NO_CACHE = "no-cache"
     COLD = "cold"
+    EAGER = "eager"
     FRESH = "fresh"
     DISTANT = "distant"
     WARM_DISK = "warm-disk"
@@ -56,6 +57,7 @@ class Contest:
         return {
             Peer.NO_CACHE: self._no_cache,
             Peer.COLD: self._cold,
+            Peer.EAGER: self._eager,
             Peer.FRESH: self._fresh,
             Peer.DISTANT: lambda: self._fresh(round_trip_seconds=DISTANT_SECONDS),
             Peer.WARM_DISK: self._warm_disk,
@@ -64,11 +66,15 @@ class Contest:
             Peer.VERIFY: lambda: self._fresh(mode="verify"),
         }[peer]()
 
+    def _eager(self) -> Run:
+        with fresh_machine() as machine:
+            return measure(self._workload, machine, self._compiler, eager=True)
+
     def _no_cache(self) -> Run:
         self._stock_lifetime.close()
         self._stock_machine = self._stock_lifetime.enter_context(fresh_machine())
         # Saving only joins bytes that PyTorch has kept anyway, so it costs this run nothing.
-        save = ["--save-artifacts", str(self._artifacts)]
+        save = ["--save-artifacts", str(self._artifacts)] * self._workload.has_remote_rivals
         run = measure(self._workload, self._stock_machine, self._compiler, observer_options=save)
         self.stock_losses = self.stock_losses or run.losses
         return run

@@ -9,6 +9,7 @@ from benchmarks.results import MEGABYTE, Results
 from benchmarks.targets import TARGETS, speed_up
 
 _PEER_TITLES = {
+    Peer.EAGER: "Eager",
     Peer.NO_CACHE: "No cache",
     Peer.REDIS: "PyTorch's Redis cache",
     Peer.MEGA_CACHE: "Mega-Cache",
@@ -19,7 +20,7 @@ _PEER_TITLES = {
     Peer.VERIFY: "This cache, verify mode",
 }
 _MEDIANS: dict[str, tuple[Callable[[Run], float], str]] = {
-    "Process (s)": (lambda run: run.process_seconds, ".1f"),
+    "Process (s)": (lambda run: run.process_seconds, ".2f"),
     "Down (kB)": (lambda run: run.traffic.bytes_down / 1e3, ",.0f"),
     "Up (kB)": (lambda run: run.traffic.bytes_up / 1e3, ",.0f"),
     "Round trips": (lambda run: run.traffic.round_trips, "g"),
@@ -37,7 +38,8 @@ _COMPARISONS: dict[Callable[[float, float], bool], str] = {
 
 
 def markdown(results: Results) -> str:
-    sections = [f"### {results.workload}", _peer_table(results), _target_table(results)]
+    tables = _peer_table(results), _target_table(results)
+    sections = [f"### {results.workload}", *tables, _not_hits(results)]
     return "\n\n".join(filter(None, sections))
 
 
@@ -54,6 +56,11 @@ def depth_verdict(every_result: Sequence[Results]) -> str:
     verdict = "met" if deep >= usual else "**not met**"
     figures = f"{deep:.2f}x, against {usual:.2f}x"
     return f"Lead over a warm disk at ten times the depth: {figures}: {verdict}."
+
+
+def _not_hits(results: Results) -> str:
+    lines = sorted({line for run in results.runs.get(Peer.FRESH, ()) for line in run.not_hits})
+    return "\n".join(f"- On a fresh machine, {line}" for line in lines)
 
 
 def _peer_table(results: Results) -> str:

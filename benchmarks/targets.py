@@ -17,10 +17,10 @@ class Target:
     compare: Callable[[float, float], bool]
     bound: float
     template: str
-    only_on_gpu: bool = False
+    applies_to: Callable[[Results], bool] = lambda results: True
 
     def measured(self, results: Results) -> float | None:
-        if self.only_on_gpu and not results.on_gpu:
+        if not self.applies_to(results):
             return None
         return self.figure(results) if all(peer in results.runs for peer in self.needs) else None
 
@@ -72,6 +72,10 @@ def _downloaded(results: Results, peer: Peer) -> float:
     return results.median(peer, lambda run: run.traffic.bytes_down)
 
 
+def _has_steady_steps(results: Results) -> bool:
+    return all(run.steady_seconds for runs in results.runs.values() for run in runs)
+
+
 _NOT_HITS = ("misses", "bypasses", "errors", "timeouts")
 
 TARGETS = (
@@ -106,7 +110,7 @@ TARGETS = (
         compare=le,
         bound=0,
         template="{:.0f}",
-        only_on_gpu=True,
+        applies_to=attrgetter("on_gpu"),
     ),
     Target(
         "Fresh machine: speed-up over a warm disk",
@@ -115,6 +119,34 @@ TARGETS = (
         compare=ge,
         bound=3,
         template="{:.2f}x",
+        applies_to=lambda results: results.workload != "titan",
+    ),
+    Target(
+        "Fresh machine: speed-up over a warm disk",
+        needs=(Peer.FRESH, Peer.WARM_DISK),
+        figure=lambda results: speed_up(results, Peer.WARM_DISK),
+        compare=ge,
+        bound=5,
+        template="{:.2f}x",
+        applies_to=lambda results: results.workload == "titan",
+    ),
+    Target(
+        "Fresh machine: first step, against eager's",
+        needs=(Peer.FRESH, Peer.EAGER),
+        figure=lambda results: _ratio(results, Peer.FRESH, Peer.EAGER, "first_step_seconds"),
+        compare=le,
+        bound=4,
+        template="{:.2f}x",
+        applies_to=lambda results: results.workload == "llama",
+    ),
+    Target(
+        "Fresh machine: whole process, against eager's",
+        needs=(Peer.FRESH, Peer.EAGER),
+        figure=lambda results: _ratio(results, Peer.FRESH, Peer.EAGER, "process_seconds"),
+        compare=le,
+        bound=1.7,
+        template="{:.2f}x",
+        applies_to=lambda results: results.workload == "plain",
     ),
     Target(
         "Fresh machine: speed-up over the better remote peer",
@@ -139,6 +171,7 @@ TARGETS = (
         compare=le,
         bound=1,
         template="{:.2f}x",
+        applies_to=_has_steady_steps,
     ),
     Target(
         "Distant server: time added to the first step",

@@ -1,6 +1,6 @@
 """An ordinary torch.compile job that knows nothing of any cache.
 
-    python first_step.py llama|gpt2|bert|resnet|mlp|breaks [--infer] [--lengths 64,96] [--gpu]
+    python first_step.py llama|gpt2|bert|resnet|mlp|breaks [--eager] [--infer] [--lengths 64,96]
 
 Prints one JSON line: seconds from torch.compile to the end of the last step (imports and model
 construction left out), the seconds that the same steps take again (the limit for any cache), the
@@ -9,12 +9,10 @@ equal those of a cold run.
 """
 
 import argparse
-import json
-import time
-import timeit
 from typing import Any
 
 import torch
+from timing import Stopwatch
 
 VOCABULARY = 2000
 BATCH = 2
@@ -106,6 +104,7 @@ def main() -> None:
     parser.add_argument("--lengths", type=integers, default=[64], help="one step per length")
     parser.add_argument("--gpu", action="store_true", help="in bfloat16")
     parser.add_argument("--mode", help="of torch.compile")
+    parser.add_argument("--eager", action="store_true", help="compile nothing")
     args = parser.parse_args()
 
     torch.manual_seed(0)
@@ -124,22 +123,10 @@ def main() -> None:
             loss.backward()
         return float(loss.item())
 
-    start = time.perf_counter()
-    model = torch.compile(model, mode=args.mode)
-    losses = [step(inputs) for inputs in batches]
-    compiled = time.perf_counter()
-    steady = min(timeit.repeat(lambda: list(map(step, batches)), repeat=5, number=1))
-
-    counters = torch._dynamo.utils.counters
-    report = {
-        "seconds": round(compiled - start, 3),
-        "steady_seconds": round(steady, 4),
-        "losses": losses,
-        "graphs": counters["stats"]["unique_graphs"],
-        "aot": dict(counters["aot_autograd"]),
-        "fx": {k: v for k, v in counters["inductor"].items() if k.startswith("fxgraph_cache")},
-    }
-    print(json.dumps(report))
+    stopwatch = Stopwatch()
+    if not args.eager:
+        model = torch.compile(model, mode=args.mode)
+    stopwatch.report(list(map(step, batches)), again=lambda: list(map(step, batches)))
 
 
 if __name__ == "__main__":
