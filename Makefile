@@ -11,7 +11,7 @@ BIN := .venv/bin
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
 .PHONY: help setup compiler storage demo check test test-matrix test-contracts test-gpu lint format \
-	bench bench-gpu gpu-wheels bench-libraries bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
+	bench bench-gpu gpu-wheels bench-libraries bench-census bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
@@ -24,6 +24,7 @@ help:
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
 	@echo "make gpu-wheels  gather what scripts/on-gpu needs on a machine with no network"
 	@echo "make bench-libraries  import each of 30 libraries, and compile on two machines"
+	@echo "make bench-census  count the frames that 60 Transformers models trace on a fresh machine"
 	@echo "make bench-faults  what a silent or distant server costs a job"
 	@echo "make bench-scale  the service's request rate, downloads, latency and memory"
 	@echo "make bench-entries  searching among 100,000 entries"
@@ -121,6 +122,9 @@ bench-herd: compiler setup
 
 bench-libraries: compiler setup
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.libraries $(ARGS)
+
+bench-census: compiler setup
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.census $(ARGS)
 
 bench-faults: compiler setup
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.faults $(ARGS)

@@ -28,7 +28,7 @@ def among(values: Iterable[Any]) -> int | None:
     if not (torch.cuda.is_initialized() and gpu_key.are_all_alike()):
         return None
     on_gpus = (x for x in values if isinstance(x, torch.Tensor) and x.device.type == "cuda")
-    return next((x.device.index for x in on_gpus), torch.cuda.current_device())
+    return int(next((x.device.index for x in on_gpus), torch.cuda.current_device()))
 
 
 def is_home(device: torch.device, home: int | None) -> bool:
