@@ -27,6 +27,12 @@ HOOKS = {
     "dynamo_skip": Hook("torch._dynamo.trace_rules", layers=_GRAPHS_AND_FRAMES),
     "startup.dynamo_names": Hook("torch._dynamo.symbolic_convert", is_shortcut=True),
     "startup.early_start": Hook("torch.version", "torch._dynamo.config", is_shortcut=True),
+    "startup.import_collection": Hook(
+        "torch.version", "torch", "torch._dynamo.config", _DYNAMO, is_shortcut=True
+    ),
+    "startup.operator_sources": Hook("torch._library.utils", is_shortcut=True),
+    "startup.cpp_paths": Hook("torch._inductor.cpp_builder", is_shortcut=True),
+    "startup.quick_exit": Hook(_DYNAMO, is_shortcut=True),
     "frames.record.watch_reads": Hook(_DYNAMO, layers="frame"),
     "frames.record.watch_calls": Hook(_DYNAMO, layers="frame"),
     "frames.record.watch_output": Hook(_DYNAMO, layers="frame"),

@@ -34,7 +34,7 @@ def light_builtins() -> dict[str, Any]:
 
 
 def lightly(function: Any, **replaced: Any) -> Callable[..., Any]:
-    home = function.__globals__ | replaced | {"__builtins__": light_builtins()}
+    home = function.__globals__ | {"__builtins__": light_builtins()} | replaced
     copy = types.FunctionType(
         function.__code__, home, None, function.__defaults__, function.__closure__
     )
