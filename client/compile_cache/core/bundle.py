@@ -11,13 +11,15 @@ Files = dict[str, bytes]
 MAX_UNPACKED_BYTES = 2 * MAX_BLOB_BYTES
 # The job waits while a result is compressed. A kernel is small enough for the slow level, which
 # matters, as kernels are most of what a fresh machine downloads.
-_SMALL_BYTES = 256 << 10
-_SMALL_LEVEL, _LARGE_LEVEL = 19, 9
+_BINARIES = (".so", ".cubin", ".hsaco")
+_KERNEL_BYTES = 256 << 10
+_KERNEL_LEVEL, _LEVEL = 19, 9
 
 
 def pack(files: Files) -> bytes:
     plain = msgspec.msgpack.encode(files)
-    packed = zstandard.compress(plain, _SMALL_LEVEL if len(plain) <= _SMALL_BYTES else _LARGE_LEVEL)
+    is_kernel = len(plain) <= _KERNEL_BYTES and any(name.endswith(_BINARIES) for name in files)
+    packed = zstandard.compress(plain, _KERNEL_LEVEL if is_kernel else _LEVEL)
     if len(plain) > MAX_UNPACKED_BYTES or len(packed) > MAX_BLOB_BYTES:
         raise ValueError(f"the result is too large to store ({len(plain):,} bytes)")
     return packed

@@ -54,8 +54,9 @@ class _Miss:
         A key holds only a few dozen variants, so a frame that differs by rank needs its own.
         """
         rank, world_size = process_groups.rank_and_world_size()
-        own = {"the rank": str(rank)} if of_this_rank and world_size > 1 else {}
-        self.lookup.set_key(lambda: self.key.parts | own)
+        if world_size > 1:
+            own = {"the rank": str(rank)} if of_this_rank else {}
+            self.lookup.set_key(lambda: self.key.parts | own)
 
     def candidates(self) -> Iterator[Candidate]:
         yield from self.lookup.candidates(self.resolve)

@@ -4,6 +4,7 @@ import re
 import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -52,8 +53,10 @@ _NEVER_PATCHES = frozenset(
 )
 _PASS_OPTIONS = ("_pass", "_passes", "_partitioner_fn", "choices_class", "_estimator", "_solver")
 
+_Namespaces = list[tuple[str, Mapping[str, Any]]]
 _patch_scans: Scans[list[tuple[str, Any]]] = Scans()
-_class_scans: Scans[list[type]] = Scans()
+_module_scans: Scans[list[tuple[str, Any]]] = Scans()
+_namespace_scans: Scans[tuple[_Namespaces, list[Any]]] = Scans()
 _matcher_scans: Scans[list[tuple[str, Any]]] = Scans()
 _entry_scans: Scans[list[Any]] = Scans()
 
@@ -122,10 +125,9 @@ def _changes(describer: Describer, *, with_modules: bool) -> Iterator[_Change]:
     # Patches to tracing matter only before it, as their effect is in the graph that Inductor gets.
     names, prefixes = (_TRACING, _TRACING_PREFIXES) if describer.before_tracing else ((), ())
     starts = prefixes + _LOWERING_PREFIXES + _MODULE_PREFIXES * with_modules
-    for name, module in list(sys.modules.items()):
-        if name in names or (name.startswith(starts) and not name.startswith(_MACHINERY)):
-            for patch in _patches(name, vars(module)):
-                yield _Change(*patch, patched_module=name)
+    for name, home in _modules(names, starts):
+        for patch in _patches(name, home):
+            yield _Change(*patch, patched_module=name)
     for rule in (*_patterns(), *_passes(), *_code_generators()):
         yield _Change(*rule)
 
@@ -141,11 +143,34 @@ def _aliases(owner: Any) -> str:
     return opaque(str(sorted(pair for pair in renamed if not _NOT_TRACED.fullmatch(pair[0]))))
 
 
-def _patches(module: str, home: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    yield from _patch_scans.of(module, home.values(), _patches_in, module, home, home)
-    for kind in _class_scans.of(module, home.values(), _classes_of, module, home):
-        label, methods = f"{module}.{kind.__name__}", vars(kind)
-        yield from _patch_scans.of(label, methods.values(), _patches_in, label, methods, home)
+def _patches(module: str, home: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    spaces, views = _namespace_scans.of(module, home.values(), _namespaces_of, module, home)
+    contents = list(chain.from_iterable(views))
+    return _patch_scans.of(module, contents, _patches_among, spaces, home)
+
+
+def _namespaces_of(module: str, home: Mapping[str, Any]) -> tuple[_Namespaces, list[Any]]:
+    """Returns the module's namespace and its classes', and live views of their values."""
+    classes = _classes_of(module, home)
+    spaces = [(module, home), *((f"{module}.{kind.__name__}", vars(kind)) for kind in classes)]
+    return spaces, [namespace.values() for _, namespace in spaces]
+
+
+def _patches_among(spaces: _Namespaces, home: object) -> list[tuple[str, Any]]:
+    return [patch for label, namespace in spaces for patch in _patches_in(label, namespace, home)]
+
+
+def _modules(names: tuple[str, ...], starts: tuple[str, ...]) -> list[tuple[str, Any]]:
+    """Returns the namespace of each imported module that has one of these names or prefixes."""
+
+    def find() -> list[tuple[str, Any]]:
+        return [
+            (name, vars(module))
+            for name, module in list(sys.modules.items())
+            if name in names or (name.startswith(starts) and not name.startswith(_MACHINERY))
+        ]
+
+    return _module_scans.of(starts, list(sys.modules.values()), find)
 
 
 def _classes_of(module: str, home: Mapping[str, Any]) -> list[type]:
@@ -171,13 +196,11 @@ def _patches_in(label: str, namespace: Mapping[str, Any], home: object) -> list[
 
 def _patterns() -> Iterator[tuple[str, Any]]:
     """Yields the user's entries in Inductor's own pattern passes."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("torch._inductor.fx_passes."):
-            home = vars(module)
-            for label, matcher in _matcher_scans.of(name, home.values(), _matchers_in, home):
-                entries = [entry for listed in matcher.patterns.values() for entry in listed]
-                if own := _entry_scans.of((name, label), entries, _users_entries, entries):
-                    yield f"the patterns added to {name}.{label}", own
+    for name, home in _modules((), ("torch._inductor.fx_passes.",)):
+        for label, matcher in _matcher_scans.of(name, home.values(), _matchers_in, home):
+            entries = list(chain.from_iterable(matcher.patterns.values()))
+            if own := _entry_scans.of((name, label), entries, _users_entries, entries):
+                yield f"the patterns added to {name}.{label}", own
 
 
 def _matchers_in(home: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -2,14 +2,17 @@
 
 import importlib
 import pickle
+import types
 from typing import Any
 
 import torch
 
 from compile_cache.errors import Bypass
+from compile_cache.hooks.graph_key import gpu_key
 from compile_cache.hooks.graph_key.switches import option_parts, value_part
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.hooks.startup.light_imports import lightly
+from compile_cache.hooks.triton import build_id
 from compile_cache.protocol.parts import Parts
 
 # Other sections of the key describe these.
@@ -40,11 +43,26 @@ def plain_fields(details: Any) -> frozenset[str]:
     return frozenset(vars(details).keys() - {*_REPLACED, *_OPTION_TABLES})
 
 
+def _quick_system_info() -> dict[str, str] | None:
+    """Stands in for PyTorch's, which hashes all of Triton. `gpu_key` has the GPU and its tools."""
+    accelerator = torch.accelerator.current_accelerator()
+    if torch._inductor.config.cpu_backend != "cpp" or (accelerator and accelerator.type != "cuda"):
+        return None
+    return (
+        {"triton": build_id.of_triton(), "cuda": str(torch.version.cuda)}
+        if gpu_key.has_cuda()
+        else {}
+    )
+
+
 def of_no_graph() -> Any:
     codecache = importlib.import_module("torch._inductor.codecache")
     details = object.__new__(codecache.FxGraphHashDetails)
     # It would import every code generator, only to register that each has no custom pass.
-    gather = lightly(type(details).__init__, init_backend_registration=lambda: None)
+    replaced: dict[str, Any] = {"init_backend_registration": lambda: None}
+    if (system := _quick_system_info()) is not None:
+        replaced["CacheBase"] = types.SimpleNamespace(get_system=lambda: system)
+    gather = lightly(type(details).__init__, **replaced)
     try:
         gather(details, None, [torch.empty(0, device="meta")], {}, [])
     except AssertionError:

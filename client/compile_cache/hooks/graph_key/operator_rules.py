@@ -3,6 +3,8 @@
 import functools
 import re
 from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -24,6 +26,8 @@ _EVERY_BACKEND = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunc
 _NOUNS = {"Autograd": "the backward", "Meta": "the fake function"}
 
 _rule_scans: Scans[dict[str, list[tuple[Any, Any]]]] = Scans()
+_packet_scans: Scans[list[dict[str, Any]]] = Scans()
+_overloads: dict[int, list[Any]] = {}
 
 
 def reached_parts(describer: Describer) -> Parts:
@@ -136,24 +140,28 @@ def builtin_overrides(*, before_tracing: bool) -> Iterator[tuple[str, Any, bool]
         is_users = any(map(is_user_code, rules.values()))
         if is_users and not operators.is_custom(name.partition(".")[0]):
             yield f"the __torch_dispatch__ rule of {name}", rules, False
-    overloads = [
-        overload
-        for namespace in (torch.ops.aten, torch.ops.prims)
-        for packet in list(vars(namespace).values())
-        for overload in getattr(packet, "__dict__", {}).values()
-        if type(overload) is torch._ops.OpOverload
-    ]
-    in_force = [
-        rule
-        for o in overloads
-        for t in (o.py_kernels, o.python_key_table)
-        if t
-        for rule in t.values()
-    ]
+    overloads = _builtin_overloads()
+    tables = chain.from_iterable(map(attrgetter("py_kernels", "python_key_table"), overloads))
+    in_force = list(chain.from_iterable(map(dict.values, filter(None, tables))))
     for name, own in _rule_scans.of("", in_force, _users_python_rules, overloads).items():
         yield f"the Python rules of {name}", own, False
     if "torch.library" in registry.imported_early and before_tracing:
         _check_no_unseen_overrides()
+
+
+def _builtin_overloads() -> list[Any]:
+    """Lists those that Python has asked for. They are only ever added, so their number will do."""
+    packets = [*vars(torch.ops.aten).values(), *vars(torch.ops.prims).values()]
+    members = _packet_scans.of("", packets, _members_of, packets)
+    if (count := sum(map(len, members))) not in _overloads:
+        held = chain.from_iterable(map(dict.values, members))
+        _overloads.clear()
+        _overloads[count] = [it for it in held if type(it) is torch._ops.OpOverload]
+    return _overloads[count]
+
+
+def _members_of(packets: list[Any]) -> list[dict[str, Any]]:
+    return [vars(packet) for packet in packets if type(packet) is torch._ops.OpOverloadPacket]
 
 
 def _users_python_rules(overloads: list[Any]) -> dict[str, list[tuple[Any, Any]]]:

@@ -11,7 +11,7 @@ import types
 from typing import Any
 
 from compile_cache.hooks import boundary, patching
-from compile_cache.hooks.startup.light_imports import is_worth_it, lightly
+from compile_cache.hooks.startup.light_imports import lightly
 
 _EXTENSION = "torch.utils.cpp_extension"
 
@@ -21,7 +21,7 @@ def install(cpp_builder: types.ModuleType) -> None:
 
 
 def _get_torch_related_args(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
-    if is_worth_it() and "setuptools" not in sys.modules:
+    if _EXTENSION not in sys.modules:
         light = lightly(original, __builtins__=_importing(_EXTENSION, _private_copy()))
         original = boundary.substitute(original, light)
     return original(*args, **kwargs)

@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 import triton
-from triton.runtime.cache import triton_key
 
 from compile_cache.errors import Bypass, Unfingerprintable
 from compile_cache.hooks import remedies
+from compile_cache.hooks.triton import build_id
 from compile_cache.hooks.triton import settings as triton_settings
 from compile_cache.keys.fingerprint import fingerprint
 from compile_cache.keys.key import opaque
@@ -25,7 +25,7 @@ _MAKERS = {"cuda": "nvidia", "hip": "amd"}
 
 
 def build_parts() -> Parts:
-    return {"the Triton version": triton.__version__, "the Triton build": opaque(triton_key())}
+    return {"the Triton version": triton.__version__, "the Triton build": build_id.of_triton()}
 
 
 def target_parts(target: Any) -> Parts:

@@ -60,16 +60,23 @@ def _on_start(code: CodeType, offset: int) -> Any:
     return _tell("started", frame)
 
 
+class _Opening:
+    """Is compared with an audited event's name only if that name is "open"."""
+
+    def __hash__(self) -> int:
+        return hash("open")
+
+    def __eq__(self, event: object, thread: _Thread = _thread) -> bool:  # globals go first at exit
+        if thread.listener and event == "open":
+            _tell("opened", sys._getframe(1))
+        return False
+
+
 @functools.cache
 def _audit_opening() -> None:
     """Adds the audit hook, but only once a frame is traced, since it can never be removed."""
-    thread = _thread
-
-    def audit(event: str, arguments: Any) -> None:
-        if event == "open" and thread.listener:
-            _tell("opened", sys._getframe(1))
-
-    sys.addaudithook(audit)
+    # Python audits every id() too. A dictionary's `get` turns those away without running Python.
+    sys.addaudithook({_Opening(): None}.get)
 
 
 def _monitor() -> Callable[[], None] | None:
