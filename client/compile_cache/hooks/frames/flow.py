@@ -1,6 +1,7 @@
 """Looks one frame up and, on a miss, traces and stores it."""
 
 import functools
+import importlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -159,6 +160,9 @@ def _as_pytorch_compiles(frame: Frame) -> Iterator[None]:
 def _trace(miss: _Miss, trace_it: Callable[[], Any], box: Any) -> Any:
     lookup, frame = miss.lookup, miss.frame
     recorded = Recording(lookup.function, watch_backend=miss.dependencies.watching)
+    # A trace would import the compiler piece by piece, and slowly, since it is observed.
+    with lookup.absorbing(), lookup.session.recorder.untimed(), collection_paused():
+        importlib.import_module("torch._inductor.compile_fx")
     start = time.perf_counter()
     result = None
     try:

@@ -13,6 +13,10 @@ def install(dynamo: ModuleType) -> None:
     # What these run is in the graph, and so in its key.
     patching.wrap(dynamo.utils, "run_node", _unobserved)
     patching.wrap(dynamo.output_graph.OutputGraph, "call_user_compiler", _unobserved)
+    # These only rewrite bytecode, and take three times as long under a trace function.
+    patching.wrap(dynamo.resume_execution.ContinueExecutionCache, "generate", _unobserved)
+    patching.wrap(dynamo.symbolic_convert, "cleaned_instructions", _unobserved)
+    patching.wrap(dynamo.symbolic_convert, "livevars_analysis", _unobserved)
 
 
 def _trace_frame(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
