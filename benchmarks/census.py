@@ -1,4 +1,4 @@
-"""Trains 60 Transformers architectures for a step, and counts those that trace on a fresh machine."""
+"""Takes a step with 60 Transformers architectures, and counts those that a hit still traces."""
 
 import argparse
 import json

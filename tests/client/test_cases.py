@@ -11,10 +11,13 @@ from tests.support.machines import NO_SERVER, ROOT, WITHOUT_FRAMES
 
 CASES = ROOT / "tests/cases"
 LAZY_BACKWARD = ("reuse_backward_never_runs", "reuse_compiled_autograd", "stale_retained_graph")
-# Frames that are never stored, and those whose own code or options differ in b.
-TRACED = "compiled_autograd dtensor_mesh flex_attention process_group_name".split()
-TRACED += ["subclass_weak_metadata", "tensor_parallel"]
-RETRACED = ("moved_lines", "renamed_arguments", "renamed_dynamic_arguments", "renamed_locals")
+# In b, these frames have other names in their code, or for their process groups.
+RETRACED = (
+    "process_group_name",
+    "renamed_arguments",
+    "renamed_dynamic_arguments",
+    "renamed_locals",
+)
 
 
 def cases(prefix):
@@ -54,7 +57,7 @@ def test_the_same_meaning_hits(case, machine):
     assert_no_faults(third)
     assert third.graphs == second.graphs
     name = case.stem.removeprefix("reuse_")
-    expected = "bypass" if name in TRACED else "miss" if name in RETRACED else "hit"
+    expected = "miss" if name in RETRACED else "hit"
     assert f"frame {expected}" in third.outcomes("frame"), third.reasons("frame")
     # Torch 2.16 pins the generator in one of DDP's own context managers, a frame with no graph.
     traced = set(third.reasons("frame")) - {"it depends on a builtins.generator"}

@@ -65,7 +65,8 @@ held = torch.ones(8).as_subclass(Loud)
 def f(x): return x * 2, type(held.louder()).__name__, held.louder().sum().item()
 # closure of a mask{_FLEX}def within(width): return lambda b, h, q, k: (q - k).abs() < width
 mask = blocks(within($))
-# closure of a score{_FLEX}def sloped(slope): return lambda score, b, h, q, k: score + slope * (k - q)
+# closure of a score{_FLEX}
+def sloped(slope): return lambda score, b, h, q, k: score + slope * (k - q)
 score = sloped($)
 # helper without a module
 scope = dict(SCALE=$)
@@ -79,6 +80,12 @@ exec("def one(): return SCALE", first)
 exec("def two(): return SCALE", second)
 one, two = first["one"], second["two"]
 def f(x): return x * (0 * one() + two())
+# offset of an input that shares storage
+whole = torch.arange(16.0)
+written, read = whole[:8], whole[$ : 8 + $]
+def f(x):
+    written.mul_(2)
+    return x + read
 # input that is passed on
 def f(x): return (x if $ == 2 else ones).data
 ones = torch.ones(8)

@@ -102,3 +102,51 @@ def test_code_that_can_tell_gpus_apart_is_not_moved(gpu_machine, on_stand_in):
     assert first["wrong"] == same["wrong"] == other["wrong"] == []
     # Text that is made from a value may be a secret, and is never stored.
     assert (same["misses"], other["hits"]) == (["text"], ["returned", "followed"])
+
+
+def test_a_float_that_varies_does_not_tie_a_graph_to_the_cpu(gpu_machine):
+    program = """
+        torch.set_num_threads(int(sys.argv[1]))
+        scaled = torch.compile(lambda x, scale: x * scale)
+        for scale in (0.5, 1.5, 2.5):
+            scaled(torch.ones(64, device="cuda"), scale)
+        report()
+    """
+    gpu_machine().run(program, 1)
+    run = gpu_machine().run(program, 2)
+    assert run.outcomes("frame", "aot", "fx") == {"frame hit": 2, "aot hit": 2, "fx hit": 2}
+
+
+def test_a_users_kernel_is_checked_with_its_frame(gpu_machine):
+    program = """
+        import triton, triton.language as tl
+        SCALE, TILE = tl.constexpr(int(sys.argv[1])), int(sys.argv[2])
+        @triton.autotune([triton.Config({"TILE": TILE})], key=[])
+        @triton.jit
+        def kernel(values, TILE: tl.constexpr):
+            places = values + tl.arange(0, TILE)
+            tl.store(places, SCALE * tl.load(places))
+        def direct(x: torch.Tensor) -> torch.Tensor:
+            torch.library.wrap_triton(kernel)[(1,)](x := x.clone())
+            return x
+        operator = torch.library.triton_op("job::scaled", direct, mutates_args=())
+        for function in (direct, lambda x: operator(x)):
+            torch.compile(function)(torch.ones(64, device="cuda"))
+        report()
+    """
+    runs = [gpu_machine().run(program, *it) for it in [(2, 64), (2, 64), (3, 64), (2, 32)]]
+    outcomes = [run.outcomes("frame") for run in runs]
+    assert outcomes == [{"frame miss": 2}, {"frame hit": 2}, {"frame miss": 2}, {"frame miss": 2}]
+    assert ["fx hit" in run.graphs for run in runs] == [False, True, False, False]
+
+
+def test_a_hit_with_cuda_graphs_does_not_import_the_compiler(gpu_machine):
+    program = """
+        doubled = torch.compile(lambda x: x * 2, mode="reduce-overhead")
+        for _ in range(3):
+            doubled(torch.ones(64, device="cuda"))
+        heavy = ("lowering", "compile_fx")
+        report(heavy=[name for name in heavy if f"torch._inductor.{name}" in sys.modules])
+    """
+    gpu_machine().run(program)
+    assert gpu_machine(forked=False).run(program).report["heavy"] == []

@@ -119,6 +119,7 @@ class StoredGraph(Struct, array_like=True):
     key: str
     shape_guards: str  # these tell its variant from the others
     groups: list[str]
+    shared_storage: dict[str, str]  # as in GraphKey; the frame's digests have checked it
     gpu: Constant  # its home GPU, as a device
     # The graph holds these tensors, as it does an optimizer's, and they precede its arguments.
     held: list[Constant]

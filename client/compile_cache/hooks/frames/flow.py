@@ -15,7 +15,8 @@ from compile_cache.core.lookup import Candidate, Lookup
 from compile_cache.core.session import Session
 from compile_cache.hooks import compat, function_names, structured_trace
 from compile_cache.hooks.frames import key, policy
-from compile_cache.hooks.frames.check import dynamism, matching
+from compile_cache.hooks.frames.check import dynamism, matching, tensors
+from compile_cache.hooks.frames.check.identities import checksum
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.entry import FILE, KIND, Entry, EntryMismatch
 from compile_cache.hooks.frames.frame import Frame
@@ -244,7 +245,9 @@ def _store(
     seconds: float,
     relied_on: dict[str, Parts],
 ) -> None:
-    if any(graph.dependencies.found.get(SHARED_STORAGE) for graph in needed):
+    # A training graph shows this only after the frame's digests were made.
+    are_checked = set(map(checksum, tensors.OF_ALIASES)) <= set(entry.mentions)
+    if not are_checked and any(graph.dependencies.found.get(SHARED_STORAGE) for graph in needed):
         raise frame_bypass(Refusal.WRITES_TO_ALIASES)
     named = [stored for program in entry.programs for stored in program.graphs]
     for stored, graph in zip(named, needed, strict=True):

@@ -17,6 +17,10 @@ from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.graphs import artifact_users
 
 _CALL_OUTSIDE = "Make that call outside the compiled function."
+_SET_APART = "Move that part out of the compiled function, or under torch.compiler.disable."
+_ENTER_INSIDE = "Enter it inside the compiled function."
+_UNSHARE = "Pass inputs that do not share storage."
+_REPORT = "Report it, with your release of torch."
 # Each asks for something that only tracing does.
 _DEBUG_OPTIONS = (
     "repro_after replay_record_enabled verify_correctness debug_backend_override"
@@ -25,7 +29,7 @@ _DEBUG_OPTIONS = (
 
 
 class Refusal(enum.Enum):
-    """Each member is a reason, with blanks for its details, and any remedy."""
+    """Each member is a reason, with blanks for its details, and a remedy unless it is the usual."""
 
     # The job's settings.
     UNAUDITED_RELEASE = (
@@ -33,10 +37,23 @@ class Refusal(enum.Enum):
         "Upgrade the client, or set COMPILE_CACHE_FRAMES=on to accept the risk.",
     )
     DEBUG_OPTION = "the Dynamo option {} is set", "Unset it."
-    CIRCUMSTANCE = "{}"  # see _circumstances
+    OTHER_BACKEND = "the backend is not Inductor", "Use the default backend."
+    UNKNOWN_TABLE = "a table of this PyTorch's compiler is unknown", "Upgrade the client."
+    AOT_CACHE_OFF = "PyTorch's AOTAutograd cache is off", "Turn enable_autograd_cache on."
+    GUARD_FILTER = "the job filters its guards", "Drop guard_filter_fn."
+    BYTECODE_HOOK = "the job has a bytecode hook", "Remove the hook."
+    COMPILER_COLLECTIVES = "ranks trace in step", "Turn enable_compiler_collectives off."
+    FUNCTION_MODE = "it runs under a torch function mode", _ENTER_INSIDE
+    TRANSFORM = "it runs under a function transform", "Compile the transformed function."
+    ANNOTATION = "it runs under an FX annotation", _ENTER_INSIDE
+    STANCE = "a stance is set", "Use the default stance."
+    SAVED_TENSOR_HOOKS = (
+        "it runs under hooks for saved tensors",
+        "Give plain functions as the hooks.",
+    )
     LAZY_MODULE = "tracing initialises a lazy module", "Call the model once before."
     NO_TRACE_FUNCTION = "a debugger and a profiler leave no way to watch its trace", "Turn one off."
-    PARTLY_WATCHED = "a part of its trace was not watched"
+    PARTLY_WATCHED = "a part of its trace was not watched", "Run it without a debugger."
 
     # What the trace used.
     UNAUDITED_VARIABLE = "it uses what Dynamo traces as a {}, which has not been audited"
@@ -54,15 +71,18 @@ class Refusal(enum.Enum):
         "tracing makes a process group or DTensor's RNG tracker, which all ranks must do alike",
         "Make the mesh, and run one random operation on a DTensor, before the first compile.",
     )
-    RANDOM = "it draws Python's random numbers"
-    SPECIALISED_MODULE = "it is specialised to one module object"
+    RANDOM = "it draws Python's random numbers", "Draw them outside, or use torch.rand."
+    SPECIALISED_MODULE = (
+        "it is specialised to one module object",
+        "Leave Dynamo to inline modules, as it does by default.",
+    )
     OPAQUE_OBJECT = "it uses the opaque class {}", "Pass tensors and plain values in its place."
-    MAKES_A_CLASS = "it makes a class"
+    MAKES_A_CLASS = "it makes a class", "Define it at module level."
     TENSOR_SUBCLASS = (
         "it uses the tensor subclass {}, which PyTorch cannot trace",
         "Give it __tensor_flatten__ and __tensor_unflatten__.",
     )
-    SPARSE_TENSOR = "it uses a tensor that is not dense"
+    SPARSE_TENSOR = "it uses a tensor that is not dense", "Pass dense tensors."
     RECURSION_LIMIT = "it reads the recursion limit, which compiling raises"
     COMPUTES_WITH_ID = "it computes with the id() of an object", "Use the object itself."
     SET_ORDER = (
@@ -72,7 +92,10 @@ class Refusal(enum.Enum):
 
     # What really ran while Dynamo traced.
     OPENS_A_FILE = "tracing opens a file", "Read it outside the compiled function."
-    ASSUMED_CONSTANT = "tracing runs {} and assumes its result is constant"
+    ASSUMED_CONSTANT = (
+        "tracing runs {} and assumes its result is constant",
+        "Compute the result outside, and pass it in.",
+    )
     INSTANCE_CHECK = "tracing may run the {} of {}"
     UNKEYABLE_CALL = "tracing runs {}, and {}", _CALL_OUTSIDE
     TOO_MANY_CALLS = "tracing runs {}, among more than {} calls of the user's code", _CALL_OUTSIDE
@@ -98,23 +121,31 @@ class Refusal(enum.Enum):
         "Make that text outside the compiled function.",
     )
     UNKNOWN_GLOBAL = "its code refers to a {} of this process"
-    ALIAS_GUARDS = "its guards depend on how inputs alias"
-    WRITES_TO_ALIASES = "it writes to inputs that share storage"
-    NESTED_GRAPH_BREAK = "it breaks its graph inside an inlined call"
+    ALIAS_GUARDS = "its guards depend on how inputs alias", _UNSHARE
+    WRITES_TO_ALIASES = "it writes to inputs that share storage", _UNSHARE
+    NESTED_GRAPH_BREAK = (
+        "it breaks its graph inside an inlined call",
+        "Turn nested_graph_breaks off.",
+    )
 
     # Its graphs.
     BACKEND_FAILED = "its backend failed", "See PyTorch's warning."
     GRAPH_BYPASSED = "its graph bypasses the AOTAutograd layer", "See that graph's own reason."
     GRAPH_INPUT = "its graph takes a {}"
-    GRAPH_RESULT = "its graph makes a {}"
     GRAPH_CONSTANT = "its graph holds a {} of this process"
-    GRAPH_DETAIL = "its graph depends on PyTorch's {}, which a frame's key lacks"
-    CUDAGRAPH_OVERRIDE = "it overrides the use of CUDA graphs"
+    GRAPH_DETAIL = "its graph depends on PyTorch's {}, which a frame's key lacks", _REPORT
+    CUDAGRAPH_OVERRIDE = (
+        "it overrides the use of CUDA graphs",
+        "Choose CUDA graphs by the mode of torch.compile.",
+    )
     UNTRACED_MODULE = "its graph calls a module that Dynamo did not trace"
-    WRAPPED_GRAPH = "its graph is not run just as AOTAutograd compiled it"
-    DDP_JOIN = "DDP joins its buckets in a way that cannot be stored"
+    WRAPPED_GRAPH = "its graph is not run just as AOTAutograd compiled it", _REPORT
+    DDP_JOIN = (
+        "DDP joins its buckets in a way that cannot be stored",
+        "Set torch._dynamo.config.optimize_ddp to False.",
+    )
 
-    def __init__(self, reason: str, remedy: str = "Nothing.") -> None:
+    def __init__(self, reason: str, remedy: str = _SET_APART) -> None:
         self.reason = reason
         self.remedy = f"{remedy} The frame is traced, and its graphs can still hit."
 
@@ -139,29 +170,29 @@ def check_before_tracing(frame: Frame, *, on_any_release: bool) -> None:
     for name in _DEBUG_OPTIONS:
         if getattr(torch._dynamo.config, name, None):
             raise frame_bypass(Refusal.DEBUG_OPTION, name)
-    for reason, applies in _circumstances(frame):
+    for refusal, applies in _circumstances(frame):
         if applies:
-            raise frame_bypass(Refusal.CIRCUMSTANCE, reason)
+            raise frame_bypass(refusal)
 
 
-def _circumstances(frame: Frame) -> Iterator[tuple[str, Any]]:
+def _circumstances(frame: Frame) -> Iterator[tuple[Refusal, Any]]:
     dynamo = torch._dynamo
     is_inductor = type(frame.backend) is torch._TorchCompileInductorWrapper
-    yield "the backend is not Inductor", not is_inductor
+    yield Refusal.OTHER_BACKEND, not is_inductor
     lacks_tables = "graph_key.compiler_tables" in registry.broken
-    yield "a table of this PyTorch's compiler is unknown", lacks_tables
-    yield "PyTorch's AOTAutograd cache is off", not torch._functorch.config.enable_autograd_cache
-    yield "the job filters its guards", frame.hooks.guard_filter_fn or frame.hooks.guard_export_fn
-    yield "the job has a bytecode hook", dynamo.convert_frame._bytecode_hooks
-    yield "ranks trace in step", dynamo.distributed.get_compile_pg()
+    yield Refusal.UNKNOWN_TABLE, lacks_tables
+    yield Refusal.AOT_CACHE_OFF, not torch._functorch.config.enable_autograd_cache
+    yield Refusal.GUARD_FILTER, frame.hooks.guard_filter_fn or frame.hooks.guard_export_fn
+    yield Refusal.BYTECODE_HOOK, dynamo.convert_frame._bytecode_hooks
+    yield Refusal.COMPILER_COLLECTIVES, dynamo.distributed.get_compile_pg()
     modes = {type(mode) for mode in torch.overrides._get_current_function_mode_stack()}
-    yield "it runs under a torch function mode", modes - {torch.utils._device.DeviceContext}
-    yield "it runs under a function transform", torch._C._functorch.peek_interpreter_stack()
-    yield "it runs under an FX annotation", torch.fx.traceback.current_meta.get("custom")
-    yield "a stance is set", dynamo.eval_frame._stance.stance != "default"
+    yield Refusal.FUNCTION_MODE, modes - {torch.utils._device.DeviceContext}
+    yield Refusal.TRANSFORM, torch._C._functorch.peek_interpreter_stack()
+    yield Refusal.ANNOTATION, torch.fx.traceback.current_meta.get("custom")
+    yield Refusal.STANCE, dynamo.eval_frame._stance.stance != "default"
     saved = torch._functorch._aot_autograd.utils
     is_traced = saved.saved_tensors_hooks_are_inlineable(saved.top_saved_tensors_hooks())
-    yield "it runs under hooks for saved tensors", is_traced
+    yield Refusal.SAVED_TENSOR_HOOKS, is_traced
 
 
 def check_variable(kind: type) -> None:

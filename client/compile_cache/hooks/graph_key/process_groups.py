@@ -55,6 +55,20 @@ def is_mesh_or_group(kind: type) -> bool:
     )
 
 
+def is_part_of_a_spec(value: Any) -> bool:
+    """Tells whether it is one of the values that make up a DTensorSpec, such as a placement."""
+    module = attribute_at("torch.distributed.tensor", "_dtensor_spec")
+    return bool(module) and isinstance(
+        value, (module.Placement, module.TensorMeta, module.ShardOrderEntry)
+    )
+
+
+def unfaked(value: Any) -> Any:
+    """Unwraps a fake mesh. From torch 2.12, tracing leaves those in real DTensors' cached specs."""
+    is_fake = issubclass(type(value), torch._library.fake_class_registry.FakeScriptObject)
+    return value.real_obj if is_fake and is_mesh_or_group(type(value.real_obj)) else value
+
+
 def describe(value: Any, *, with_rank: bool = True) -> Any:
     """Describes a mesh or a group, and this rank's position in it."""
     if isinstance(value, torch.distributed.ProcessGroup):

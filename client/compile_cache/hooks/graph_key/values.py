@@ -184,6 +184,7 @@ class Describer:
             return "a variable's name"
         if isinstance(value, torch._ops.HigherOrderOperator):
             return value.name()
+        value = process_groups.unfaked(value)
         if isinstance(value, torch._library.fake_class_registry.FakeScriptObject):
             return "opaque", value.script_class_name, value.real_obj
         if isinstance(value, torch.fx.GraphModule):
@@ -196,7 +197,12 @@ class Describer:
             return value.pattern, [user_code_within(field) for field in vars(value).values()]
         if process_groups.is_mesh_or_group(type(value)):
             self.met_groups = True
-            return process_groups.describe(value)
+            return repr(process_groups.describe(value))
+        if process_groups.is_part_of_a_spec(value):
+            # Whether two are one object depends on what DTensor has cached.
+            return fingerprint(
+                value, lambda it: NotImplemented if it is value else self.stand_in(it)
+            )
         return NotImplemented
 
     def device(self, device: torch.device) -> str:

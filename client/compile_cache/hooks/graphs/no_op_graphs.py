@@ -30,9 +30,8 @@ def is_key(key: str) -> bool:
 class NoOp:
     """Stands in for the compiled graph when PyTorch loads the entry."""
 
-    _boxed_call = True
-
     def __init__(self, key: str) -> None:
+        self._boxed_call = True  # PyTorch's wrappers copy only an instance's own attributes
         self._positions = json.loads(key.removeprefix(_PREFIX))
 
     def post_compile(self, *args: Any) -> None:

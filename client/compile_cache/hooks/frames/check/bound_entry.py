@@ -35,6 +35,7 @@ from compile_cache.hooks.frames.entry import (
     UnknownText,
 )
 from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.graph_key import process_groups
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
@@ -103,7 +104,8 @@ def evaluate(source: Any, base: Any, scope: dict[str, Any]) -> Any:
         raise KeyError  # before a defaultdict adds it
     scope["___base"] = base
     is_chained = isinstance(source, torch._guards.ChainedSource)
-    return eval(_compiled(source._name_template) if is_chained else source.name, scope)
+    value = eval(_compiled(source._name_template) if is_chained else source.name, scope)
+    return process_groups.unfaked(value)
 
 
 def guard_scope(local: dict[str, Any], global_: dict[str, Any]) -> dict[str, Any]:
@@ -334,6 +336,9 @@ class BoundEntry:
         if module not in sys.modules and not is_fixed_module(module):
             raise EntryMismatch(f"the module {module} is not imported")
         return attribute_at(importlib.import_module(module), path)
+
+    def find_globals(self, module: Any = None) -> dict[str, Any]:
+        return self.frame.globals if module is None else vars(module)
 
     def find_gpu(self) -> torch.device:
         return torch.device("cuda", self.frame.gpu)

@@ -12,10 +12,12 @@ from compile_cache.hooks.graph_key.graph_inputs import ALIGNMENT, is_wrapper
 from compile_cache.keys.ownership import attribute_at
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+# A graph that writes to inputs that share storage depends on these.
+OF_ALIASES = ("storage_offset", "_base", "untyped_storage")
 # Traced code can read these from a tensor. No guard covers them, and ordinary jobs differ in them.
 _ON_REQUEST: dict[str, Callable[[Any], Any]] = {
     "storage_offset": lambda tensor: tensor.storage_offset(),
-    "_base": lambda tensor: tensor._base is not None and tensor._base.shape,
+    "_base": lambda tensor: tensor._base is not None and _layout(tensor._base),
     "_is_view": lambda tensor: tensor._is_view(),
     "_version": lambda tensor: tensor._version,
     "grad_fn": lambda tensor: type(tensor.grad_fn).__name__,
@@ -25,6 +27,10 @@ _ON_REQUEST: dict[str, Callable[[Any], Any]] = {
     "is_shared": lambda tensor: tensor.is_shared(),
     "untyped_storage": lambda tensor: tensor.untyped_storage().nbytes(),
 }
+
+
+def _layout(tensor: Any) -> Any:
+    return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
 
 
 def is_dense(tensor: Any) -> bool:

@@ -42,7 +42,12 @@ def load(
     gpu = bound.decode(stored.gpu)
     graph = AotGraph(
         lookup,
-        key=GraphKey(before_tracing=True, groups=stored.groups, gpu=gpu and gpu.index),
+        key=GraphKey(
+            before_tracing=True,
+            groups=stored.groups,
+            shared_storage=stored.shared_storage,
+            gpu=gpu and gpu.index,
+        ),
         borrowed=entry_pickle.borrowable(list(map(bound.decode, stored.lenders))),
         backend={"bw_compiler": bw_compiler},
     )

@@ -16,7 +16,7 @@ from compile_cache.hooks.frames.check.secrets import PublicText
 from compile_cache.hooks.frames.entry import Constant
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.graph_key import home_gpu
+from compile_cache.hooks.graph_key import home_gpu, process_groups
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
 
@@ -50,6 +50,7 @@ class Encoder:
 
     def __init__(self, frame: Frame, public: PublicText, addresses: set[int]) -> None:
         self._code = frame.code
+        self._globals = frame.globals
         self._gpu = frame.gpu
         self._public = public
         self._addresses = addresses
@@ -59,6 +60,7 @@ class Encoder:
         self.resumes: Sequence[types.CodeType] = ()
 
     def __call__(self, value: Any) -> Constant:
+        value = process_groups.unfaked(value)
         kind = type(value)
         if value is None or kind in (bool, float):
             return value
@@ -74,6 +76,11 @@ class Encoder:
             return ["named", "torch", str(value).removeprefix("torch.")]
         if isinstance(value, torch._guards.Source) and self.source_number:
             return ["source", self.source_number(value)]
+        # A function that the code makes is given its globals as a constant.
+        if value is self._globals:
+            return ["globals"]
+        if kind is dict and value is attribute_at(str(value.get("__name__")), "__dict__"):
+            return ["globals", ["named", value["__name__"], ""]]
         if self.bound and (number := self.bound.source_holding(value)) is not None:
             return ["value", number]
         return self._composite(value) or self._reference(value)

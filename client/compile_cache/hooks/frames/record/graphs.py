@@ -51,7 +51,9 @@ def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
     """Inspects a graph before the backend changes it. Raises Bypass if no reader could check it."""
     if isinstance(gm, torch._dynamo.utils.GmWrapper):
         gm = gm.gm
-    objects = [_real(x) for x in inputs if not isinstance(x, (torch.Tensor, *_NUMBERS))]
+    objects = [
+        process_groups.unfaked(x) for x in inputs if not isinstance(x, (torch.Tensor, *_NUMBERS))
+    ]
     for value in objects:
         if not process_groups.is_mesh_or_group(type(value)):
             raise frame_bypass(Refusal.GRAPH_INPUT, type(value).__qualname__)
@@ -81,14 +83,9 @@ def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
     return TracedGraph(graph, list(code.values()), closures, numbers, held, lenders)
 
 
-def _real(value: Any) -> Any:
-    is_fake = isinstance(value, torch._library.fake_class_registry.FakeScriptObject)
-    return value.real_obj if is_fake else value
-
-
 def _attribute(module: Any, node: Any, held: list[Any]) -> list[Any]:
     """Returns the mesh or group that a get_attr node fetches, if any."""
-    value = _real(torch.fx.graph_module._get_attr(module, node.target))
+    value = process_groups.unfaked(torch.fx.graph_module._get_attr(module, node.target))
     if process_groups.is_mesh_or_group(type(value)):
         return [value]
     if isinstance(value, torch.fx.GraphModule) or any(value is tensor for tensor in held):

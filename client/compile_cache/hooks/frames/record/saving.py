@@ -31,6 +31,7 @@ from compile_cache.hooks.frames.record.probes import ProbeBuilder
 from compile_cache.hooks.frames.record.recording import Trace
 from compile_cache.hooks.frames.record.sources import SourceTable
 from compile_cache.hooks.frames.record.variables import objects_of
+from compile_cache.hooks.graph_key.dependencies import SHARED_STORAGE
 from compile_cache.hooks.graph_key.values import is_triton_kernel
 from compile_cache.hooks.graphs import entry_pickle
 from compile_cache.hooks.graphs.graph import AotGraph
@@ -131,7 +132,8 @@ def _stored_graph(traced: graphs.TracedGraph, encode: encoder.Encoder) -> Stored
         raise frame_bypass(Refusal.GRAPH_INPUT, "tensor subclass with symbolic metadata")
     held, lenders = (list(map(encode, values)) for values in (traced.held, traced.lenders))
     gpu = None if graph.key.gpu is None else encode(torch.device("cuda", graph.key.gpu))
-    return StoredGraph(graph.lookup.ref.key, "", graph.key.groups, gpu, held, lenders)
+    shared = graph.dependencies.found.get(SHARED_STORAGE, {})
+    return StoredGraph(graph.lookup.ref.key, "", graph.key.groups, shared, gpu, held, lenders)
 
 
 def _check_variables(trace: Trace) -> None:
@@ -172,6 +174,8 @@ def _other_mentions(trace: Trace, sources: SourceTable) -> Iterator[str]:
     yield from (source.member for source in sources.sources if hasattr(source, "member"))
     if any(traced.graph.key.has_storage_offsets for traced in trace.graphs):
         yield "storage_offset"
+    if any(traced.graph.dependencies.found.get(SHARED_STORAGE) for traced in trace.graphs):
+        yield from tensors.OF_ALIASES
     # A DTensor's local sizes follow from the rank, even where no graph results.
     kinds = (vars(variable).get("class_type") for variable in trace.variables)
     if any(map(tensors.is_dtensor, kinds)) or any(it.graph.key.has_rank for it in trace.graphs):
