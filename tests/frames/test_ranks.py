@@ -42,11 +42,12 @@ def test_every_kind_of_parallelism_at_once(machine):
 def test_ranks_share_a_frame_unless_the_rank_matters(machine):
     first, other, same = (machine().run(AS_RANK, rank) for rank in (0, 40, 40))
     assert (first.correct, other.correct, same.correct) == (True, True, True)
-    assert [event["outcome"] for event in other.events("frame")] == ["hit", "miss"]
-    assert same.outcomes("frame") == {"frame hit": 2}
+    outcomes = {event["function"]: event["outcome"] for event in other.events("frame")}
+    assert (outcomes["summed"], outcomes["own_row"]) == ("hit", "miss")
+    assert same.outcomes("frame") == {"frame hit": len(outcomes)}
     # A key holds a few dozen variants, too few for one from each rank.
-    keys = [[event["key"] for event in run.events("frame")] for run in (first, same)]
-    assert [ours == theirs for ours, theirs in zip(*keys, strict=True)] == [True, False]
+    keys = [{it["function"]: it["key"] for it in run.events("frame")} for run in (first, same)]
+    assert [name for name in outcomes if keys[0][name] != keys[1][name]] == ["own_row"]
 
 
 def test_a_trace_that_makes_a_group_is_not_stored(machine):

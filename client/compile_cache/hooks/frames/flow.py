@@ -16,8 +16,8 @@ from compile_cache.core.session import Session
 from compile_cache.hooks import compat, function_names, structured_trace
 from compile_cache.hooks.frames import key, policy
 from compile_cache.hooks.frames.check import dynamism, matching, tensors
-from compile_cache.hooks.frames.check.identities import checksum
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
+from compile_cache.hooks.frames.check.identities import checksum
 from compile_cache.hooks.frames.entry import FILE, KIND, Entry, EntryMismatch
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.load import loading
