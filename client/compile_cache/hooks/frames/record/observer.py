@@ -76,7 +76,8 @@ class _Opening:
 def _audit_opening() -> None:
     """Adds the audit hook, but only once a frame is traced, since it can never be removed."""
     # Python audits every id() too. A dictionary's `get` turns those away without running Python.
-    sys.addaudithook({_Opening(): None}.get)
+    listeners: Any = {_Opening(): None}
+    sys.addaudithook(listeners.get)
 
 
 def _monitor() -> Callable[[], None] | None:
