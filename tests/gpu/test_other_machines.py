@@ -142,11 +142,26 @@ def test_a_users_kernel_is_checked_with_its_frame(gpu_machine):
 
 def test_a_hit_with_cuda_graphs_does_not_import_the_compiler(gpu_machine):
     program = """
-        doubled = torch.compile(lambda x: x * 2, mode="reduce-overhead")
-        for _ in range(3):
-            doubled(torch.ones(64, device="cuda"))
-        heavy = ("lowering", "compile_fx")
-        report(heavy=[name for name in heavy if f"torch._inductor.{name}" in sys.modules])
+        from torch._dynamo.utils import counters
+        weight = torch.ones(64, device="cuda", requires_grad=True)
+        for function in (lambda x: x * 2, lambda x: (x * weight).sum()):
+            compiled = torch.compile(function, mode="reduce-overhead")
+            for _ in range(3):
+                if (y := compiled(torch.ones(64, device="cuda"))).requires_grad:
+                    y.backward()
+                weight.grad = y = None
+        manager = torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False)
+        heavy = [it for it in ("lowering", "compile_fx") if f"torch._inductor.{it}" in sys.modules]
+        if sys.argv[1:]:
+            torch.compile(lambda x: x - 1, mode="reduce-overhead")(torch.ones(64, device="cuda"))
+        report(heavy=heavy, recorded=manager.new_graph_id().id)
     """
-    gpu_machine().run(program)
-    assert gpu_machine(forked=False).run(program).report["heavy"] == []
+    cold = gpu_machine().run(program)
+    fresh, longer = (gpu_machine(forked=False).run(program, *more) for more in ((), ("more",)))
+    assert (fresh.report["heavy"], fresh.report["recorded"]) == ([], cold.report["recorded"])
+    assert cold.report["recorded"] == 3
+    assert "leaked" not in fresh.stderr
+    assert (longer.outcomes("frame"), longer.warnings) == ({"frame hit": 2, "frame miss": 1}, [])
+    # What was compiled after those hits has the key that a job without shortcuts makes.
+    stock = gpu_machine(forked=False).run(program, "more", COMPILE_CACHE_SHORTCUTS="off")
+    assert stock.outcomes("frame") == {"frame hit": 3}

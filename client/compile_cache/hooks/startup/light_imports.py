@@ -14,8 +14,11 @@ from typing import Any
 
 from compile_cache import shortcuts
 from compile_cache.hooks import patching
-from compile_cache.hooks.startup import stand_ins
+from compile_cache.hooks.startup import excerpts, stand_ins
 from compile_cache.log import logger
+
+_COMPILER = "torch._inductor.compile_fx"
+CUDAGRAPH_TREES = "torch._inductor.cudagraph_trees"
 
 
 def _import(name: str, scope: Any = None, _: Any = None, taken: Any = (), level: int = 0) -> Any:
@@ -24,9 +27,15 @@ def _import(name: str, scope: Any = None, _: Any = None, taken: Any = (), level:
     if taken:
         full = importlib.util.resolve_name("." * level + name, scope and scope.get("__package__"))
         offered = {} if full in sys.modules else stand_ins.by_module().get(full, {})
+        if full == _COMPILER and full not in sys.modules and _is_for_cudagraphs(scope, taken):
+            offered = {name: excerpts.globals_of(full)[name] for name in taken}
         if offered.keys() >= set(taken):
             return types.SimpleNamespace(**offered)
     return builtins.__import__(name, scope, None, taken, level)
+
+
+def _is_for_cudagraphs(scope: Any, taken: Any) -> bool:
+    return tuple(taken) == ("cudagraphify",) or (scope or {}).get("__name__") == CUDAGRAPH_TREES
 
 
 def light_builtins() -> dict[str, Any]:

@@ -12,6 +12,8 @@ import torch
 from compile_cache.hooks import boundary, compat, patching
 from compile_cache.hooks.startup import stand_ins
 from compile_cache.hooks.startup.light_imports import (
+    CUDAGRAPH_TREES,
+    import_lightly,
     import_on_demand,
     is_worth_it,
     light_builtins,
@@ -29,6 +31,9 @@ def install(codecache: types.ModuleType) -> None:
     import_on_demand()
     patching.wrap(codecache.FxGraphCache, "cache_hit_post_compile", _cache_hit_post_compile)
     patching.wrap(codecache, "_reload_python_module", _reload_python_module)
+    output_code = importlib.import_module("torch._inductor.output_code")
+    for name in ("cudagraph_post_compile", "cudagraph_partition_post_compile"):
+        patching.wrap(output_code, name, _cudagraph_post_compile)
     if serializer := compat.choices_serializer(codecache.config):
         light = patching.contained(serializer, _serialize_choices)
         patching.replace(codecache.config, "_cache_config_serializer", light)
@@ -44,6 +49,12 @@ def _cache_hit_post_compile(original: patching.Original, *args: Any, **kwargs: A
     if is_worth_it():
         original = boundary.substitute(original, lightly(original))
     return original(*args, **kwargs)
+
+
+def _cudagraph_post_compile(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
+    if is_worth_it() and CUDAGRAPH_TREES not in sys.modules:
+        import_lightly(CUDAGRAPH_TREES)
+    return _cache_hit_post_compile(original, *args, **kwargs)
 
 
 def _reload_python_module(

@@ -29,7 +29,11 @@ def _freeze() -> None:
         "torch.distributed.distributed_c10d", "_world.pg_map"
     ):
         objects = gc.get_objects()
-        kinds = {kind for kind in set(map(type, objects)) if _has_finalizer(kind)}
+        all_kinds = set(map(type, objects))
+        # Libraries that are bound with it, such as Triton 3.9, report what is left as a leak.
+        if any(kind.__module__ == "nanobind" for kind in all_kinds):
+            return
+        kinds = set(filter(_has_finalizer, all_kinds))
         if not any(_needs_finalizing(it) for it in objects if type(it) in kinds):
             gc.freeze()
 
