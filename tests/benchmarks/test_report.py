@@ -42,7 +42,7 @@ def test_targets_are_judged_on_medians():
     }
     table = rows(Results("llama", runs, stock_losses=[0.0]))
 
-    assert table["This cache, fresh machine"][:2] == ["5.00 (4.0 to 50.0)", "8.0"]
+    assert table["This cache, fresh machine"][:2] == ["5.00 (4.0 to 50.0)", "8.00"]
     assert {title: (row[0], row[2]) for title, row in table.items() if ": " in title} == {
         "Fresh machine: lookups that did not hit, worst run": ("1", "**not met**"),
         "Fresh machine: compiler builds, worst run": ("1", "**not met**"),

@@ -10,9 +10,10 @@ pytestmark = pytest.mark.without_frames
 
 def test_a_fresh_machine_compiles_one_graph_and_builds_nothing(machine):
     program = f"""
-        import runpy
+        import runpy, sys
+        sys.path.insert(0, {str(ROOT / "benchmarks/workloads")!r})
         torch.compiler.config.job_id = "train"
-        runpy.run_path({str(ROOT / "benchmarks/workloads/first_step.py")!r}, run_name="__main__")
+        runpy.run_module("first_step", run_name="__main__", alter_sys=True)
         report()
     """
     runs = [machine().run(program, "mlp", "--lengths", "64,96,128") for _ in range(2)]

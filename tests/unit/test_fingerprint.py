@@ -114,7 +114,7 @@ def test_a_change_of_form_does_not(before, after):
         "import os\nf = lambda name: os.getenv('PREFIX_' + name)",
         "import os\ng = lambda env, prefix: env[prefix + 'K']\nf = lambda: g(os.environ, 'A')",
         "f = lambda: globals()['K']",
-        "def f():\n  import never_imported\n",
+        "def f():\n  import this\n",
         "def f():\n  from json import never_imported\n",
         "def f():\n  import numpy\n  return numpy.load('k')",
         "import numpy\nf = numpy.zeros(10_000_000)",
@@ -126,6 +126,16 @@ def test_what_cannot_be_captured_is_refused(source):
     with pytest.raises(Unfingerprintable):
         of(source)
     assert of(source, lenient=True) == of(source, lenient=True)
+
+
+def test_a_module_counts_as_missing_only_until_it_is_installed(tmp_path, monkeypatch):
+    source = "def f():\n  import optional_extra\n"
+    assert of(source) == of(source)
+
+    (tmp_path / "optional_extra.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(Unfingerprintable, match="optional_extra"):
+        of(source)
 
 
 def test_deep_nesting_is_refused():
