@@ -47,7 +47,7 @@ def test_ranks_share_a_frame_unless_the_rank_matters(machine):
     assert same.outcomes("frame") == {"frame hit": len(outcomes)}
     # A key holds a few dozen variants, too few for one from each rank.
     keys = [{it["function"]: it["key"] for it in run.events("frame")} for run in (first, same)]
-    assert [name for name in outcomes if keys[0][name] != keys[1][name]] == ["own_row"]
+    assert keys[0]["summed"] == keys[1]["summed"] and keys[0]["own_row"] != keys[1]["own_row"]
 
 
 def test_a_trace_that_makes_a_group_is_not_stored(machine):

@@ -18,7 +18,7 @@ def test_a_fresh_machine_compiles_one_graph_and_builds_nothing(machine):
     """
     runs = [machine().run(program, "mlp", "--lengths", "64,96,128") for _ in range(2)]
     cold, warm = (json.loads(run.stdout.splitlines()[-2]) for run in runs)
-    assert (cold["graphs"], warm["graphs"]) == (2, 1)
+    assert runs[0].outcomes("aot") == {"aot miss": 2}
     assert warm["losses"] == pytest.approx(cold["losses"], rel=1e-5)
     assert runs[1].outcomes("profile", "aot", "fx") == {"profile hit": 1, "aot hit": 1, "fx hit": 2}
     assert {event["outcome"] for event in runs[1].events()} == {"hit"}

@@ -73,11 +73,10 @@ class SourceTable:
         aliases = trace.import_aliases.items()
         plug_ins = {alias: frame.globals.get(alias) for alias, name in aliases if is_path(name)}
         # This says, of each global that Dynamo made from a source's value, how and from which.
-        self._origins = {
-            name: origin
-            for name, value in (trace.added_globals | plug_ins).items()
-            if (origin := self._origin_of(name, value))
-        }
+        self._origins: dict[str, tuple[Derivation, Any]] = {}
+        for name, value in (trace.added_globals | plug_ins).items():
+            if origin := self._origin_of(name, value):
+                self._origins[name] = origin
 
     def _origin_of(self, name: str, made: Any) -> tuple[Derivation, Any] | None:
         kinds: tuple[Derivation, ...] = ()
@@ -91,10 +90,14 @@ class SourceTable:
             kinds = ("scope",)
         for kind in kinds:
             for source in self._guards:
-                is_own = getattr(_root(source), "global_name", None) == name
-                if not is_own and _can_derive(kind, self._values[source], made):
+                if _can_derive(kind, self._values[source], made) and not self._needs(source, name):
                     return kind, source
         return None
+
+    def _needs(self, source: Any, name: str) -> bool:
+        """Tells whether a reader must have that global before it can evaluate the source."""
+        root = getattr(_root(source), "global_name", None)
+        return root == name or (root in self._origins and self._needs(self._origins[root][1], name))
 
     def derived_globals(self) -> dict[str, tuple[Derivation, int]]:
         """Returns each such global's origin by its number, once the sources are encoded."""
