@@ -24,6 +24,7 @@ class Stopwatch:
             "seconds": round(seconds, 4),
             "steady_seconds": steady,
             "losses": losses,
+            "graphs": utils.counters["stats"]["unique_graphs"] if utils else 0,
             "fx": {name: n for name, n in counters.items() if name.startswith("fxgraph_cache")},
         }
         print(json.dumps(report))
