@@ -23,10 +23,12 @@ ARCHITECTURES = """
 MAY_TRACE = 2
 _PER_PROCESS = 6
 _AT_ONCE = 2
+# On two threads, stock PyTorch rounds attention's gradients differently in some processes.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def _run(machine: Machine, names: list[str], variables: dict[str, str]) -> list[dict[str, Any]]:
-    job = machine.run([_JOB, *names], OFFLINE | variables)
+    job = machine.run([_JOB, *names], OFFLINE | _ONE_THREAD | variables)
     return [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
 
 
