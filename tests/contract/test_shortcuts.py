@@ -1,6 +1,9 @@
 """The start-up shortcuts give what PyTorch and Python would have."""
 
+from importlib.metadata import distributions
+
 import pytest
+from packaging.version import Version
 
 from compile_cache.hooks.triton import build_id
 
@@ -20,6 +23,8 @@ SOURCES = """
     report(source=where().rpartition("/")[2], threshold=gc.get_threshold())
 """
 
+# Dynamo imports Triton, which is bound with nanobind from 3.9 on.
+HAS_NANOBIND = any(Version(it.version) >= Version("3.9") for it in distributions(name="triton"))
 AT_EXIT = """
     import atexit, gc
     atexit.register(lambda: print("frozen" if gc.get_freeze_count() > 10_000 else "collected"))
@@ -53,7 +58,7 @@ def test_sources_and_the_collector_are_as_without_shortcuts(machine):
 @pytest.mark.parametrize(
     ("held", "printed"),
     [
-        ("nothing", ["frozen"]),
+        ("nothing", ["collected" if HAS_NANOBIND else "frozen"]),
         ("file", ["collected"]),
         ("object", ["collected", "finalized"]),
         ("generator", ["collected", "finalized"]),
