@@ -23,8 +23,11 @@ ARCHITECTURES = """
 MAY_TRACE = 2
 _PER_PROCESS = 6
 _AT_ONCE = 2
-# On two threads, stock PyTorch rounds attention's gradients differently in some processes.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+# Stock PyTorch does not always repeat its own last bits. In StableLM's rotary embedding, Inductor
+# takes the sine of vectors whose masked lanes hold whatever was on the stack.
+_ROUNDING = 1e-5
+_WRONG = "NO"
 
 
 def _run(machine: Machine, names: list[str], variables: dict[str, str]) -> list[dict[str, Any]]:
@@ -32,7 +35,21 @@ def _run(machine: Machine, names: list[str], variables: dict[str, str]) -> list[
     return [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
 
 
-def compare(names: list[str], port: int) -> list[tuple[str, int, list[str], bool]]:
+def agreement(stock: list[list[float]], *results: list[list[float]]) -> str:
+    """Compares flattened tensors with stock's, each in proportion to its largest value."""
+    if all(result == stock for result in results):
+        return "bit for bit"
+    for result in results:
+        if list(map(len, result)) != list(map(len, stock)):
+            return _WRONG
+        for ours, theirs in zip(result, stock, strict=True):
+            allowed = _ROUNDING * max(map(abs, theirs))
+            if not all(abs(a - b) <= allowed for a, b in zip(ours, theirs, strict=True)):
+                return _WRONG
+    return "to rounding"
+
+
+def compare(names: list[str], port: int) -> list[tuple[str, int, list[str], str]]:
     """Returns for each its name, its frames, those that were traced, and whether it is right."""
     cached = {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}"}
     with fresh_machine() as machine:
@@ -46,7 +63,7 @@ def compare(names: list[str], port: int) -> list[tuple[str, int, list[str], bool
             ours["name"],
             ours["frames"],
             ours["traced"],
-            ours["result"] == first["result"] == theirs["result"],
+            agreement(theirs["result"], first["result"], ours["result"]),
         )
         for first, theirs, ours in zip(cold, stock, fresh, strict=True)
     ]
@@ -64,13 +81,11 @@ def main() -> int:
     with embedded_server() as port, ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
             for rows in pool.map(compare, batches, [port] * len(batches)):
-                for name, frames, reasons, is_right in rows:
-                    traced, wrong = traced + bool(reasons or not frames), wrong + (not is_right)
+                for name, frames, reasons, verdict in rows:
+                    traced += bool(reasons or not frames)
+                    wrong += verdict == _WRONG
                     listed = "; ".join(dict.fromkeys(reasons)) or "none"
-                    print(
-                        f"| {name} | {frames} | {listed} | {'yes' if is_right else 'NO'} |",
-                        flush=True,
-                    )
+                    print(f"| {name} | {frames} | {listed} | {verdict} |", flush=True)
         except JobFailed as failure:
             pool.shutdown(cancel_futures=True)
             print(failure, file=sys.stderr)

@@ -2,10 +2,9 @@
 
     python architectures.py llama bert vit
 
-Prints a JSON line for each: its loss, a digest of its gradients, and the frames that were traced.
+Prints a JSON line for each: its loss and gradients, and the frames that were traced.
 """
 
-import hashlib
 import json
 import sys
 from typing import Any
@@ -64,12 +63,12 @@ def step(name: str) -> dict[str, Any]:
     before = len(client.stats().events) if client else 0
     loss = torch.compile(model)(**inputs).loss
     loss.backward()
-    gradients = [weight.grad.tolist() for weight in model.parameters() if weight.grad is not None]
+    gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
     events = client.stats().events[before:] if client else []
     frames = [event for event in events if event.kind == "frame"]
     return {
         "name": name,
-        "result": [loss.item(), hashlib.sha256(repr(gradients).encode()).hexdigest()],
+        "result": [tensor.flatten().tolist() for tensor in (loss, *gradients)],
         "frames": len(frames),
         "traced": [
             f"{it.function}: {it.reason or it.outcome}" for it in frames if it.outcome != "hit"
