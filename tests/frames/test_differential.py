@@ -60,10 +60,9 @@ def test_a_graph_break_that_was_mended_is_not_kept(machine):
     assert row["same"]["lookups"] > row["changed"]["lookups"] == 1
 
 
-def test_verify_mode_finds_no_difference_where_there_is_none(machine):
-    trials = json.dumps(
-        list(filter(differential.is_stored, map(differential.single, list(STORED)[::6])))
-    )
+@pytest.mark.parametrize("names", [list(STORED)[::6], TRAINING], ids=["plain", "training"])
+def test_verify_mode_finds_no_difference_where_there_is_none(machine, names):
+    trials = json.dumps(list(filter(differential.is_stored, map(differential.single, names))))
     machine().run(differential.JOB, "first", trials)
     run = machine().run(differential.JOB, "same", trials, COMPILE_CACHE_MODE="verify")
     assert run.outcomes("frame").keys() <= {"frame hit", "frame local hit"}, run.warnings

@@ -28,4 +28,4 @@ def check_graph_cache_enabled() -> None:
 def check_builds_are_cached() -> None:
     check_caches_enabled()
     if (active := session.current()) and active.settings.mode == "verify":
-        raise Bypass("verify mode builds every kernel", "Nothing: its graph is what is checked.")
+        raise Bypass("verify mode builds every kernel", "Run the job in another mode.")

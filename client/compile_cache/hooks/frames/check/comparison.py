@@ -12,7 +12,7 @@ from compile_cache.keys.bytecode import JUMPS
 _GENERATED = re.compile(
     r"(__compiled_fn|__resume_at|__builtins_dict_|___unnamed_scope|__optimizer|__subclass)[\w/!]*"
 )
-_NUMBERED = re.compile(r"(tmp|graph_out)_\d+")
+_NUMBERED = re.compile(r"(tmp|graph_out|___context_manager_\d+)_\d+")
 _PLAIN_TAGS = ("tuple", "list", "dict", "size", "slice", "range", "complex", "int", "text", "made")
 
 
