@@ -60,6 +60,17 @@ def test_a_miss_is_compared_with_the_nearest_variant(machine):
     assert [run.reasons("frame") for run in runs] == [[], ["FIRST changed"], ["$SECOND changed"]]
 
 
+def test_the_nearest_variant_has_the_most_options_in_common(machine):
+    program = """
+        import argparse
+        options = argparse.Namespace(width=int(sys.argv[1]), scale=int(sys.argv[2]))
+        def f(x): return x @ x if options.width and options.scale else x
+        report(torch.compile(f)(torch.ones(2, 2))[0, 0] == 2)
+    """
+    reasons = [machine().run(program, *given).reasons("frame") for given in ("11", "21", "12")]
+    assert reasons == [[], ["options.width changed"], ["options.scale changed"]]
+
+
 def test_guards_of_a_hit_still_recompile(machine):
     program = """
         def double(x): return x * 2
@@ -205,6 +216,20 @@ def test_secrets_are_not_stored(machine, own_server, tmp_path):
     ]
     assert sum(b"frame.msgpack" in blob for blob in blobs) == 2
     assert not any(b"hunter" in data for data in (*stored, *blobs))
+
+
+def test_verify_mode_ignores_the_numbers_in_dynamos_names(machine):
+    program = """
+        def f(x):
+            with torch.no_grad():
+                torch._dynamo.graph_break()
+                return x @ x
+        for _ in range(int(sys.argv[1])): torch._dynamo.bytecode_transformation.unique_id("other")
+        report(torch.compile(f)(torch.ones(2, 2))[0, 0] == 2)
+    """
+    machine().run(program, 0)
+    run = machine().run(program, 5, COMPILE_CACHE_MODE="verify")
+    assert run.outcomes("frame") == {"frame hit": 2}
 
 
 def test_verify_mode_traces_and_compares(machine):

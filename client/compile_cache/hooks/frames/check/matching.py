@@ -28,10 +28,12 @@ def bind(frame: Frame, entry: Entry) -> BoundEntry:
 
 
 def _compare(bound: BoundEntry) -> None:
-    agreed = 0
+    agreed = 0.0
     try:
         for found, expected in itertools.zip_longest(bound.observations(), bound.entry.digests):
             if found is None or digest(found[1]) != expected:
+                if found and expected and type(found[1]) is Attributes:
+                    agreed += found[1].share_unchanged(expected[DIGEST_BYTES:])
                 raise EntryMismatch(f"{_subject(bound, found, expected or b'')} changed")
             agreed += 1
     except EntryMismatch as change:

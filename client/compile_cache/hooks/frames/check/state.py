@@ -7,6 +7,7 @@ import argparse
 import collections
 import enum
 import functools
+import operator
 import re
 import types
 import zlib
@@ -51,6 +52,10 @@ class Attributes(list[tuple[str, Any]]):
     def hints(self) -> bytes:
         """Returns a byte for each, by which a reader can name the one that differs."""
         return bytes(zlib.crc32(ascii(attribute).encode()) & 0xFF for attribute in self)
+
+    def share_unchanged(self, hints: bytes) -> float:
+        """Stays under 1, as hints may agree where the attributes do not."""
+        return sum(map(operator.eq, self.hints(), hints)) / (len(self) + 1)
 
     def first_changed(self, hints: bytes) -> str | None:
         pairs = zip(self, self.hints(), hints, strict=False)
