@@ -27,6 +27,12 @@ PROGRAMS = {
             x = X.clone().requires_grad_()
             return torch.autograd.grad(compile(lambda x: x + 1)(x), x, X)
     """,
+    "a compiled create_block_mask": """
+        from torch.nn.attention.flex_attention import create_block_mask
+        def causal(batch, head, query, key): return query >= key
+        def run(compile):
+            return compile(create_block_mask)(causal, None, None, 16, 16, device="cpu").to_dense()
+    """,
     "a plug-in in another folder": """
         name = f"/opt/{IS_FIRST}/extras"
         extras = sys.modules[name] = type(sys)(name)

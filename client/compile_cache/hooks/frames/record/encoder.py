@@ -22,6 +22,8 @@ from compile_cache.keys.ownership import attribute_at, is_fixed_module
 
 _SEQUENCES = {tuple: "tuple", list: "list", frozenset: "frozenset", torch.Size: "size"}
 _TORCH_NAMES = (torch.dtype, torch.layout, torch.memory_format)
+# Classes such as NoneType call `builtins` their module, but only `types` holds them.
+_IN_TYPES = {id(getattr(types, name)): name for name in types.__all__}
 
 
 def by_name(value: Any) -> Constant | None:
@@ -32,7 +34,7 @@ def by_name(value: Any) -> Constant | None:
     for path in (getattr(value, "__qualname__", ""), getattr(value, "__name__", "")):
         if isinstance(module, str) and attribute_at(module, path) is value:
             return ["named", module, path]
-    return None
+    return ["named", "types", _IN_TYPES[id(value)]] if id(value) in _IN_TYPES else None
 
 
 def _path_to(code: types.CodeType, outer: types.CodeType) -> list[int] | None:
