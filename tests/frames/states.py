@@ -774,6 +774,17 @@ import torch._inductor.config
 undo.append(functools.partial(setattr, torch._inductor.config, "debug_fusion", False))
 torch._inductor.config.debug_fusion = $ == 3
 def f(x): return x * (3 if torch._inductor.config.debug_fusion else 2)
+# assumed answer
+LIMIT = $
+@functools.lru_cache
+@torch.compiler.assume_constant_result
+def is_over(number): return LIMIT > number
+def f(x): return x * (3 if is_over(2) else 2)
+# two assumed answers
+LIMIT = $
+@torch.compiler.assume_constant_result
+def is_over(number): return LIMIT > number
+def f(x): return x * (3 if is_over(1) and is_over(2) else 2)
 """
 
 # What tracing runs or assumes for itself: these frames are traced every time.
@@ -785,6 +796,16 @@ SCALE = $
 @torch.compiler.assume_constant_result
 def scale(): return SCALE
 def f(x): return x * scale()
+# assumed answer that is returned
+LIMIT = $
+@torch.compiler.assume_constant_result
+def is_over(): return LIMIT > 2
+def f(x): return x * 2, is_over()
+# assumed answer about a tensor
+WEIGHT = torch.full((8,), $.0)
+@torch.compiler.assume_constant_result
+def is_over(weight): return bool(weight.max() > 2)
+def f(x): return x * (3 if is_over(WEIGHT) else 2)
 # instance check
 class Meta(type):
     def __instancecheck__(cls, thing): return FLAG

@@ -60,7 +60,7 @@ class Probe(Struct, array_like=True):
 
     place, checks: `target` is a source's number, and `detail` lists positions among its guards.
     object: a function, class or module that Dynamo read without noting where it found it.
-    call: a function that Dynamo called, with its arguments and keywords.
+    call: a function that Dynamo called, with its arguments and keywords, and any assumed answer.
     attribute: an object whose own getter Dynamo ran, with the attribute's name.
     execution: a function of the user's that really ran, with its arguments.
     order: the source of a set that was walked, or None for one that the hash seed orders.

@@ -193,12 +193,15 @@ class BoundEntry:
         self.names.meet(value)
         yield f"the state around {title(value)}", self.names.surroundings(value)
 
-    def _probe_call(self, constant: Constant, _: None) -> Iterator[Observation]:
+    def _probe_call(self, constant: Constant, assumed: bool | None) -> Iterator[Observation]:
         function, args, kwargs = self.decode(constant)
         about = ", ".join(map(_noun, args[:1]))
         answer = _answer(function, *args, **kwargs)
         self.names.met_rank |= function.__name__.endswith("rank")
-        yield f"what {function.__name__}({about}) returns", self.names.deep(answer)
+        subject = f"what {function.__name__}({about}) returns"
+        if assumed is not None and answer is not assumed:
+            raise EntryMismatch(f"{subject} changed")
+        yield subject, self.names.deep(answer)
 
     def _probe_attribute(self, owner: Constant, name: Constant) -> Iterator[Observation]:
         holder = self.decode(owner)

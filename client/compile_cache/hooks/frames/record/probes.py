@@ -79,7 +79,7 @@ class ProbeBuilder:
             self._add_checks(event, may_wait=may_wait)
             return
         makers: dict[type, Callable[[Any], Probe | None]] = {
-            FoldedCall: lambda call: Probe("call", self._encode(tuple(call))),
+            FoldedCall: lambda call: Probe("call", self._encode(call[:3]), call.assumed),
             ExecutedCall: self._execution,
             WalkedSet: self._order,
             OptimizerChange: self._optimizer,

@@ -21,6 +21,8 @@ class FoldedCall(NamedTuple):
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    # A function under `assume_constant_result` gave this answer, and must give it again.
+    assumed: bool | None = None
 
 
 class Import(NamedTuple):
@@ -78,6 +80,8 @@ class Trace:
     operands: set[int] = field(default_factory=set)
     # The `__torch_function__` of these classes really ran, as Dynamo asked a tensor for its sizes.
     ran_subclasses: dict[type, None] = field(default_factory=dict)
+    # Dynamo keeps the answer of each of these functions in a global of that name.
+    assumed: dict[str, Any] = field(default_factory=dict)
     # PyTorch's own code asked the user's `__getattr__` for these names.
     asked_by_pytorch: set[str] = field(default_factory=set)
     loaded_a_module: bool = False  # whether an import statement ran a module's code

@@ -1,5 +1,6 @@
 """Turns the recording of a trace into an entry."""
 
+import dis
 import string
 import sys
 import types
@@ -142,7 +143,8 @@ def _check_variables(trace: Trace) -> None:
     for variable in trace.variables:
         policy.check_opaque(variable)
     for value in (held for variable in trace.variables for held in objects_of(variable)):
-        if type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant"):
+        is_marked = type(value) is types.FunctionType and vars(value).get("_dynamo_marked_constant")
+        if is_marked and value not in trace.assumed.values():
             raise frame_bypass(Refusal.ASSUMED_CONSTANT, value.__name__)
         if issubclass(type(value), type) and type(value) is not type:
             for name in ("__instancecheck__", "__subclasscheck__"):
@@ -229,6 +231,10 @@ def _add_code(
 ) -> None:
     if trace.output.aotautograd_guards:
         raise frame_bypass(Refusal.ALIAS_GUARDS)
+    # A reader would lack the global in which Dynamo keeps an assumed answer.
+    for step in dis.get_instructions(code) if trace.assumed else ():
+        if step.opname == "LOAD_GLOBAL" and step.argval in trace.assumed:
+            raise frame_bypass(Refusal.ASSUMED_CONSTANT, trace.assumed[step.argval].__name__)
     for resumed, outer, arguments in trace.resumes:
         if outer is not frame.code:
             raise frame_bypass(Refusal.NESTED_GRAPH_BREAK)

@@ -47,6 +47,28 @@ def install(dynamo: ModuleType) -> None:
     patching.wrap(functions.PolyfilledFunctionVariable, "call_function", _call_library)
     patching.wrap(dynamo.variables.misc.ConstantLikeVariable, "call_method", _call_method)
     patching.wrap(dynamo.variables.misc.ComptimeVariable, "call_function", _call_comptime)
+    for module in (functions, dynamo.variables.nn_module):
+        patching.wrap(module, "invoke_and_store_as_constant", _call_assumed_constant)
+
+
+def _call_assumed_constant(
+    original: patching.Original, tx: Any, fn: Any, name: str, args: Any, kwargs: Any
+) -> Any:
+    """Records a question such as `is_torch_available()`, which a reader can ask again.
+
+    A function with any other kind of result may be slow or draw random numbers.
+    """
+
+    def ask(result: Any) -> Iterator[FoldedCall]:
+        if (active := current.recording) and hasattr(fn, "_dynamo_marked_constant"):
+            answer = is_known(result) and (result.as_python_constant(),)
+            calls = list(_folded_call(fn, args, kwargs))
+            if not (calls and answer and type(answer[0]) is bool):
+                raise frame_bypass(Refusal.ASSUMED_CONSTANT, name)
+            active.trace.assumed[result.source.source_name] = fn
+            yield calls[0]._replace(assumed=answer[0])
+
+    return _unless_inlined(lambda: original(tx, fn, name, args, kwargs), ask)
 
 
 def _call_comptime(original: patching.Original, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
