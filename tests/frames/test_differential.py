@@ -65,4 +65,6 @@ def test_verify_mode_finds_no_difference_where_there_is_none(machine, names):
     trials = json.dumps(list(filter(differential.is_stored, map(differential.single, names))))
     machine().run(differential.JOB, "first", trials)
     run = machine().run(differential.JOB, "same", trials, COMPILE_CACHE_MODE="verify")
-    assert run.outcomes("frame").keys() <= {"frame hit", "frame local hit"}, run.warnings
+    # Without torch.compile, flex_attention traces itself for the eager backend.
+    assert set(run.reasons("frame")) <= {"the backend is not Inductor"}, run.warnings
+    assert run.outcomes("frame").keys() - {"frame bypass", "frame local hit"} == {"frame hit"}
