@@ -30,7 +30,7 @@ def blocks(rule): return create_block_mask(rule, None, None, 16, 16, device="cpu
 mask = score = None
 def f(x):
     with torch.no_grad():
-        return flex_attention(queries, queries, queries, score, mask)
+        return flex_attention(queries, queries.clone(), queries.clone(), score, mask)
 """
 
 ON_ONE_RANK = f"""
@@ -118,6 +118,12 @@ def f(x): return DTensor.from_local(own, part, [Partial()], run_check=False).ful
 # order of a mesh{_RANKS}mesh = MESHES["line" if $ == 2 else "reversed"]
 def f(x): return x * (2 + mesh.get_coordinate()[0])
 # reduction of a collective{_RANKS}REDUCTION = dist.ReduceOp.SUM if $ == 2 else dist.ReduceOp.MAX
+def f(x):
+    total = own.clone()
+    dist.all_reduce(total, REDUCTION)
+    return total
+# reduction as an object{_RANKS}
+REDUCTION = dist.ReduceOp(dist.ReduceOp.SUM if $ == 2 else dist.ReduceOp.MAX)
 def f(x):
     total = own.clone()
     dist.all_reduce(total, REDUCTION)

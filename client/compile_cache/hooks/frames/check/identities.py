@@ -102,6 +102,12 @@ def _is_mark(name: Any, value: Any) -> bool:
     return str(name).startswith(_MARKS) and not issubclass(type(value), torch.nn.Module)
 
 
+def _is_native_value(kind: type) -> bool:
+    """Dynamo may look such a value up in a table with no guard, as torch 2.11 does a ReduceOp."""
+    metaclasses = type.mro(type(kind)) if "__eq__" in vars(kind) else ()
+    return any(metaclass.__name__ == "pybind11_type" for metaclass in metaclasses)
+
+
 def _reordering(table: OrderedDict[Any, Any]) -> list[int]:
     """Describes what `move_to_end` did, since Dynamo finds an item by when it was added."""
     added = {id(key): number for number, key in enumerate(dict.keys(table))}
@@ -203,6 +209,8 @@ class Identities:
             return self._code(value)
         if process_groups.is_mesh_or_group(kind):
             return self._mesh_or_group(value)
+        if _is_native_value(kind):
+            return "a", self.meet(kind), self.deep(value, lenient=True)
         if issubclass(kind, OrderedDict) and dict.__len__(value) > 1:
             return "a", self.meet(kind), self._own_attributes(value), _reordering(value)
         return "a", self.meet(kind), self._own_attributes(value)
