@@ -20,17 +20,20 @@ def difference(stored: BoundEntry, ours: Entry, graph_keys: list[str]) -> str | 
     """Returns words such as "other guards", or None if the two mean the same."""
     theirs = stored.entry
     keys = [graph.key for program in theirs.programs for graph in program.graphs]
-    if keys != graph_keys and not _steps_several_groups(stored):
+    follows_state = _steps_several_groups(stored)
+    if keys != graph_keys and not follows_state:
         return "another graph"
     if theirs.skipped != ours.skipped or _code(stored, theirs) != _code(stored, ours):
         return "other code"
+    if follows_state:
+        return None
     traced = BoundEntry(stored.frame, ours)
     traced.visit_through(len(ours.sources) - 1)
     return "other guards" if _guards(stored) != _guards(traced) else None
 
 
 def _steps_several_groups(bound: BoundEntry) -> bool:
-    """Such a graph lists its state in another order once that exists, as it does after a check."""
+    """Dynamo orders and guards such a step differently once a check has made its state."""
     calls = (probe.detail for probe in bound.entry.probes if probe.kind == "optimizer")
     return any(len(bound.decode(each) or ()) > 1 for each in calls)
 
