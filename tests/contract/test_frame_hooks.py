@@ -76,7 +76,7 @@ WATCHED = """
             "code that ran": (lazy, "absent") in [it.attribute for it in ran],
         },
         release=list(map(int, torch.__version__.split(".")[:2])),
-        calls=sorted({function.__name__ for function, _, _ in questions} - {"hasattr"}),
+        calls=sorted({function.__name__ for function, *_ in questions} - {"hasattr"}),
         output={
             "graphs": len(trace.graphs),
             "resumes": len(trace.resumes),

@@ -55,8 +55,6 @@ def compare_on_ranks(new_machine, trials):
 def is_stored(trial):
     # From Python 3.14, annotations are made by code that has no path.
     traced = {"annotations"} if sys.version_info >= (3, 14) else set()
-    if Version(version("torch")).release < (2, 12):  # it breaks these graphs inside other modules
-        traced |= {"keys of an instance", "attribute in a package named like torch"}
     if Version(version("torch")).release < (2, 13):
         traced |= {"callback of a pattern"}
     if sys.version_info < (3, 11):

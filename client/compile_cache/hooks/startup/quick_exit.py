@@ -49,6 +49,8 @@ def _needs_finalizing(value: Any) -> bool:
         return frame is not None and not is_fixed_module(frame.f_globals.get("__name__"))
     if issubclass(kind, io.IOBase) and is_fixed_module(kind.__module__):
         return not _has_nothing_to_write(value)
+    if kind.__module__ == "multiprocessing.resource_tracker":  # which stops its process, if any
+        return getattr(value, "_fd", True) is not None
     return not str(kind.__module__).startswith(("torch.", "triton.", "compile_cache.", "socket"))
 
 

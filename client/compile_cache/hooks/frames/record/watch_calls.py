@@ -61,12 +61,13 @@ def _call_assumed_constant(
 
     def ask(result: Any) -> Iterator[FoldedCall]:
         if (active := current.recording) and hasattr(fn, "_dynamo_marked_constant"):
-            answer = is_known(result) and (result.as_python_constant(),)
+            kept_as = getattr(getattr(result, "source", None), "source_name", "")
+            answer = tx.output.global_scope.get(kept_as)
             calls = list(_folded_call(fn, args, kwargs))
-            if not (calls and answer and type(answer[0]) is bool):
+            if not calls or type(answer) is not bool:
                 raise frame_bypass(Refusal.ASSUMED_CONSTANT, name)
-            active.trace.assumed[result.source.source_name] = fn
-            yield calls[0]._replace(assumed=answer[0])
+            active.trace.assumed[kept_as] = fn
+            yield calls[0]._replace(assumed=answer)
 
     return _unless_inlined(lambda: original(tx, fn, name, args, kwargs), ask)
 
