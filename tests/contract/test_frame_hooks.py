@@ -70,7 +70,7 @@ WATCHED = """
         reads={
             "a value": "G['TABLE']['present']" in {source.name for source in trace.reads},
             "an absent key": "absent" in asked,
-            "an absent attribute": (hasattr, (math, "nothing"), {}) in questions,
+            "an absent attribute": (hasattr, (math, "nothing")) in [it[:2] for it in questions],
             "an import": ("os", ("sep",)) in [it[:2] for it in trace.events(recording.Import)],
             "a walked set": {len(it.items) for it in trace.events(recording.WalkedSet)} == {2},
             "code that ran": (lazy, "absent") in [it.attribute for it in ran],

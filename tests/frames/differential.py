@@ -57,6 +57,4 @@ def is_stored(trial):
     traced = {"annotations"} if sys.version_info >= (3, 14) else set()
     if Version(version("torch")).release < (2, 13):
         traced |= {"callback of a pattern"}
-    if sys.version_info < (3, 11):
-        traced |= {"installed package"}
     return (STORED | TRAINING | DISTRIBUTED).keys() - traced >= set(trial["states"])

@@ -8,14 +8,19 @@ from tests.frames import differential
 from tests.frames.states import DISTRIBUTED, STATES, STORED, TRAINING
 
 PARTS = 2
-KEY_FUNCTIONS = ("local key function", "key that reads an attribute")
+# Later releases trace into a key function, and reach a function's globals through the function.
+STORED_ON_LATER_RELEASES = (
+    "local key function",
+    "key that reads an attribute",
+    "module that was replaced",
+)
 
 
 def went_well(trial, row):
     outcomes = {outcome for side in row.values() for outcome in side["outcomes"]}
     same = row["same"]["outcomes"]
-    # A chain may drop what cannot be stored, and later releases trace into a key function.
-    may_be_stored = len(trial["states"]) > 1 or trial["change"] in KEY_FUNCTIONS
+    # A chain may drop what cannot be stored.
+    may_be_stored = len(trial["states"]) > 1 or trial["change"] in STORED_ON_LATER_RELEASES
     return (
         all(side["right"] for side in row.values())
         # A change that eager does not feel would pass whatever the cache did.

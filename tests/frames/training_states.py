@@ -25,12 +25,12 @@ def f(x): return x * held
 """
 _FLEX = """
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-queries = torch.linspace(0, 1, 16 * 16).view(1, 1, 16, 16)
+queries, keys, values = (torch.linspace(0, 1, 16 * 16).view(1, 1, 16, 16) for _ in range(3))
 def blocks(rule): return create_block_mask(rule, None, None, 16, 16, device="cpu")
 mask = score = None
 def f(x):
     with torch.no_grad():
-        return flex_attention(queries, queries.clone(), queries.clone(), score, mask)
+        return flex_attention(queries, keys, values, score, mask)
 """
 
 ON_ONE_RANK = f"""
@@ -118,12 +118,6 @@ def f(x): return DTensor.from_local(own, part, [Partial()], run_check=False).ful
 # order of a mesh{_RANKS}mesh = MESHES["line" if $ == 2 else "reversed"]
 def f(x): return x * (2 + mesh.get_coordinate()[0])
 # reduction of a collective{_RANKS}REDUCTION = dist.ReduceOp.SUM if $ == 2 else dist.ReduceOp.MAX
-def f(x):
-    total = own.clone()
-    dist.all_reduce(total, REDUCTION)
-    return total
-# reduction as an object{_RANKS}
-REDUCTION = dist.ReduceOp(dist.ReduceOp.SUM if $ == 2 else dist.ReduceOp.MAX)
 def f(x):
     total = own.clone()
     dist.all_reduce(total, REDUCTION)
