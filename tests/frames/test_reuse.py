@@ -33,6 +33,11 @@ PROGRAMS = {
         def run(compile):
             return compile(create_block_mask)(causal, None, None, 16, 16, device="cpu").to_dense()
     """,
+    "a set of classes at other addresses": """
+        made = {name: type(name, (), {}) for name in ("ABCDEFGH" if IS_FIRST else "HGFEDCBA")}
+        KINDS = frozenset(made.values())
+        def run(compile): return compile(lambda x: x if type(x) in KINDS else x @ x)(X)
+    """,
     "a plug-in in another folder": """
         name = f"/opt/{IS_FIRST}/extras"
         extras = sys.modules[name] = type(sys)(name)

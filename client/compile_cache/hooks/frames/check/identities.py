@@ -246,6 +246,9 @@ class Identities:
 
     def _stand_in(self, value: Any) -> Any:
         kind = type(value)
+        if kind in (set, frozenset):  # whose own order follows addresses, as the numbers must not
+            for member in sorted(filter(has_identity, value), key=title):
+                self.meet(member)
         if has_identity(value) or issubclass(kind, (*NATIVE_CALLABLES, types.CodeType)):
             owner = getattr(value, "__self__", None) if kind is types.BuiltinMethodType else None
             return self.shallow(value), None if has_identity(owner) else owner
