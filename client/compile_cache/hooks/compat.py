@@ -109,6 +109,13 @@ def code_id(code: types.CodeType, closure: Any) -> Any:
     return make(code, closure) if make.__code__.co_argcount > 1 else make(code)
 
 
+def settle_compile_on_one_rank() -> None:
+    """From 2.14, a first compile leaves it set to its default, which collectives see as traced."""
+    config = torch.compiler.config
+    if hasattr(config, "compile_on_one_rank"):
+        config.compile_on_one_rank = config.compile_on_one_rank
+
+
 def skip_applies_to_code(unsupported: Exception) -> bool:
     """From 2.15, Dynamo can skip one call of a function, and not its code for good."""
     return getattr(unsupported, "apply_to_code", True)

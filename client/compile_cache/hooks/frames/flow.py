@@ -97,6 +97,7 @@ def _keyed(lookup: Lookup, frame: Frame) -> _Miss | None:
     recorder = lookup.session.recorder
     with recorder.timing("key_seconds"), torch._inductor.config.patch(frame.backend.config):
         gpu_key.choose_libdevice()
+        compat.settle_compile_on_one_rank()
         found = key.of(frame)
     return _Miss(lookup, frame, found) if lookup.set_key(lambda: found.parts) else None
 
