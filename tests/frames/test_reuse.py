@@ -35,8 +35,8 @@ PROGRAMS = {
     """,
     "a set of classes at other addresses": """
         made = {name: type(name, (), {}) for name in ("ABCDEFGH" if IS_FIRST else "HGFEDCBA")}
-        KINDS = frozenset(made.values())
-        def run(compile): return compile(lambda x: x if type(x) in KINDS else x @ x)(X)
+        class Table: is_on, kinds = True, frozenset(made.values())
+        def run(compile): return compile(lambda x: x @ x if Table.is_on else Table.kinds)(X)
     """,
     "a plug-in in another folder": """
         name = f"/opt/{IS_FIRST}/extras"
