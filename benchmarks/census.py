@@ -23,6 +23,7 @@ ARCHITECTURES = """
 MAY_TRACE = 2
 _PER_PROCESS = 6
 _AT_ONCE = 2
+# Each of the jobs that run at once gets a core.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 # Stock PyTorch does not always repeat its own last bits. In StableLM's rotary embedding, Inductor
 # takes the sine of vectors whose masked lanes hold whatever was on the stack.
@@ -50,7 +51,7 @@ def agreement(stock: list[list[float]], *results: list[list[float]]) -> str:
 
 
 def compare(names: list[str], port: int) -> list[tuple[str, int, list[str], str]]:
-    """Returns for each its name, its frames, those that were traced, and whether it is right."""
+    """Returns for each its name, its frames, those that were traced, and its `agreement`."""
     cached = {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}"}
     with fresh_machine() as machine:
         cold = _run(machine, names, cached)
