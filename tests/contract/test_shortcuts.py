@@ -55,6 +55,20 @@ def test_sources_and_the_collector_are_as_without_shortcuts(machine):
     assert (ours["source"], ours["threshold"]) == (stock["source"], stock["threshold"])
 
 
+def test_collections_are_rare_only_while_a_frame_compiles(machine):
+    run = machine().run("""
+        import gc, torch._inductor.config
+        seen = [gc.get_threshold()]
+        def note(graph):
+            seen.append(gc.get_threshold())
+        with torch._inductor.config.patch(post_grad_custom_post_pass=note):
+            torch.compile(lambda x: x @ x)(torch.eye(2))
+        report(thresholds=[*seen, gc.get_threshold()])
+    """)
+    before, during, after = run.report["thresholds"]
+    assert (during, after) == ([50_000, *before[1:]], before)
+
+
 @pytest.mark.parametrize(
     ("held", "printed"),
     [

@@ -28,7 +28,7 @@ from compile_cache.hooks.graph_key import attention_order, dependencies, gpu_key
 from compile_cache.hooks.graph_key.dependencies import GPU_INDEX, SHARED_STORAGE, Dependencies
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs.graph import AotGraph
-from compile_cache.hooks.startup.collector import collection_paused
+from compile_cache.hooks.startup.collector import collection_paused, collections_rare
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
@@ -79,7 +79,7 @@ def _resolve(frame_key: GraphKey, options: dict[str, Any], name: str) -> Parts:
 def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], box: Any) -> Any:
     structured_trace.listen()
     lookup, miss = Lookup(session, KIND, _function_name(frame)), None
-    with lookup.cost.span():
+    with lookup.cost.span(), collections_rare():
         with lookup.absorbing():
             policy.check_before_tracing(frame, on_any_release=bool(session.settings.frames))
             with collection_paused(), recording.into(None), _as_while_compiling(frame):

@@ -55,10 +55,10 @@ _PASS_OPTIONS = ("_pass", "_passes", "_partitioner_fn", "choices_class", "_estim
 
 _Namespaces = list[tuple[str, Mapping[str, Any]]]
 _patch_scans: Scans[list[tuple[str, Any]]] = Scans()
-_module_scans: Scans[list[tuple[str, Any]]] = Scans()
 _namespace_scans: Scans[tuple[_Namespaces, list[Any]]] = Scans()
 _matcher_scans: Scans[list[tuple[str, Any]]] = Scans()
 _entry_scans: Scans[list[Any]] = Scans()
+_module_names: dict[tuple[str, ...], tuple[set[str], list[str]]] = {}
 
 
 class _Change(NamedTuple):
@@ -162,15 +162,17 @@ def _patches_among(spaces: _Namespaces, home: object) -> list[tuple[str, Any]]:
 
 def _modules(names: tuple[str, ...], starts: tuple[str, ...]) -> list[tuple[str, Any]]:
     """Returns the namespace of each imported module that has one of these names or prefixes."""
-
-    def find() -> list[tuple[str, Any]]:
-        return [
-            (name, vars(module))
-            for name, module in list(sys.modules.items())
+    imported = sys.modules.copy()
+    # Each graph adds a module, so only new names are tested.
+    tested, wanted = _module_names.get(starts, (set(), []))
+    if new := imported.keys() - tested:
+        wanted = wanted + [
+            name
+            for name in sorted(new)
             if name in names or (name.startswith(starts) and not name.startswith(_MACHINERY))
         ]
-
-    return _module_scans.of(starts, list(sys.modules.values()), find)
+        _module_names[starts] = tested | new, wanted
+    return [(name, vars(imported[name])) for name in wanted if name in imported]
 
 
 def _classes_of(module: str, home: Mapping[str, Any]) -> list[type]:

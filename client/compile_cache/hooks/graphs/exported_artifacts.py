@@ -6,6 +6,7 @@ made for it, since a job that hits may have no graph to make one from.
 
 import dataclasses
 import pickle
+import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,13 @@ _AOT = "aot_autograd"
 _pytorch_keys: dict[str, str] = {}
 
 
+class _Thread(threading.local):
+    is_making_key = False
+
+
+_thread = _Thread()
+
+
 def install(module: ModuleType) -> None:
     patching.expect(module.CacheArtifactManager, "_new_cache_artifacts")
     patching.expect(module.CacheArtifactManager, "record_artifact", "cls", "artifact_type", "key")
@@ -38,13 +46,21 @@ def note_pytorch_key(graph: "Graph", *, loaded: bool) -> None:
         if details.get("groups", []) == graph.key.groups and not is_moved:  # else it was rebound
             graph.pytorch_key = next(iter(details.get(_DETAIL, ())), None)
     elif make:
+        _thread.is_making_key = True
         try:
             graph.pytorch_key = make()
         except Exception as error:  # PyTorch alone would not cache this graph
             # DDP's optimizer goes wrong if its frames outlive their calls.
             logger.debug("PyTorch has no key of its own for the graph: %s", without_frames(error))
+        finally:
+            _thread.is_making_key = False
     if graph.lookup.key and graph.pytorch_key:
         _pytorch_keys[graph.lookup.key] = graph.pytorch_key
+
+
+def debug_lines(original: patching.Original, self: Any, inp: Any) -> Any:
+    """Leaves out the lines that explain PyTorch's key. They take four times as long as the key."""
+    return [] if _thread.is_making_key else original(self, inp)
 
 
 def details_for(graph: "Graph") -> dict[str, list[str]]:

@@ -39,6 +39,7 @@ def install(module: ModuleType) -> None:
     patching.expect(module.FxGraphHashDetails, "__init__", *details)
     patching.expect(module, "BypassFxGraphCache")
     patching.wrap(module, "compiled_fx_graph_hash", _compiled_fx_graph_hash)
+    patching.wrap(module.FxGraphCachePickler, "debug_lines", exported_artifacts.debug_lines)
     patching.wrap(cache, "prepare_key", _prepare_key)
     patching.wrap(cache, "load_with_key", _load_with_key)
     patching.wrap(cache, "_save_graph", _save_graph)
