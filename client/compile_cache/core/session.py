@@ -34,6 +34,8 @@ class Session:
     """Owns a process's back end, local copies, leases, uploads and statistics."""
 
     is_worker = False
+    # A process that may be ended without warning waits for its uploads after each compile.
+    uploads_at_once = False
 
     def __init__(self, settings: Settings, connection: Connection | None = None) -> None:
         self.settings = settings
@@ -68,6 +70,7 @@ class Session:
         # Each stores something that is worth storing only if the job ends without it.
         self.at_exit: dict[object, Callable[[], None]] = {}
         self._started = time.time()
+        self._has_news = False
         self._left_behind: set[tuple[Ref, str]] = set()
         self._open_in: int | None = os.getpid()
 
@@ -79,12 +82,14 @@ class Session:
     def store(self, copy: LocalCopy, data: bytes) -> None:
         self.local.store(copy, data)
         if copy.own:
+            self._has_news = True
             self.uploader.notice_outbox()
 
     def compile_ended(self) -> None:
-        """Uploads at once in a daemon process, since its pool may end it without warning."""
-        is_daemon = multiprocessing.current_process().daemon and not self.is_worker
-        if is_daemon and self.budget.left > 0 and not self.uploader.flush(self.budget):
+        is_daemon = multiprocessing.current_process().daemon  # its pool may end it at any time
+        has_news, self._has_news = self._has_news, False
+        is_urgent = (is_daemon or (self.uploads_at_once and has_news)) and not self.is_worker
+        if is_urgent and self.budget.left > 0 and not self.uploader.flush(self.budget):
             self._count_what_is_left()
 
     def record(self, event: Event) -> None:

@@ -5,7 +5,7 @@ It does not import torch, since Triton's hooks use it in jobs that have none.
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -44,6 +44,9 @@ class TracedFrame(Protocol):
 
     def on_graph(self, graph: Any, gm: Any, inputs: Any) -> Callable[[Any], None] | None:
         """Notes a graph that reaches AOTAutograd. Returns a callback for the compiled function."""
+
+    def outside_backend(self) -> AbstractContextManager[Any]:
+        """Surrounds AOTAutograd, which is no part of a backend of the program's own."""
 
 
 class _Thread(threading.local):

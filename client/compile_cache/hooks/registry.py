@@ -40,6 +40,8 @@ HOOKS = {
     "frames.record.watch_sets": Hook(_DYNAMO, layers="frame"),
     "frames.record.watch_optimizers": Hook(_DYNAMO, layers="frame"),
     "frames.frame_cache": Hook("torch._dynamo.convert_frame", layers="frame"),
+    # Without it, `aot_compile` traces, and its graphs can still hit.
+    "frames.ahead_of_time": Hook("torch._dynamo.aot_compile"),
     # Without it, compiled autograd's frames hit only after a run that hit on the forward graphs.
     "frames.node_names": Hook("torch._dynamo.compiled_autograd"),
     "startup.light_compile": Hook(_DYNAMO, is_shortcut=True),
@@ -84,6 +86,9 @@ HOOKS = {
     # Without it, a graph is stored only once its backward has compiled.
     "graphs.lazy_backward": Hook(_RUNTIME_WRAPPERS),
     "graphs.rank_sync": Hook("torch._functorch.partitioners"),
+    "vllm.plug_ins": Hook("vllm.plugins", layers="model_info"),
+    "vllm.model_info": Hook("vllm.model_executor.models.registry", layers="model_info"),
+    "vllm.models": Hook("vllm.compilation.decorators"),
 }
 
 # This maps each hook that could not be installed, or has failed since, to the error.

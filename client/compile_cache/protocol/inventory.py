@@ -27,6 +27,7 @@ KINDS = (
     "autotune",
     "isa",
     "profile",
+    "model_info",
 )
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 KIND = "frame"
 FILE = "frame.msgpack"
+ARTIFACT = "artifact.bin"  # what a SerializableCallable made of itself
 # The format is in the key, so that a client reads only entries whose digests it computes alike.
 FORMAT = "5"
 
@@ -127,7 +128,7 @@ class StoredGraph(Struct, array_like=True):
     lenders: list[Constant]
 
 
-class Program(Struct):
+class Program(Struct, omit_defaults=True):
     """Describes what the backend returned: one graph, or DDP's buckets and the steps between."""
 
     graphs: list[StoredGraph]
@@ -135,6 +136,10 @@ class Program(Struct):
     wrappers: list[str] = []  # from compat.GRAPH_WRAPPERS, outermost first
     # Compiled autograd passes a list of tensors first, which the graph takes over and frees.
     steals_inputs: bool = False
+    # A backend of the program's own compiled it under these Inductor options.
+    options: dict[str, Constant] = {}
+    # In place of graphs, this names the SerializableCallable that loads the entry's artifact.
+    loader: tuple[str, str] | None = None
 
 
 class Rewritten(Struct):
@@ -169,3 +174,5 @@ class Entry(Struct, kw_only=True):
     programs: list[Program] = []
     rewritten: Rewritten | None = None
     skipped: Skipped | None = None
+    # For `aot_compile`, these are the numbers of the functions that Dynamo inlined.
+    inlined: list[int] = []

@@ -4,21 +4,22 @@ import functools
 import importlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import torch
 
+from compile_cache.core.bundle import Files
 from compile_cache.core.lookup import Candidate, Lookup
 from compile_cache.core.session import Session
-from compile_cache.hooks import compat, function_names, structured_trace
+from compile_cache.hooks import collective_timeout, compat, function_names, structured_trace
 from compile_cache.hooks.frames import key, policy
 from compile_cache.hooks.frames.check import dynamism, matching, tensors
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.check.identities import checksum
-from compile_cache.hooks.frames.entry import FILE, KIND, Entry, EntryMismatch
+from compile_cache.hooks.frames.entry import ARTIFACT, FILE, KIND, Entry, EntryMismatch
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.load import loading
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
@@ -33,6 +34,8 @@ from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
 
 _WRAPPERS = ("inner", "wrapper", "wrapped", "wrapped_func", "wrapped_fn", "decorate_context")
+# This makes, of a checked entry, what tracing would have returned.
+Load = Callable[[BoundEntry, Lookup], Any]
 
 
 @dataclass
@@ -61,6 +64,11 @@ class _Miss:
             self.lookup.set_key(lambda: self.key.parts | own)
 
     def candidates(self) -> Iterator[Candidate]:
+        # A function that is compiled ahead of time has one graph, and all of it is stored at once.
+        # So others can wait for it. Each rank has its own, lest it wait for what does not fit it.
+        if self.frame.is_ahead_of_time:
+            self.use_key(of_this_rank=True)
+            self.lookup.compile_once(collective_timeout.lease_options())
         yield from self.lookup.candidates(self.resolve)
         shared = self.lookup.key
         self.use_key(of_this_rank=True)
@@ -68,7 +76,7 @@ class _Miss:
             yield from self.lookup.candidates(self.resolve)
 
     def resolve(self, name: str) -> Parts:
-        return _resolve(self.key, self.frame.backend.config, name)
+        return _resolve(self.key, self.frame.options, name)
 
 
 def _resolve(frame_key: GraphKey, options: dict[str, Any], name: str) -> Parts:
@@ -76,26 +84,27 @@ def _resolve(frame_key: GraphKey, options: dict[str, Any], name: str) -> Parts:
         return dependencies.resolve(frame_key, name)
 
 
-def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], box: Any) -> Any:
+def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], load: Load) -> Any:
     structured_trace.listen()
     lookup, miss = Lookup(session, KIND, _function_name(frame)), None
-    with lookup.cost.span(), collections_rare():
+    with lookup.cost.span(), collections_rare(), ExitStack() as stack:
+        stack.callback(lookup.release)
         with lookup.absorbing():
             policy.check_before_tracing(frame, on_any_release=bool(session.settings.frames))
             with collection_paused(), recording.into(None), _as_while_compiling(frame):
-                if (miss := _keyed(lookup, frame)) and (result := _look_up(miss)):
+                if (miss := _keyed(lookup, frame)) and (result := _look_up(miss, load)):
                     return result
         if miss is None:
             lookup.no_hit()
             with recording.into(None):
                 return trace_it()
         lookup.stop_clock()
-        return _trace(miss, trace_it, box)
+        return _trace(miss, trace_it)
 
 
 def _keyed(lookup: Lookup, frame: Frame) -> _Miss | None:
     recorder = lookup.session.recorder
-    with recorder.timing("key_seconds"), torch._inductor.config.patch(frame.backend.config):
+    with recorder.timing("key_seconds"), torch._inductor.config.patch(frame.options):
         gpu_key.choose_libdevice()
         compat.settle_compile_on_one_rank()
         found = key.of(frame)
@@ -127,7 +136,7 @@ def _as_while_compiling(frame: Frame) -> Iterator[None]:
         yield
 
 
-def _look_up(miss: _Miss) -> Any:
+def _look_up(miss: _Miss, load: Load) -> Any:
     """Returns Dynamo's result on a hit, and otherwise None."""
     lookup, frame, most_agreed = miss.lookup, miss.frame, -1.0
     for candidate in miss.candidates():
@@ -139,8 +148,11 @@ def _look_up(miss: _Miss) -> Any:
                     with dynamism.observing(bound, for_good=False):
                         miss.expected = candidate, bound
                         return None
+                bound.artifact = candidate.files.get(ARTIFACT, b"")
                 with lookup.session.recorder.untimed(), _as_pytorch_compiles(frame):
-                    result = loading.install(bound, lookup)
+                    with dynamism.observing(bound):
+                        result = load(bound, lookup)
+                    loading.mark_static(bound)
             except EntryMismatch as change:
                 if change.agreed > most_agreed:
                     lookup.miss_reason, most_agreed = str(change), change.agreed
@@ -159,9 +171,13 @@ def _as_pytorch_compiles(frame: Frame) -> Iterator[None]:
         yield
 
 
-def _trace(miss: _Miss, trace_it: Callable[[], Any], box: Any) -> Any:
-    lookup, frame = miss.lookup, miss.frame
+def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
+    from compile_cache.hooks.frames.record import own_backend
+
+    lookup, frame, box = miss.lookup, miss.frame, miss.frame.box
     recorded = Recording(lookup.function, watch_backend=miss.dependencies.watching)
+    if frame.has_own_backend:
+        recorded.run_own_backend = functools.partial(own_backend.run, frame)
     # A trace would import the compiler piece by piece, and slowly, since it is observed.
     with lookup.absorbing(), lookup.session.recorder.untimed(), collection_paused():
         importlib.import_module("torch._inductor.compile_fx")
@@ -204,34 +220,43 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
         raise frame_bypass(Refusal.BACKEND_FAILED)
     if process_groups.made_in_step() != miss.made_in_step:
         raise frame_bypass(Refusal.CHANGES_GROUPS)
-    needed = [traced.graph for traced in recorded.trace.graphs] if result.guarded_code else []
+    frame, trace = miss.frame, recorded.trace
+    skip = None if frame.is_ahead_of_time or result.guarded_code else result
+    needed = [] if skip else [traced.graph for traced in trace.graphs]
     for graph in needed:
         graphs.check_is_cached(graph, miss.key)
-    entry, named, depends_on_rank = saving.make_entry(miss.frame, recorded.trace, result)
+    entry, named, depends_on_rank = saving.make_entry(frame, trace, skip)
     if miss.expected:
         candidate, bound = miss.expected
         keys = [graph.lookup.ref.key for graph in named]
         if difference := comparison.difference(bound, entry, keys):
             lookup.mismatch(candidate, f"tracing it again gave {difference} than is stored")
         return
-    miss.use_key(of_this_rank=depends_on_rank)
+    miss.use_key(of_this_rank=depends_on_rank or frame.is_ahead_of_time)
     # The graphs' keys cover these and the frame's does not. Their entries check the rest.
     names = [name for graph in needed for name in sorted(graph.key.covered)]
-    if miss.key.gpu is not None:
+    names += [f"operator {name}" for it in trace.handed_over for name in sorted(it.operators)]
+    files = {}
+    if artifact := graphs.serializable_among(trace.added_globals.values(), frame):
+        # vLLM stops the compile of a graph once its key shows that it has compiled the like.
+        needed = [graph for graph in needed if graph.lookup.finished]
+        names += _dependencies_within(needed) + [GPU_INDEX] * (miss.key.gpu is not None)
+        files[ARTIFACT] = type(artifact).serialize_compile_artifacts(artifact)
+    elif miss.key.gpu is not None:
         is_elsewhere = any(graph.key.gpu != miss.key.gpu for graph in needed)
         names += [GPU_INDEX] * (is_elsewhere or gpu_index.is_seen(recorded.trace))
     names += [attention_order.SETTLED] * attention_order.has_changed_since(miss.key)
     relied_on = miss.dependencies.found | {name: miss.resolve(name) for name in names}
 
     # This must not hold the frame, and with it the arguments, until the backward has run.
-    resolve = functools.partial(_resolve, miss.key, miss.frame.backend.config)
+    resolve = functools.partial(_resolve, miss.key, miss.frame.options)
 
     def store_once_all_are_held() -> None:
         if all(graph.shape_guards is not None for graph in needed):
             with lookup.storing():
                 late = {name for graph in needed for name in graph.dependencies.on_placement}
                 found = relied_on | {name: resolve(name) for name in sorted(late)}
-                _store(lookup, entry, named, seconds, found)
+                _store(lookup, entry, files, needed if files else named, seconds, found)
 
     # A training graph is stored only after its backward has compiled.
     for graph in needed:
@@ -239,9 +264,17 @@ def _save(miss: _Miss, recorded: Recording, result: Any, seconds: float) -> None
     store_once_all_are_held()
 
 
+def _dependencies_within(needed: list[AotGraph]) -> list[str]:
+    """Names what the graphs' own entries would check, for an artifact that holds the graphs."""
+    every = [each for graph in needed for each in (graph, *graph.inner)]
+    names = {name for it in every for name in (*it.key.covered, *it.dependencies.found)}
+    return sorted(names - {SHARED_STORAGE})
+
+
 def _store(
     lookup: Lookup,
     entry: Entry,
+    files: Files,
     needed: list[AotGraph],
     seconds: float,
     relied_on: dict[str, Parts],
@@ -251,17 +284,18 @@ def _store(
     if not are_checked and any(graph.dependencies.found.get(SHARED_STORAGE) for graph in needed):
         raise frame_bypass(Refusal.WRITES_TO_ALIASES)
     named = [stored for program in entry.programs for stored in program.graphs]
-    for stored, graph in zip(named, needed, strict=True):
+    for stored, graph in zip(named, needed, strict=not files):
         stored.shape_guards = graph.shape_guards or ""
+    kernels = [ref for graph in needed for inner in graph.inner for ref in inner.needs]
     condition = (
         entry.digests,
         entry.rewritten and entry.rewritten.shape_guards,
         [stored.dynamism for stored in entry.sources],
     )
     lookup.store(
-        {FILE: msgspec.msgpack.encode(entry)},
+        {FILE: msgspec.msgpack.encode(entry), **files},
         seconds + sum(graph.lookup.compile_seconds for graph in needed),
         condition=opaque(msgspec.msgpack.encode(condition)),
         dependencies=relied_on,
-        needs=[graph.lookup.ref for graph in needed],
+        needs=kernels if files else [graph.lookup.ref for graph in needed],
     )

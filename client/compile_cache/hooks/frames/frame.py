@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from compile_cache.hooks.graph_key import home_gpu
+from compile_cache.keys.ownership import holds_user_code
 
 _SEARCH_DEPTH = 3
 
@@ -35,8 +36,12 @@ class Frame:
     one_graph: bool
     hooks: Any
     # These are Dynamo's cache entries for this code, in the form that its guard builder takes.
-    cached: Any
-    compile_id: Any
+    cached: Any = None
+    compile_id: Any = None
+    # These two are Dynamo's own view of the frame, and its note of how to treat a graph break.
+    dynamo_frame: Any = None
+    box: Any = None
+    is_ahead_of_time: bool = False  # it comes from `aot_compile`
 
     @functools.cached_property
     def gpu(self) -> int | None:
@@ -53,6 +58,16 @@ class Frame:
     def backend(self) -> Any:
         optimizer = self.ddp_optimizer
         return self._unwrapped(optimizer.backend_compile_fn if optimizer else self.compiler)
+
+    @property
+    def has_own_backend(self) -> bool:
+        is_custom = type(self.backend) is torch._TorchCompileWrapper
+        return is_custom and holds_user_code(self.backend.compiler_fn)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Returns the Inductor options that were given to `torch.compile`."""
+        return {} if self.has_own_backend else self.backend.config
 
     @staticmethod
     def _unwrapped(compiler: Any) -> Any:

@@ -35,6 +35,7 @@ def _compile(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
         session = layers.session_for("frame") if _is_wanted(given) else None
         if session:
             from compile_cache.hooks.frames.flow import compile_frame
+            from compile_cache.hooks.frames.load.loading import install as install_frame
     if session is None:
         with recording.into(None):
             return original(*args, **kwargs)
@@ -48,10 +49,10 @@ def _compile(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
         hooks=given["hooks"],
         cached=compat.cache_entries(given),
         compile_id=given["compile_id"],
+        dynamo_frame=given["frame"],
+        box=given["convert_frame_box"],
     )
-    return compile_frame(
-        session, frame, lambda: original(*args, **kwargs), given["convert_frame_box"]
-    )
+    return compile_frame(session, frame, lambda: original(*args, **kwargs), install_frame)
 
 
 def _is_wanted(given: dict[str, Any]) -> bool:

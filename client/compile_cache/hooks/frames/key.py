@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks.frames import backends
 from compile_cache.hooks.frames.check import dynamism
 from compile_cache.hooks.frames.check.identities import (
     code_digest,
@@ -24,7 +25,7 @@ from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.graph_key import home_gpu, process_groups, sections
 from compile_cache.hooks.graph_key.key import GraphKey
-from compile_cache.hooks.graph_key.switches import option_parts
+from compile_cache.hooks.graph_key.switches import option_parts, options_of
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.key import merged, opaque
@@ -47,6 +48,8 @@ def of(frame: Frame) -> GraphKey:
         option_parts("the compiler option", _options(torch.compiler.config), describer),
         option_parts("the symbolic shapes option", _options(shapes), describer),
         _ddp_parts(frame.ddp_optimizer) if frame.ddp_optimizer else {},
+        backends.parts(frame),
+        {"being compiled ahead of time": "True"} if frame.is_ahead_of_time else {},
     )
     return sections.ambient_key(describer, own)
 
@@ -71,13 +74,10 @@ def _ddp_parts(optimizer: Any) -> Parts:
 
 
 def _options(config: Any) -> dict[str, Any]:
-    """Returns a config's options, without the deprecated ones, which warn when they are read."""
     return {
-        name: getattr(config, name)
-        for name, option in config._config.items()
-        if not getattr(option, "deprecated", False)
-        and name not in _PATH_OPTIONS
-        and not name.startswith(("job_id", "pgo_"))
+        name: value
+        for name, value in options_of(config).items()
+        if name not in _PATH_OPTIONS and not name.startswith(("job_id", "pgo_"))
     }
 
 
@@ -104,12 +104,18 @@ def _process_parts(describer: Describer) -> Parts:
 
 def _argument_parts(frame: Frame) -> Parts:
     with torch._C.DisableTorchFunction():
-        tensors = (pair for k, v in frame.locals.items() for pair in _tensors(v, f"L[{k!r}]"))
-        with_shapes = not dynamism.may_vary(frame, dict(tensors))
-        return {
+        tensors = dict(pair for k, v in frame.locals.items() for pair in _tensors(v, f"L[{k!r}]"))
+        with_shapes = not dynamism.may_vary(frame, tensors)
+        found = {
             f"the argument {name}": _sketch(value, frame.gpu, with_shapes=with_shapes)
             for name, value in frame.locals.items()
         }
+        # Kernels are tuned for these, and such a function is never compiled again for others.
+        if frame.is_ahead_of_time:
+            found["the sizes of the example inputs"] = str(
+                [[*x.shape] for x in tensors.values()][:_SKETCHED_ITEMS]
+            )
+        return found
 
 
 def _is_sketched(value: Any) -> bool:

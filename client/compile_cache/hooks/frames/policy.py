@@ -14,6 +14,7 @@ from compile_cache.errors import Bypass
 from compile_cache.hooks import cache_switches, compat, registry
 from compile_cache.hooks.frames import audited
 from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.graph_key import hoisted
 from compile_cache.hooks.graphs import artifact_users
 
 _CALL_OUTSIDE = "Make that call outside the compiled function."
@@ -37,11 +38,10 @@ class Refusal(enum.Enum):
         "Upgrade the client, or set COMPILE_CACHE_FRAMES=on to accept the risk.",
     )
     DEBUG_OPTION = "the Dynamo option {} is set", "Unset it."
-    OTHER_BACKEND = "the backend is not Inductor", "Use the default backend."
+    OTHER_BACKEND = "the backend is not Inductor", "Use the default backend, or one that calls it."
     UNKNOWN_TABLE = "a table of this PyTorch's compiler is unknown", "Upgrade the client."
     AOT_CACHE_OFF = "PyTorch's AOTAutograd cache is off", "Turn enable_autograd_cache on."
-    GUARD_FILTER = "the job filters its guards", "Drop guard_filter_fn."
-    BYTECODE_HOOK = "the job has a bytecode hook", "Remove the hook."
+    GUARD_EXPORT = "the job exports its guards", "Drop guard_export_fn."
     COMPILER_COLLECTIVES = "ranks trace in step", "Turn enable_compiler_collectives off."
     FUNCTION_MODE = "it runs under a torch function mode", _ENTER_INSIDE
     TRANSFORM = "it runs under a function transform", "Compile the transformed function."
@@ -130,6 +130,22 @@ class Refusal(enum.Enum):
 
     # Its graphs.
     BACKEND_FAILED = "its backend failed", "See PyTorch's warning."
+    BACKEND_READS_INPUTS = (
+        "its backend uses `{}` of an example input, which a hit would not do",
+        "Have the backend read only sizes, strides, dtypes and devices.",
+    )
+    BACKEND_CHANGES_STATE = (
+        "its backend changes the program's state, which a hit would not do",
+        "Keep counters and settings out of the backend.",
+    )
+    BACKEND_RESULT = (
+        "its backend returns something other than what Inductor compiled",
+        "Return the result of compile_fx, or under aot_compile a SerializableCallable.",
+    )
+    BACKEND_OPTION = (
+        "its backend sets the Inductor option {}, which a hit would need for the backward",
+        "Set that option outside the backend.",
+    )
     GRAPH_BYPASSED = "its graph bypasses the AOTAutograd layer", "See that graph's own reason."
     GRAPH_INPUT = "its graph takes a {}"
     GRAPH_CONSTANT = "its graph holds a {} of this process"
@@ -178,12 +194,11 @@ def check_before_tracing(frame: Frame, *, on_any_release: bool) -> None:
 def _circumstances(frame: Frame) -> Iterator[tuple[Refusal, Any]]:
     dynamo = torch._dynamo
     is_inductor = type(frame.backend) is torch._TorchCompileInductorWrapper
-    yield Refusal.OTHER_BACKEND, not is_inductor
+    yield Refusal.OTHER_BACKEND, not (is_inductor or frame.has_own_backend)
     lacks_tables = "graph_key.compiler_tables" in registry.broken
     yield Refusal.UNKNOWN_TABLE, lacks_tables
     yield Refusal.AOT_CACHE_OFF, not torch._functorch.config.enable_autograd_cache
-    yield Refusal.GUARD_FILTER, frame.hooks.guard_filter_fn or frame.hooks.guard_export_fn
-    yield Refusal.BYTECODE_HOOK, dynamo.convert_frame._bytecode_hooks
+    yield Refusal.GUARD_EXPORT, frame.hooks.guard_export_fn
     yield Refusal.COMPILER_COLLECTIVES, dynamo.distributed.get_compile_pg()
     modes = {type(mode) for mode in torch.overrides._get_current_function_mode_stack()}
     yield Refusal.FUNCTION_MODE, modes - {torch.utils._device.DeviceContext}
@@ -202,11 +217,12 @@ def check_variable(kind: type) -> None:
 
 
 def check_opaque(variable: Any) -> None:
-    """Admits the opaque classes of torch.distributed alone: meshes, groups and placements."""
+    """Admits the opaque classes that are hoisted, and torch.distributed's meshes and the like."""
     if audited.variable_name(type(variable).__name__) in audited.OPAQUE_VARIABLES:
         value = getattr(variable.value, "real_obj", variable.value)
         kind = value if isinstance(value, type) else type(value)
-        if not kind.__module__.startswith(("torch.distributed.", "torch._C._distributed")):
+        is_distributed = kind.__module__.startswith(("torch.distributed.", "torch._C._distributed"))
+        if not (is_distributed or hoisted.class_of(kind)):
             raise frame_bypass(Refusal.OPAQUE_OBJECT, kind.__qualname__)
 
 

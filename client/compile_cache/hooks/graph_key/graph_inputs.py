@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.hooks.graph_key import hoisted
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.protocol.parts import Parts
 
@@ -113,7 +114,7 @@ def _parts_of(name: str, value: Any, describer: Describer) -> Parts:
         return _tensor_parts(name, value, describer)
     if isinstance(value, torch.Generator):
         return {name: f"a generator on {describer.device(value.device)}"}
-    return describer.part(name, value)
+    return describer.part(name, hoisted.class_of(value) or value)
 
 
 def _bounds(size: Any) -> str:

@@ -97,6 +97,15 @@ def _is_incidental(name: str) -> bool:
     return bool(_INCIDENTAL.fullmatch(name))
 
 
+def options_of(config: Any) -> dict[str, Any]:
+    """Returns a config's options, without the deprecated ones, which warn when they are read."""
+    return {
+        name: getattr(config, name)
+        for name, option in config._config.items()
+        if not getattr(option, "deprecated", False)
+    }
+
+
 def option_parts(owner: str, options: Mapping[str, Any], describer: Describer) -> Parts:
     parts: Parts = {}
     for name, value in options.items():

@@ -14,6 +14,7 @@ from compile_cache.hooks.graph_key.dependencies import GPU_INDEX, HOST, SHARED_S
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs import (
     artifact_users,
+    bundles,
     candidates,
     ddp_buckets,
     entry_pickle,
@@ -93,6 +94,8 @@ def _try_load(
         with graph.lookup.absorbing():
             graph.lookup.check_unspoiled()
             if compiled is not None:
+                if graph.is_bundled:
+                    compiled.serialize_fn = bundles.maker(graph)
                 adapted = ddp_buckets.adapt_hit(compiled, entry, mod)
             elif must_ask_again:
                 raise DamagedEntry("PyTorch could not load the entry")
@@ -112,20 +115,22 @@ def _autograd_cache_key(original: patching.Original, *args: Any, **kwargs: Any) 
     bypass_type = torch._functorch._aot_autograd.autograd_cache.BypassAOTAutogradCache
     with graph.lookup.absorbing():
         cache_switches.check_graph_cache_enabled()
-        artifact_users.check_not_precompiling()
+        artifact_users.check_not_precompiling(args[2].precompile_backend_id)
         _request.gathering_for = graph
         try:
             # This only gathers PyTorch's own hash details; see _get_hash.
-            boundary.unrecorded(original)(*args, **kwargs)
+            with torch._functorch.config.patch(bypass_autograd_cache_key=False):
+                boundary.unrecorded(original)(*args, **kwargs)
         except bypass_type as bypass:
             raise remedies.from_pytorch(str(bypass)) from None
         finally:
             details, _request.gathering_for, _request.details = _request.details, None, None
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.set_key(lambda: _make_key(graph, details, inputs=args[1])):
-            graph.make_pytorch_key = functools.partial(_pytorch_key, original, *args, **kwargs)
+            if not graph.is_bundled:  # PyTorch alone could not load our form of it
+                graph.make_pytorch_key = functools.partial(_pytorch_key, original, *args, **kwargs)
             return GraphCacheKey(graph), []
-    if spare := artifact_users.spare_key():
+    if spare := artifact_users.spare_key(is_bundled=graph.is_bundled):
         return spare, []
     raise boundary.intended(bypass_type(graph.lookup.failure_reason))
 
@@ -159,13 +164,20 @@ def _guards_added() -> int:
     return len(context.guards_context.aotautograd_guards) if context else 0
 
 
+def _inner_keys(entry: Any) -> list[Any]:
+    return [part.fx_graph_cache_info[0] for part in (entry.compiled_fw, entry.compiled_bw) if part]
+
+
 def _save(original: patching.Original, key: str, entry: Any, remote: bool) -> None:
     if not isinstance(graph := getattr(key, "graph", None), AotGraph):
         original(key, entry, remote)
         return
-    inner = [part.fx_graph_cache_info[0] for part in (entry.compiled_fw, entry.compiled_bw) if part]
+    unbundled = bundles.take_apart(entry) if bundles.is_bundled(entry) else None
+    inner = _inner_keys(unbundled() if unbundled else entry)
     with torch._functorch.config.patch(strict_autograd_cache=False):
         original(key, entry, False)
+    if unbundled:
+        entry, graph.content = unbundled(), None
     # A backward graph is saved from inside the job's backward pass, where Dynamo may be watching.
     torch._dynamo.disable(_store)(graph, entry, inner)
 

@@ -18,19 +18,22 @@ def _is_precompiling() -> bool:
     return bool(bundles or torch._dynamo.config.caching_precompile)
 
 
-def check_not_precompiling() -> None:
-    if _is_precompiling():
+def check_not_precompiling(backend_id: str | None = None) -> None:
+    """`backend_id` is set for a graph of a CompilePackage, and for one of `aot_compile`."""
+    is_packaged = backend_id and not torch._functorch.config.bypass_autograd_cache_key
+    if torch._dynamo.config.caching_precompile or (is_packaged and _is_precompiling()):
         raise Bypass(
-            "PyTorch's precompile mode bundles whole graphs in a form of its own",
-            "Unset TORCH_CACHING_PRECOMPILE and bundled_autograd_cache. Kernels are still reused.",
+            "PyTorch's precompile mode keeps whole graphs in a form of its own",
+            "Unset TORCH_CACHING_PRECOMPILE. Kernels are still reused.",
         )
 
 
-def spare_key() -> str | None:
+def spare_key(*, is_bundled: bool) -> str | None:
     """Returns a key that nothing will ever hit, if the program needs one for a bypassed graph."""
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
     needs_key = (
-        _is_precompiling()
+        is_bundled
+        or _is_precompiling()
         or holds_user_code(torch._inductor.codecache.compiled_fx_graph_hash)
         or "torch._inductor.standalone_compile" in modules
     )

@@ -109,6 +109,7 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
     graph.offered = graph.content = None
     if loaded and held:
         graph.dependencies.found = dict(held.candidate.manifest.dependencies)
+        graph.needs = list(held.candidate.manifest.needs)
     if not loaded and graph.lookup.key:
         graph.dependencies.start_watching()
     is_backward = isinstance(graph, InductorGraph) and graph.is_backward

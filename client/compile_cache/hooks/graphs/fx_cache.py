@@ -82,7 +82,7 @@ def _compiled_fx_graph_hash(
         graph.make_pytorch_key = lambda: own_hash(gm, example_inputs, fx_kwargs, inputs_to_check)[0]
         if graph.set_key(lambda: _make_key(graph, details, example_inputs)):
             return GraphCacheKey(graph), []
-    if spare := artifact_users.spare_key():
+    if spare := artifact_users.spare_key(is_bundled=graph.is_bundled):
         candidates.conclude(graph, loaded=False)
         return spare, []
     raise boundary.intended(codecache.BypassFxGraphCache(graph.lookup.failure_reason))
@@ -131,6 +131,7 @@ def _load_with_key(
             load = functools.partial(boundary.unrecorded(original), GraphCacheKey(graph))
             loaded = load(debug_lines, example_inputs, True, None, is_backward, *args, **kwargs)
             if loaded[0] is not None and graph.content:
+                graph.pickled = graph.content if graph.is_bundled else None
                 with graph.lookup.absorbing():
                     cache = torch._inductor.codecache.FxGraphCache
                     cache._write_to_local_cache(str(key), graph.content)
@@ -154,9 +155,9 @@ def _needed_by(outer: AotGraph, key: str, *, backward: bool) -> InductorGraph:
     lookup.miss_reason = "the entry that needs it is stored, but it is not"
     details = outer.offered.candidate.manifest.details
     groups = rebinding.of_needed_graph(details, key, outer.key.groups)
-    return InductorGraph(
-        lookup, key=GraphKey(before_tracing=False, groups=groups, gpu=outer.key.gpu)
-    )
+    its_key = GraphKey(before_tracing=False, groups=groups, gpu=outer.key.gpu)
+    outer.inner.append(InductorGraph(lookup, key=its_key, is_bundled=outer.is_bundled))
+    return outer.inner[-1]
 
 
 def _save_graph(

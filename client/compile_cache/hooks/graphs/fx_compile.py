@@ -14,8 +14,8 @@ from compile_cache.hooks import (
     structured_trace,
 )
 from compile_cache.hooks.graph_key import compiler_tables
-from compile_cache.hooks.graphs import no_op_graphs, operator_reach
-from compile_cache.hooks.graphs.graph import InductorGraph
+from compile_cache.hooks.graphs import bundles, no_op_graphs, operator_reach
+from compile_cache.hooks.graphs.graph import AotGraph, InductorGraph
 
 
 def install(module: ModuleType) -> None:
@@ -37,11 +37,14 @@ def _compile_fx_inner(
             lookup.compile_once(collective_timeout.lease_options())
     if lookup.has_failed:
         lookup.no_hit()
-    graph = InductorGraph(lookup, is_backward=backward)
+    graph = InductorGraph(lookup, is_backward=backward, is_bundled=bundles.are_wanted())
+    if outer := compiling.innermost(AotGraph):
+        outer.inner.append(graph)
     with (
         lookup.cost.span(),
         compiling.working_on(graph),
         operator_reach.recording(),
+        bundles.with_graph_cache(gm),
         compiler_tables.ignoring_inductors_additions(),
     ):
         try:

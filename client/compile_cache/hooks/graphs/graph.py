@@ -21,6 +21,8 @@ class Graph(Compile):
     content: bytes | None = None  # the pickled entry that is being loaded or saved
     # The entry refers to these objects of this process by position; see entry_pickle.py.
     borrowed: list[Any] = field(default_factory=list)
+    is_bundled: bool = False  # the job may ask for it in a bundle; see bundles.py
+    pickled: bytes | None = None  # the Inductor entry that hit, which is kept only for a bundle
     # PyTorch would use this key without the client; see exported_artifacts.py.
     pytorch_key: str | None = None
     make_pytorch_key: Callable[[], str] | None = None
@@ -69,10 +71,13 @@ class AotGraph(Graph):
     # These are the backend's arguments, and the originals if traced_graphs.py has wrapped them.
     backend: dict[str, Any] = field(default_factory=dict)
     unwrapped_backend: dict[str, Any] | None = None
+    # These were compiled or loaded within it, which a lazy backward is not.
+    inner: list[InductorGraph] = field(default_factory=list)
     # These files are stored beside the entry.
     files: Files = field(default_factory=dict)
     # An Inductor graph that the offered entry names could not be loaded.
     lacks_needed: bool = False
+    may_compile_backward: bool = False  # even after a hit; see lazy_backward.py
     guards_before: int = 0  # how many guards on aliasing there were before AOTAutograd began
     # This is set once the cache holds the graph, and tells its variant from the others.
     shape_guards: str | None = None

@@ -52,6 +52,7 @@ def _init(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> 
     graph = compiling.innermost(AotGraph)
     if graph is None or graph.lookup.key is None:
         return
+    graph.may_compile_backward = True
     if graph.offered:
         candidate, entry = graph.offered
         if inputs := candidate.files.get(INPUTS):
@@ -64,7 +65,7 @@ def _init(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> 
                 traced_code=torch._guards.TracingContext.get().traced_code[:],
                 compile_context=torch._guards.CompileContext.try_get(),
             )
-    elif self.try_save_cache_entry and not graph.expected:
+    elif self.try_save_cache_entry and not (graph.expected or graph.is_bundled):
         with graph.lookup.storing():
             info = self.lazy_backward_info
             if plain_graphs.survives_pickling(info.bw_module, info.placeholder_list):

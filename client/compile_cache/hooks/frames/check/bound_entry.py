@@ -123,9 +123,13 @@ class BoundEntry:
         self.sources: list[Any] = []
         self.values: list[Any] = []
         self.resumes: list[types.CodeType] = []
+        self.artifact = b""
         # Dynamo's names are unique only within one process.
         self.renamed: dict[str, str] = {
-            added.name: torch._dynamo.bytecode_transformation.unique_id("__cached")
+            added.name: torch._dynamo.bytecode_transformation.unique_id(
+                # PyTorch knows this one by its name when it saves an artifact.
+                "__builtins_dict__" if added.kind == "builtins" else "__cached"
+            )
             for added in entry.globals
             if added.kind != "import"
         }

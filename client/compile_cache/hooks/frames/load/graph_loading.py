@@ -15,13 +15,24 @@ from compile_cache.hooks.compiling import Unpickled
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry
 from compile_cache.hooks.frames.entry import EntryMismatch, Step, StoredGraph
 from compile_cache.hooks.graph_key.key import GraphKey
-from compile_cache.hooks.graphs import aot_compile, candidates, entry_pickle, exported_artifacts
+from compile_cache.hooks.graphs import (
+    aot_compile,
+    bundles,
+    candidates,
+    entry_pickle,
+    exported_artifacts,
+)
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.hooks.startup import stand_ins
 
 
 def load(
-    frame_lookup: Lookup, stored: StoredGraph, bound: BoundEntry, *, steals_inputs: bool
+    frame_lookup: Lookup,
+    stored: StoredGraph,
+    bound: BoundEntry,
+    backend: Any,
+    *,
+    steals_inputs: bool,
 ) -> Callable[..., Any]:
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
@@ -38,7 +49,7 @@ def load(
         "cudagraphs": BoxedBool(torch._inductor.config.triton.cudagraphs),
         "boxed_forward_device_index": BoxedDeviceIndex(None),
     }
-    bw_compiler = functools.partial(_compile_backward, bound.frame.backend, fx_config)
+    bw_compiler = functools.partial(_compile_backward, backend, fx_config)
     gpu = bound.decode(stored.gpu)
     graph = AotGraph(
         lookup,
@@ -50,8 +61,9 @@ def load(
         ),
         borrowed=entry_pickle.borrowable(list(map(bound.decode, stored.lenders))),
         backend={"bw_compiler": bw_compiler},
+        is_bundled=bound.frame.is_ahead_of_time,
     )
-    compiled = None
+    compiled = serialize = None
     with compiling.working_on(graph):
         for candidate, entry in candidates.unpickled(graph):
             if (entry.guards_expr or "") == stored.shape_guards:
@@ -60,7 +72,10 @@ def load(
                     prepared = _prepare(entry, fx_config)
                     lookup.check_unspoiled()
                     exported_artifacts.record_trace(stored.key, graph.content or b"")
-                    compiled = prepared
+                    compiled, serialize = (
+                        prepared,
+                        bundles.maker(graph) if graph.is_bundled else None,
+                    )
                 break
         candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:
@@ -80,6 +95,8 @@ def load(
         stolen.clear()
         return compiled(inputs)
 
+    if serialize:
+        run_graph.serialize = serialize  # type: ignore[attr-defined]
     return run_with_stolen_inputs if steals_inputs else run_graph
 
 

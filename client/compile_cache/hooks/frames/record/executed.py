@@ -10,6 +10,7 @@ import torch
 
 from compile_cache.errors import Bypass
 from compile_cache.hooks import compat
+from compile_cache.hooks.frames import backends
 from compile_cache.hooks.frames.check.user_code import started_call_parts
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.frames.record import observer, recording
@@ -20,6 +21,7 @@ from compile_cache.hooks.frames.record.recording import (
     Recording,
     Trace,
 )
+from compile_cache.hooks.graph_key import hoisted
 from compile_cache.protocol.parts import Parts
 
 _MAX_CALLS = 200
@@ -48,13 +50,27 @@ def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
         frame = frame.f_back
 
 
-def _overriding_subclass(code: types.CodeType, arguments: tuple[Any, ...]) -> type | None:
-    """Returns the class, if the code is a tensor subclass's `__torch_function__`."""
+def _class_keyed_whole(code: types.CodeType, arguments: tuple[Any, ...]) -> type | None:
+    """Returns the class of a tensor's `__torch_function__`, or of a hoisted value's method."""
     for first in arguments[:1]:
+        if kind := hoisted.class_of(first):
+            methods = (it for base in kind.__mro__ for it in vars(base).values())
+            return kind if any(getattr(it, "__code__", None) is code for it in methods) else None
         kind = first if issubclass(type(first), type) else type(first)
         if issubclass(kind, torch.Tensor):
             return kind if getattr(kind.__torch_function__, "__code__", None) is code else None
     return None
+
+
+def _only_passes_on(frame: types.FrameType) -> bool:
+    """Tells whether the call reads nothing itself. Any code of the user's that it calls is seen.
+
+    vLLM's parameters have such a `__torch_function__`, whose code is checked with their class.
+    """
+    code = frame.f_code
+    if code.co_name == "__torch_function__":
+        return {*code.co_names, *code.co_freevars} <= {"super", "__class__", code.co_name}
+    return (_module_of(frame), code.co_name) in backends.onlookers
 
 
 def _is_written_in(frame: types.FrameType, name: str) -> bool:
@@ -72,7 +88,7 @@ class Listener:
 
     def started(self, frame: types.FrameType) -> None:
         with recording.absorbing(self.active):
-            if not self.active.obstacle and self._is_outermost(frame):
+            if not (self.active.obstacle or _only_passes_on(frame)) and self._is_outermost(frame):
                 self.outermost = frame
                 self._record(frame)
 
@@ -103,8 +119,8 @@ class Listener:
         described = inspect.getargs(code)
         names = filter(None, (*described.args, described.varargs, described.varkw))
         arguments = tuple(variables.get(name) for name in names)
-        if kind := _overriding_subclass(code, arguments):
-            self.active.trace.ran_subclasses[kind] = None
+        if kind := _class_keyed_whole(code, arguments):
+            self.active.trace.ran_classes[kind] = None
             return
         ran = ExecutedCall(code, arguments, _attribute_read(code, arguments, self.active.trace))
         if not ran.attribute:

@@ -3,7 +3,7 @@
 import functools
 import operator
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,16 @@ import torch
 
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames.entry import Program, Step
+from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
-from compile_cache.hooks.graph_key import process_groups
+from compile_cache.hooks.graph_key import hoisted, operators, process_groups
 from compile_cache.hooks.graph_key.key import GraphKey
+from compile_cache.hooks.graph_key.switches import options_of
 from compile_cache.hooks.graphs import entry_pickle
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.keys.fingerprint import ATOMS
 from compile_cache.keys.ownership import (
+    attribute_at,
     cell_values,
     holds_user_code,
     is_fixed_module,
@@ -35,27 +38,47 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, int, float)
 
 
 @dataclass
-class TracedGraph:
-    """Describes a graph that Dynamo handed to AOTAutograd."""
+class Contents:
+    """Lists what one of Dynamo's graphs refers to."""
 
-    graph: AotGraph
+    operators: set[str]  # the custom ones
     code: list[Any]  # the user's functions and classes that it calls, and the meshes that it takes
     closures: list[Any]  # PyTorch's closures that it calls, such as compiled autograd's prologues
     numbers: set[int]  # the integers among its arguments
     held: list[Any]  # the tensors that it has as attributes
     lenders: list[Any]  # the tensor subclasses among its inputs
+
+
+@dataclass
+class TracedGraph:
+    """Describes a graph that reached AOTAutograd."""
+
+    graph: AotGraph
+    contents: Contents
+    options: dict[str, Any]  # the Inductor options that a backend of the program's own set for it
     compiled: Any = None
 
 
-def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
+def inductor_options() -> dict[str, Any]:
+    return options_of(torch._inductor.config)
+
+
+def changed_options(before: dict[str, Any]) -> dict[str, Any]:
+    now = inductor_options() if before else {}
+    return {name: it for name, it in now.items() if it is not before[name] and it != before[name]}
+
+
+def contents_of(gm: Any, inputs: Sequence[Any]) -> Contents:
     """Inspects a graph before the backend changes it. Raises Bypass if no reader could check it."""
     if isinstance(gm, torch._dynamo.utils.GmWrapper):
         gm = gm.gm
     objects = [
-        process_groups.unfaked(x) for x in inputs if not isinstance(x, (torch.Tensor, *_NUMBERS))
+        hoisted.class_of(x) or process_groups.unfaked(x)
+        for x in inputs
+        if not isinstance(x, (torch.Tensor, *_NUMBERS))
     ]
     for value in objects:
-        if not process_groups.is_mesh_or_group(type(value)):
+        if not (process_groups.is_mesh_or_group(type(value)) or hoisted.class_of(value)):
             raise frame_bypass(Refusal.GRAPH_INPUT, type(value).__qualname__)
     if gm.meta.get("cudagraph_annotation"):
         raise frame_bypass(Refusal.CUDAGRAPH_OVERRIDE)
@@ -80,7 +103,15 @@ def inspect(graph: AotGraph, gm: Any, inputs: Sequence[Any]) -> TracedGraph:
     lenders = [value for value in (*held, *inputs) if entry_pickle.borrowable([value])]
     closures = [leaf for leaf in leaves if type(leaf) is types.FunctionType and leaf.__closure__]
     closures = [closure for closure in closures if not is_found_by_name(closure)]
-    return TracedGraph(graph, list(code.values()), closures, numbers, held, lenders)
+    names = map(operators.name_of, filter(operators.is_operator, leaves))
+    return Contents(
+        set(filter(operators.is_custom, names)),
+        list(code.values()),
+        closures,
+        numbers,
+        held,
+        lenders,
+    )
 
 
 def _attribute(module: Any, node: Any, held: list[Any]) -> list[Any]:
@@ -120,9 +151,25 @@ def check_is_cached(graph: AotGraph, frame_key: GraphKey) -> None:
         raise frame_bypass(Refusal.GRAPH_DETAIL, min(unknown))
 
 
-def program(returned: Any, traced: list[TracedGraph]) -> tuple[Program, list[TracedGraph]]:
+def serializable_among(values: Iterable[Any], frame: Frame) -> Any:
+    """Returns the SerializableCallable that a backend gave `aot_compile`, if it gave one."""
+    kind = torch._dynamo.aot_compile.SerializableCallable if frame.is_ahead_of_time else ()
+    return next((it for it in values if isinstance(it, kind)), None)
+
+
+def program(
+    frame: Frame, returned: Any, traced: list[TracedGraph]
+) -> tuple[Program, list[TracedGraph]]:
     """Describes what Dynamo calls in place of a graph, and lists the graphs in it."""
     made = Program([])
+    if returned is serializable_among([returned], frame):
+        kind = type(returned)
+        if attribute_at(kind.__module__, kind.__qualname__) is not kind:
+            raise frame_bypass(Refusal.HOLDS_UNREACHABLE, f"the class {kind.__qualname__}")
+        if any(graph.contents.held for graph in traced):
+            raise frame_bypass(Refusal.GRAPH_CONSTANT, "tensor")
+        made.loader = kind.__module__, kind.__qualname__
+        return made, []
     while type(inner := torch._dynamo.eval_frame.innermost_fn(returned)) is types.FunctionType:
         is_autograds = torch._dynamo.compiled_autograd.in_compiled_autograd_region
         if inner.__name__ in compat.GRAPH_WRAPPERS:
@@ -132,11 +179,13 @@ def program(returned: Any, traced: list[TracedGraph]) -> tuple[Program, list[Tra
             made.steals_inputs, returned = True, cell_values(inner)["compiled_fn"]
         else:
             break
-    found, made.steps = _outline(returned, traced)
+    found, made.steps = _outline(returned, traced, frame)
     return made, found
 
 
-def _outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[TracedGraph], list[Step]]:
+def _outline(
+    returned: Any, traced: list[TracedGraph], frame: Frame
+) -> tuple[list[TracedGraph], list[Step]]:
     """Returns the graphs in what the backend returned, and any steps that join them."""
 
     def graph_of(compiled: Any) -> TracedGraph:
@@ -144,7 +193,9 @@ def _outline(returned: Any, traced: list[TracedGraph]) -> tuple[list[TracedGraph
         for candidate in traced:
             if unwrap(candidate.compiled) is unwrap(compiled):
                 return candidate
-        raise frame_bypass(Refusal.WRAPPED_GRAPH)
+        raise frame_bypass(
+            Refusal.BACKEND_RESULT if frame.has_own_backend else Refusal.WRAPPED_GRAPH
+        )
 
     joined = getattr(returned, "_orig_mod", None)
     if not isinstance(joined, torch.fx.GraphModule):

@@ -8,11 +8,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
+
 from compile_cache.errors import Bypass, without_frames
 from compile_cache.hooks import compiling
 
 if TYPE_CHECKING:
-    from compile_cache.hooks.frames.record.graphs import TracedGraph
+    from compile_cache.hooks.frames.record.graphs import Contents, TracedGraph
 
 
 class FoldedCall(NamedTuple):
@@ -78,8 +80,8 @@ class Trace:
     variables: list[Any] = field(default_factory=list)
     # Something was computed from these integers, of which one may be an id().
     operands: set[int] = field(default_factory=set)
-    # The `__torch_function__` of these classes really ran, as Dynamo asked a tensor for its sizes.
-    ran_subclasses: dict[type, None] = field(default_factory=dict)
+    # Methods of these tensor subclasses and hoisted classes really ran, so they are keyed whole.
+    ran_classes: dict[type, None] = field(default_factory=dict)
     # Dynamo keeps the answer of each of these functions in a global of that name.
     assumed: dict[str, Any] = field(default_factory=dict)
     # PyTorch's own code asked the user's `__getattr__` for these names.
@@ -91,7 +93,11 @@ class Trace:
     # Each item is a resume function's code, and the code and arguments that it was made from.
     resumes: list[tuple[Any, ...]] = field(default_factory=list)
     graphs: "list[TracedGraph]" = field(default_factory=list)
-    # The compiled frame checks these guards on every call.
+    # A backend of the program's own was given these graphs, under these Inductor options.
+    handed_over: "list[Contents]" = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    code: types.CodeType | None = None  # the rewritten code, before any bytecode hook
+    # The compiled frame checks these guards on every call, unless the job filters them.
     final_guards: list[Any] = field(default_factory=list)
 
     def note_once(self, identity: Any, event: Any) -> None:
@@ -103,13 +109,17 @@ class Trace:
         return [event for event in self.timeline if isinstance(event, kind)]
 
     def start_over(self) -> None:
-        self.resumes, self.graphs = [], []
+        self.resumes, self.graphs, self.handed_over = [], [], []
         added = self.added_globals.items()
         self.added_globals = {
             name: value
             for name, value in added
             if isinstance(value, type) or not (callable(value) or type(value) is types.CodeType)
         }
+
+    @property
+    def contents(self) -> "list[Contents]":
+        return [*self.handed_over, *(graph.contents for graph in self.graphs)]
 
     @property
     def output(self) -> Any:
@@ -128,6 +138,9 @@ class Recording:
     trace: Trace = field(default_factory=Trace)
     # This surrounds each call of the backend.
     watch_backend: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # This calls a backend of the program's own, under a torch function mode that watches it.
+    run_own_backend: Callable[..., Any] | None = None
+    backend_mode: Any = None
     backend_seconds: float = 0.0
     backend_failed: bool = False
     obstacle: Exception | None = None  # why the frame cannot be stored
@@ -136,9 +149,17 @@ class Recording:
         from compile_cache.hooks.frames.record import graphs
 
         with absorbing(self):
-            self.trace.graphs.append(traced := graphs.inspect(graph, gm, inputs))
+            options = graphs.changed_options(self.trace.options)
+            traced = graphs.TracedGraph(graph, graphs.contents_of(gm, inputs), options)
+            self.trace.graphs.append(traced)
             return functools.partial(setattr, traced, "compiled")
         return None
+
+    def outside_backend(self) -> AbstractContextManager[Any]:
+        modes = torch.overrides
+        if self.backend_mode and modes._get_current_function_mode() is self.backend_mode:
+            return modes._pop_mode_temporarily()  # type: ignore[no-any-return]
+        return nullcontext()
 
 
 class _Current(threading.local):

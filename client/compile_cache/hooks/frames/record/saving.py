@@ -53,14 +53,15 @@ class Made(NamedTuple):
     depends_on_rank: bool
 
 
-def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
-    guarded = result.guarded_code
+def make_entry(frame: Frame, trace: Trace, skip: Any) -> Made:
+    """`skip` is Dynamo's result if it left the frame to run eagerly, and otherwise None."""
+    rewritten = None if skip else trace.code
     _check_variables(trace)
     sources = SourceTable(frame, trace)
     _check_addresses(trace, sources)
     traced = {id(code): code for codes in trace.code_lists for code in codes}
     written = {text for code in traced.values() for text in secrets.written_in(code)}
-    made = [guarded.code, *(resume[0] for resume in trace.resumes)] if guarded else []
+    made = [rewritten, *(resume[0] for resume in trace.resumes)] if rewritten else []
     generated = [name for code in made for name in (*code.co_names, *code.co_varnames)]
     public = public_text.of(trace, sources, written, generated)
     encode = encoder.Encoder(frame, public, sources.addresses())
@@ -71,7 +72,7 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
         symbolic=sorted(name for name in sources.symbolic_names() if name in public),
         mentions=sorted(set(map(checksum, (*written, *_other_mentions(trace, sources))))),
     )
-    programs = _add_globals(entry, trace, sources, is_rewritten=bool(guarded))
+    programs = _add_globals(frame, entry, trace, sources, is_rewritten=bool(rewritten))
     try:
         with torch._C.DisableTorchFunction():
             encode.bound = bound = BoundEntry(frame, entry)
@@ -79,8 +80,12 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
             entry.graph_code = list(map(encode, _graph_code(trace)))
             for program, its_graphs in zip(entry.programs, programs, strict=True):
                 program.graphs = [_stored_graph(graph, encode) for graph in its_graphs]
-            if guarded:
-                _add_code(entry, frame, trace, guarded.code, encode, public)
+                program.options = _stored_options(its_graphs, encode)
+            if frame.is_ahead_of_time:
+                codes = (type(it) is types.FunctionType and it.__code__ for it in bound.names.met)
+                entry.inlined = [at for at, code in enumerate(codes) if id(code) in traced]
+            if rewritten:
+                _add_code(entry, frame, trace, rewritten, encode, public)
                 bound.resumes = list(encode.resumes)
                 # Decoding here shows whether a reader could find every reference.
                 for code in (*entry.resumes, entry.rewritten):
@@ -94,21 +99,21 @@ def make_entry(frame: Frame, trace: Trace, result: Any) -> Made:
         raise frame_bypass(Refusal.NOT_FOUND_AGAIN, change) from None
     except Unfingerprintable as error:
         raise frame_bypass(Refusal.UNFINGERPRINTABLE, error) from None
-    if not guarded:
-        strategy = result.frame_exec_strategy
+    if skip:
+        strategy = skip.frame_exec_strategy
         actions = strategy.cur_action.name, strategy.recursive_action.name
-        entry.skipped = Skipped(*actions, result.apply_to_code)
+        entry.skipped = Skipped(*actions, skip.apply_to_code)
     needed = [traced.graph for program in programs for traced in program]
     return Made(entry, needed, reader.names.met_rank)
 
 
 def _graph_code(trace: Trace) -> list[Any]:
     """Lists what fake tensors and AOTAutograd run or read for real, beside the inputs' classes."""
-    found = [code for graph in trace.graphs for code in graph.code]
-    found += trace.ran_subclasses
+    found = [code for graph in trace.contents for code in graph.code]
+    found += trace.ran_classes
     # Dynamo makes closures of its own too, which follow from what it traced.
     read = set(map(id, trace.reads.values()))
-    found += [code for graph in trace.graphs for code in graph.closures if id(code) in read]
+    found += [code for graph in trace.contents for code in graph.closures if id(code) in read]
     for fields in map(vars, trace.variables):
         # Dynamo wraps a kernel anew when it prunes its configs, and the first one says it all.
         if is_triton_kernel(kernel := fields.get("kernel")):
@@ -127,14 +132,28 @@ def _jitted(kernel: Any) -> Any:
 
 
 def _stored_graph(traced: graphs.TracedGraph, encode: encoder.Encoder) -> StoredGraph:
-    graph = traced.graph
+    graph, contents = traced.graph, traced.contents
     # The entry borrowed from fake tensors, and a reader lends from real ones.
-    if list(map(type, entry_pickle.borrowable(traced.lenders))) != list(map(type, graph.borrowed)):
+    if list(map(type, entry_pickle.borrowable(contents.lenders))) != list(
+        map(type, graph.borrowed)
+    ):
         raise frame_bypass(Refusal.GRAPH_INPUT, "tensor subclass with symbolic metadata")
-    held, lenders = (list(map(encode, values)) for values in (traced.held, traced.lenders))
+    held, lenders = (list(map(encode, values)) for values in (contents.held, contents.lenders))
     gpu = None if graph.key.gpu is None else encode(torch.device("cuda", graph.key.gpu))
     shared = graph.dependencies.found.get(SHARED_STORAGE, {})
     return StoredGraph(graph.lookup.ref.key, "", graph.key.groups, shared, gpu, held, lenders)
+
+
+def _stored_options(traced: list[graphs.TracedGraph], encode: encoder.Encoder) -> dict[str, Any]:
+    """Keeps the plain options. The others, such as passes, count only if a backward is compiled."""
+    stored = {}
+    for graph in traced:
+        for name, value in graph.options.items():
+            if type(value) in (bool, int, float, type(None)):
+                stored[name] = encode(value)
+            elif graph.graph.may_compile_backward:
+                raise frame_bypass(Refusal.BACKEND_OPTION, name)
+    return stored
 
 
 def _check_variables(trace: Trace) -> None:
@@ -155,7 +174,7 @@ def _check_variables(trace: Trace) -> None:
 
 def _check_addresses(trace: Trace, sources: SourceTable) -> None:
     """Raises Bypass if the trace computed with an id(), or with a hash that follows from one."""
-    used = trace.operands.union(*(graph.numbers for graph in trace.graphs))
+    used = trace.operands.union(*(graph.numbers for graph in trace.contents))
     if numbers := {number for number in used if number > _LEAST_ADDRESS}:
         held = (value for variable in trace.variables for value in objects_of(variable))
         addresses = sources.addresses().union(map(id, held))
@@ -185,7 +204,7 @@ def _other_mentions(trace: Trace, sources: SourceTable) -> Iterator[str]:
 
 
 def _add_globals(
-    entry: Entry, trace: Trace, sources: SourceTable, *, is_rewritten: bool
+    frame: Frame, entry: Entry, trace: Trace, sources: SourceTable, *, is_rewritten: bool
 ) -> list[list[graphs.TracedGraph]]:
     numbers = {id(resume[0]): number for number, resume in enumerate(trace.resumes)}
     programs: list[list[graphs.TracedGraph]] = []
@@ -202,7 +221,7 @@ def _add_globals(
         elif not is_rewritten:
             continue
         elif name.startswith("__compiled_fn"):
-            program, found = graphs.program(value, trace.graphs)
+            program, found = graphs.program(frame, value, trace.graphs)
             entry.globals.append(Global(name, "graph", len(programs)))
             entry.programs.append(program)
             programs.append(found)
@@ -247,7 +266,7 @@ def _add_code(
         entry.resumes.append(Resume(offset, encode(arguments), _fields(resumed, encode) | names))
     encode.resumes = [resume[0] for resume in trace.resumes]
     [shapes] = [guard for guard in trace.final_guards if guard.create_fn_name() == "SHAPE_ENV"]
-    shape_guards = list(shapes.code_list or ())
+    shape_guards = list(dict.fromkeys(shapes.code_list or ()))
     if any(text not in public for guard in shape_guards for text in guard.split("'")[1::2]):
         raise frame_bypass(Refusal.HOLDS_A_SECRET)
     entry.rewritten = Rewritten(_fields(code, encode), shape_guards, frame.code.co_linetable)

@@ -1,6 +1,7 @@
 """Notes what a trace makes: its graphs, globals, resume functions, dynamic sizes and guards."""
 
 import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ def install(dynamo: ModuleType) -> None:
     patching.wrap(output, "install_global_unsafe", _install_global_unsafe)
     patching.wrap(output, "call_user_compiler", _call_user_compiler)
     patching.wrap(dynamo.convert_frame, "trace_frame", _trace_frame)
+    patching.wrap(dynamo.convert_frame, "compile_frame", _compile_frame)
     patching.wrap(dynamo.resume_execution.ContinueExecutionCache, "lookup", _lookup_resume)
     patching.wrap(dynamo.pgo, "update_automatic_dynamic", _update_automatic_dynamic)
     patching.wrap(dynamo.guards.CheckFunctionManager, "build_guards", _build_guards)
@@ -41,13 +43,27 @@ def _install_global_unsafe(original: patching.Original, self: Any, name: str, va
         active.trace.added_globals[name] = value
 
 
-def _call_user_compiler(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
+def _compile_frame(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
+    output = original(*args, **kwargs)
+    if active := current.recording:
+        active.trace.code = output.bytecode
+    return output
+
+
+def _call_user_compiler(
+    original: patching.Original, self: Any, gm: Any, example_inputs: Any
+) -> Any:
+    return call_backend(lambda: original(self, gm, example_inputs), gm, example_inputs)
+
+
+def call_backend(call: Callable[[], Any], gm: Any, inputs: Any) -> Any:
     if (active := current.recording) is None:
-        return original(*args, **kwargs)
+        return call()
     start = time.perf_counter()
     try:
         with recording.into(None, paused=active), active.watch_backend():
-            return original(*args, **kwargs)
+            own = active.run_own_backend
+            return own(active, call, gm, inputs) if own else call()
     except torch._dynamo.exc.RestartAnalysis:
         raise
     except Exception:
@@ -79,6 +95,7 @@ def _update_automatic_dynamic(
 def _build_guards(
     original: patching.Original, self: Any, sorted_guards: Any, *args: Any, **kw: Any
 ) -> Any:
-    if active := current.recording:
+    # With a filter, Dynamo builds them all first, and then those that are kept.
+    if (active := current.recording) and not active.trace.final_guards:
         active.trace.final_guards = list(sorted_guards)
     return original(self, sorted_guards, *args, **kw)

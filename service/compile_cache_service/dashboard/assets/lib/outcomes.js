@@ -29,6 +29,7 @@ export const LAYERS = new Map([
   ["autotune", "Autotuning winner"],
   ["isa", "CPU probe"],
   ["lazy", "Lazy tensor graph"],
+  ["model_info", "vLLM model info"],
 ]);
 
 // A newer client may bring a layer that has no name here.

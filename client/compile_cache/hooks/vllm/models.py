@@ -1,0 +1,95 @@
+"""Tells the frame layer what vLLM's backend depends on, and loads its result as vLLM would."""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from compile_cache.core import session
+from compile_cache.hooks import patching, registry
+from compile_cache.hooks.vllm import installation
+from compile_cache.log import warn_once
+from compile_cache.protocol.parts import Parts
+
+if TYPE_CHECKING:
+    from compile_cache.hooks.graph_key.values import Describer
+
+
+def install(decorators: ModuleType) -> None:
+    try:
+        if error := registry.broken.get("vllm.plug_ins"):
+            raise error
+        wrapper = patching.expect(decorators, "TorchCompileWithNoGuardsWrapper")
+        patching.expect(decorators.envs, "compile_factors")
+        patching.expect(decorators, "set_current_vllm_config", "vllm_config")
+        patching.expect(decorators, "_verify_source_unchanged", "source_info", "vllm_config")
+        patching.wrap(wrapper, "__init__", _init)
+        patching.wrap(wrapper, "aot_compile", _aot_compile)
+    except Exception as error:
+        warn_once(
+            "client",
+            f"vLLM {sys.modules['vllm'].__version__} is not one that the client knows ({error}), "
+            "so on a GPU its model is traced. Its graphs and kernels are still reused.",
+        )
+        raise
+
+
+def _init(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    from compile_cache.hooks.frames import backends
+
+    original(self, *args, **kwargs)
+    backends.onlookers.add((_decorators().__name__, "patched_inline_call"))  # it lists the files
+    if active := session.current():
+        active.uploads_at_once = True  # a replica may be stopped at any time
+        if self.vllm_config.compilation_config.mode.name == "VLLM_COMPILE":
+            threading.Thread(target=_hash_source, name="compile-cache-vllm", daemon=True).start()
+
+
+def _hash_source() -> None:
+    """Runs while the weights load."""
+    with suppress(OSError):  # the lookup will meet it again, and report it
+        installation.compiler_parts()
+
+
+class _Model:
+    """Implements `backends.Framework` for one compiled module."""
+
+    def __init__(self, module: Any) -> None:
+        self.config = module.vllm_config
+        self.has_hit = False
+
+    def parts(self, backend: Any, describer: "Describer") -> Parts:
+        from compile_cache.hooks.vllm import key
+
+        return key.parts(self.config, backend, describer)
+
+    def answers_for(self, backend: Any) -> bool:
+        return type(backend).__module__.startswith("vllm.compilation.")
+
+    def deserialize(self, load: Callable[[], Any]) -> Any:
+        with _decorators().set_current_vllm_config(self.config):
+            return load()
+
+    def finish_hit(self, artifact: Any) -> None:
+        compiled = artifact._artifacts.compiled_fn
+        if hasattr(type(compiled), "finalize_loading"):
+            # Without the traced files, vLLM would name its own folder by too little.
+            _decorators()._verify_source_unchanged(artifact.source_info(), self.config)
+            compiled.finalize_loading(self.config)
+        self.has_hit = True
+
+
+def _decorators() -> Any:
+    return sys.modules["vllm.compilation.decorators"]
+
+
+def _aot_compile(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    from compile_cache.hooks.frames import backends
+
+    with backends.compiling_for(model := _Model(self)):
+        compiled = original(self, *args, **kwargs)
+    if model.has_hit:  # vLLM cannot save again what it has loaded
+        self.was_aot_compile_fn_loaded_from_disk = True
+    return compiled
