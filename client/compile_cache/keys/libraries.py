@@ -4,7 +4,9 @@ import functools
 import hashlib
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from compile_cache.keys.ownership import is_fixed_module
 _CODE_SUFFIXES = (".py", ".so", ".pyd")
 
 _vouched: set[str] = set()
+# This maps a package that the client vouches for just now to all that its code can depend on.
+_known: ContextVar[Mapping[str, str]] = ContextVar("known", default=types.MappingProxyType({}))
 
 
 def normalised(name: str) -> str:
@@ -31,8 +35,17 @@ def vouch_for(names: Iterable[str]) -> None:
                 _vouched.add(normalised(package))
 
 
+@contextmanager
+def knowing(package: str, identity: str) -> Iterator[None]:
+    token = _known.set({package: identity})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
 def is_vouched_for(package: str) -> bool:
-    return normalised(package) in _vouched
+    return normalised(package) in _vouched or package in _known.get()
 
 
 def package_of(value: Any) -> str:
@@ -64,8 +77,12 @@ def version_of(package: str) -> str:
     return str(getattr(sys.modules.get(package), "__dict__", {}).get("__version__", ""))
 
 
-@functools.cache
 def identity_of(package: str) -> str:
+    return _known.get().get(package) or _identity_by_files(package)
+
+
+@functools.cache
+def _identity_by_files(package: str) -> str:
     """Returns the library's version and a digest of its code that ignores the install path."""
     digest = hashlib.sha256()
     folders = list(map(Path, getattr(sys.modules.get(package), "__path__", ())))

@@ -146,7 +146,8 @@ def _imported(name: str, taken: tuple[str, ...], mentioned: tuple[str, ...]) -> 
         if (module := pending.pop()) in seen:
             continue
         seen.add(module)
-        for attribute in mentioned:
+        # NumPy warns of names such as `str`, which the code may mention for another reason.
+        for attribute in (it for it in mentioned if package != "numpy" or it in vars(module)):
             value = getattr(module, attribute, _UNBOUND)
             if isinstance(value, types.ModuleType):
                 pending.append(value)

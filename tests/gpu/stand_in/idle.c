@@ -24,6 +24,7 @@ SUCCEEDS(cudaStreamWaitEvent)
 SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
 
 // The driver. PyTorch and Triton look these up when they start.
+SUCCEEDS(cuGetProcAddress_v2)
 SUCCEEDS(cuLaunchCooperativeKernel)
 SUCCEEDS(cuLinkAddData_v2)
 SUCCEEDS(cuLinkComplete)

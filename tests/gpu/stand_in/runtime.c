@@ -97,9 +97,30 @@ cudaError_t cudaFree(void *block) {
     return enter_context();
 }
 
-cudaError_t cudaMallocHost(void **block, size_t size) { return cudaMalloc(block, size); }
-cudaError_t cudaHostAlloc(void **block, size_t size, unsigned _) { return cudaMalloc(block, size); }
-cudaError_t cudaFreeHost(void *block) { return cudaFree(block); }
+// Pinned memory is never freed, so that the list of it stays true.
+static struct Pinned {
+    char *start, *end;
+    struct Pinned *next;
+} *pinned;
+
+cudaError_t cudaMallocHost(void **block, size_t size) {
+    cudaError_t status = cudaMalloc(block, size);
+    struct Pinned *added = malloc(sizeof *added);
+    *added = (struct Pinned){*block, (char *)*block + size, pinned};
+    pinned = added;
+    return status;
+}
+
+cudaError_t cudaHostAlloc(void **block, size_t size, unsigned flags) {
+    return cudaMallocHost(block, size);
+}
+
+cudaError_t cudaFreeHost(void *block) { return enter_context(); }
+
+cudaError_t cudaHostGetDevicePointer(void **device, void *host, unsigned flags) {
+    *device = host;
+    return cudaSuccess;
+}
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     *free_bytes = *total_bytes = MEMORY_BYTES;
@@ -125,6 +146,11 @@ cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t strea
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *found, const void *pointer) {
     *found = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered};
+    for (struct Pinned *it = pinned; it; it = it->next) {
+        if (it->start <= (char *)pointer && (char *)pointer < it->end) {
+            found->type = cudaMemoryTypeHost;
+        }
+    }
     return cudaSuccess;
 }
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from compile_cache.hooks.frames.frame import Frame
+from compile_cache.hooks.frames.policy import Refusal, frame_bypass
+from compile_cache.hooks.graph_key import frameworks
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.protocol.parts import Parts
 
@@ -40,12 +42,14 @@ onlookers: set[tuple[str, str]] = set()
 
 
 @contextmanager
-def compiling_for(framework: Framework) -> Iterator[None]:
+def compiling_for(framework: Framework, owner: frameworks.Owner) -> Iterator[None]:
     outer, current.framework = current.framework, framework
+    token = frameworks.owner.set(owner)
     try:
         yield
     finally:
         current.framework = outer
+        frameworks.owner.reset(token)
 
 
 def is_answered_for(frame: Frame) -> bool:
@@ -60,6 +64,8 @@ def own_parts(frame: Frame) -> Parts:
 
 def parts(frame: Frame) -> Parts:
     vouched = frame.backend.compiler_fn if is_answered_for(frame) else None
+    if vouched and not frame.is_ahead_of_time:
+        raise frame_bypass(Refusal.NOT_AHEAD_OF_TIME)
     found = own_parts(frame) if frame.has_own_backend and vouched is None else {}
     if current.framework:
         found |= current.framework.parts(vouched, Describer(before_tracing=True, gpu=frame.gpu))

@@ -142,6 +142,11 @@ class Refusal(enum.Enum):
         "its backend returns something other than what Inductor compiled",
         "Return the result of compile_fx, or under aot_compile a SerializableCallable.",
     )
+    NOT_AHEAD_OF_TIME = (
+        "vLLM does not compile this model ahead of time, and so cannot save it whole",
+        "Leave VLLM_USE_AOT_COMPILE and VLLM_DISABLE_COMPILE_CACHE unset. There is no remedy for "
+        "a model for which vLLM turns that off itself.",
+    )
     BACKEND_OPTION = (
         "its backend sets the Inductor option {}, which a hit would need for the backward",
         "Set that option outside the backend.",

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 import torch
 
 from compile_cache.errors import Bypass
-from compile_cache.hooks.graph_key import change_reach, compiler_tables, operator_rules, operators
+from compile_cache.hooks.graph_key import (
+    change_reach,
+    compiler_tables,
+    frameworks,
+    operator_rules,
+    operators,
+)
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, holds_user_code, is_user_code
@@ -103,7 +109,8 @@ def whole_parts(subject: str, describer: Describer) -> Parts:
 def _whole_part(change: _Change, describer: Describer) -> Parts:
     subject, value = change.subject, change.value
     vouched = all(hasattr(type(item), "uuid") for item in _as_list(value))
-    return describer.part(subject, value, lenient=vouched, runs_later=change.runs_later)
+    with frameworks.known():
+        return describer.part(subject, value, lenient=vouched, runs_later=change.runs_later)
 
 
 def _is_remembered(change: _Change, describer: Describer) -> bool:

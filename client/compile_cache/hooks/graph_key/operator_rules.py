@@ -11,7 +11,7 @@ import torch
 
 from compile_cache.errors import Bypass
 from compile_cache.hooks import registry, remedies
-from compile_cache.hooks.graph_key import compiler_tables, operator_registry, operators
+from compile_cache.hooks.graph_key import compiler_tables, frameworks, operator_registry, operators
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import is_user_code
@@ -37,8 +37,9 @@ def reached_parts(describer: Describer) -> Parts:
     while waiting := describer.operators - done:
         name = min(waiting)
         done.add(name)
-        for overload in operators.overloads_of(name):
-            parts |= _overload_parts(overload, describer)
+        with frameworks.known():
+            for overload in operators.overloads_of(name):
+                parts |= _overload_parts(overload, describer)
     return parts
 
 
@@ -48,6 +49,8 @@ def _overload_parts(overload: Any, describer: Describer) -> Parts:
         f"the schema of {name}": opaque(str(overload._schema)),
         f"the set of tags of {name}": opaque(str(sorted(tag.name for tag in overload.tags))),
     }
+    if frameworks.owns_operator(name):  # whose kernels may be compiled code
+        parts |= describer.part("the framework", frameworks.identity())
     if not torch.fx.node._side_effectful_functions.isdisjoint((overload, overload.overloadpacket)):
         parts[f"has_side_effect of {name}"] = "True"
     for noun, rule in compiler_tables.entries_for(overload, describer.decompositions):
@@ -55,7 +58,8 @@ def _overload_parts(overload: Any, describer: Describer) -> Parts:
     # Freezing runs real kernels and bakes their results in.
     folds = torch._inductor.config.freezing
     if describer.before_tracing or folds:
-        for noun, rule, traced in _registered_rules(overload, strict=describer.before_tracing):
+        strict = describer.before_tracing and not frameworks.owns_operator(name)
+        for noun, rule, traced in _registered_rules(overload, strict=strict):
             subject = f"{noun} of {name}"
             if traced and describer.before_tracing:
                 parts |= describer.part(subject, rule)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compile_cache.hooks.graph_key import attention_order, gpu_key
+from compile_cache.hooks.graph_key import attention_order, frameworks, gpu_key
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.keys.key import opaque
 from compile_cache.keys.ownership import attribute_at, is_fixed_module
@@ -120,4 +120,5 @@ def value_part(subject: str, option: str, value: Any, describer: Describer) -> P
         return {subject: str(value)}
     if type(value) is str and _HARMLESS_TEXT.fullmatch(value) and option != "cache_key_tag":
         return {subject: repr(value)}
-    return describer.part(subject, value, lenient=True)
+    with frameworks.known():
+        return describer.part(subject, value, lenient=True)

@@ -14,6 +14,7 @@ from compile_cache.hooks import remedies
 from compile_cache.hooks.graph_key import (
     compiled_autograd,
     compiler_tables,
+    frameworks,
     graph_code,
     home_gpu,
     operators,
@@ -146,7 +147,7 @@ class Describer:
         if is_triton_kernel(value):
             return "triton", value.fn, [getattr(value, name, None) for name in _KERNEL_SETTINGS]
         if not is_torch_module(module):
-            return NotImplemented
+            return (kind,) if frameworks.is_own_pass(value) else NotImplemented
         if module == "torch" and kind.__name__ in _BY_NAME:
             self.met_cpu |= str(value) == "cpu"
             return self.device(value) if kind is torch.device else str(value)

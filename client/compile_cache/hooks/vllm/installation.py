@@ -51,6 +51,7 @@ def _digest(files: Iterable[str]) -> str:
     )
 
 
+@functools.cache
 def model_parts() -> Parts:
     return {f"the code in vllm/{folder}": _digest(_files_in(folder)) for folder in _MODELS}
 

@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
+from compile_cache.hooks.graph_key import frameworks
 from compile_cache.hooks.graph_key.switches import value_part
 from compile_cache.hooks.graph_key.values import Describer
 from compile_cache.hooks.vllm import installation
 from compile_cache.keys import libraries
 from compile_cache.keys.key import opaque
-from compile_cache.keys.ownership import user_code_within
+from compile_cache.keys.ownership import attribute_at, user_code_within
 from compile_cache.protocol.parts import Parts
 
 # Every setting is keyed but labels and these, so that one that is new costs only a miss.
@@ -44,10 +45,22 @@ _MAX_DEPTH = 4
 
 def parts(config: Any, backend: Any, describer: Describer) -> Parts:
     """`backend` is vLLM's own, or None where it calls Inductor directly, as on a CPU."""
-    found = installation.parts()
-    for name, value in _settings(config, ""):
-        found |= value_part(f"vLLM's {name}", name, value, describer)
-    return found | (_backend_parts(config, backend, describer) if backend else {})
+    found = installation.parts() | installation.compiler_parts()
+    # The source has just been described, and the settings cannot be part of their own digest.
+    token = frameworks.owner.set(frameworks.Owner("vllm", (), lambda: "described apart"))
+    try:
+        for name, value in _settings(config, ""):
+            found |= value_part(f"vLLM's {name}", name, value, describer)
+        with frameworks.known():
+            return found | (_backend_parts(config, backend, describer) if backend else {})
+    finally:
+        frameworks.owner.reset(token)
+
+
+def identity(config: Any) -> str:
+    """Covers all that the rules of vLLM's operators may read."""
+    settings = parts(config, None, Describer(before_tracing=True))
+    return opaque(repr(settings | installation.model_parts()))
 
 
 def _fields(value: Any) -> dict[str, Any] | None:
@@ -71,13 +84,12 @@ def _settings(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 def _backend_parts(config: Any, backend: Any, describer: Describer) -> Parts:
     found = {"vLLM's name for the graph": opaque(f"{backend.prefix} {backend.is_encoder}")}
-    found |= installation.compiler_parts()
     passes = importlib.import_module("vllm.compilation.passes.inductor_pass")
     for name, value in backend.inductor_config.items():
         if isinstance(value, passes.InductorPass):
             with passes.pass_context(config.compilation_config.get_compile_ranges()[0]):
                 found[f"the uuid() of {name}"] = opaque(str(value.uuid()))
-    for name, patch in _patches():
+    for name, patch in (*_patches(), *_foreign_implementations()):
         found |= describer.part(f"the patch on {name}", patch, lenient=True)
     return found
 
@@ -95,5 +107,13 @@ def _patches() -> Iterator[tuple[str, Any]]:
                         yield f"{owner.__name__}.{label}", held
 
 
+def _foreign_implementations() -> Iterator[tuple[str, Any]]:
+    """Yields what the job has registered for vLLM's IR operators, which its passes trace."""
+    for name, operator in (attribute_at("vllm.ir.op", "IrOp.registry") or {}).items():
+        for provider, implementation in operator.impls.items():
+            if own := list(filter(_is_foreign, vars(implementation).values())):
+                yield f"{name} by {provider}", own
+
+
 def _is_foreign(code: Any) -> bool:
-    return type(code) is FunctionType and libraries.package_of(code) != "vllm"
+    return type(code) is FunctionType and libraries.package_of(code) not in ("vllm", "")

@@ -1,9 +1,10 @@
 """Tells the frame layer what vLLM's backend depends on, and loads its result as vLLM would."""
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ from compile_cache.protocol.parts import Parts
 if TYPE_CHECKING:
     from compile_cache.hooks.graph_key.values import Describer
 
+# vLLM's operators are in namespaces that begin so.
+_NAMESPACES = ("vllm::", "vllm_", "_C::", "_C_", "_moe_C", "_rocm_C", "_vllm_")
+
 
 def install(decorators: ModuleType) -> None:
     try:
@@ -27,6 +31,7 @@ def install(decorators: ModuleType) -> None:
         patching.expect(decorators, "_verify_source_unchanged", "source_info", "vllm_config")
         patching.wrap(wrapper, "__init__", _init)
         patching.wrap(wrapper, "aot_compile", _aot_compile)
+        patching.wrap(wrapper, "__call__", _call)
     except Exception as error:
         warn_once(
             "client",
@@ -43,14 +48,14 @@ def _init(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> 
     backends.onlookers.add((_decorators().__name__, "patched_inline_call"))  # it lists the files
     if active := session.current():
         active.uploads_at_once = True  # a replica may be stopped at any time
-        if self.vllm_config.compilation_config.mode.name == "VLLM_COMPILE":
-            threading.Thread(target=_hash_source, name="compile-cache-vllm", daemon=True).start()
+        threading.Thread(target=_hash_source, name="compile-cache-vllm", daemon=True).start()
 
 
 def _hash_source() -> None:
     """Runs while the weights load."""
     with suppress(OSError):  # the lookup will meet it again, and report it
         installation.compiler_parts()
+        installation.model_parts()
 
 
 class _Model:
@@ -59,6 +64,14 @@ class _Model:
     def __init__(self, module: Any) -> None:
         self.config = module.vllm_config
         self.has_hit = False
+
+    def compiling(self) -> AbstractContextManager[None]:
+        from compile_cache.hooks.frames import backends
+        from compile_cache.hooks.graph_key.frameworks import Owner
+        from compile_cache.hooks.vllm import key
+
+        identity = functools.cache(functools.partial(key.identity, self.config))
+        return backends.compiling_for(self, Owner("vllm", _NAMESPACES, identity))
 
     def parts(self, backend: Any, describer: "Describer") -> Parts:
         from compile_cache.hooks.vllm import key
@@ -85,10 +98,14 @@ def _decorators() -> Any:
     return sys.modules["vllm.compilation.decorators"]
 
 
-def _aot_compile(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    from compile_cache.hooks.frames import backends
+def _call(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Serves a model that is not compiled ahead of time. Its first call compiles it."""
+    with nullcontext() if self.compiled else _Model(self).compiling():
+        return original(self, *args, **kwargs)
 
-    with backends.compiling_for(model := _Model(self)):
+
+def _aot_compile(original: patching.Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    with (model := _Model(self)).compiling():
         compiled = original(self, *args, **kwargs)
     if model.has_hit:  # vLLM cannot save again what it has loaded
         self.was_aot_compile_fn_loaded_from_disk = True

@@ -84,7 +84,9 @@ def _observe(tracer: Any, name: str, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         seen = torch._dynamo.variables.builder.record_automatic_dynamic(tracer, name, value)
         if marked := getattr(value, "_dynamo_dynamic_indices", ()):  # as `mark_dynamic` left it
-            sizes = [pgo.auto_dynamic if n in marked else pgo.auto_unset for n in range(value.dim())]
+            sizes = [
+                pgo.auto_dynamic if n in marked else pgo.auto_unset for n in range(value.dim())
+            ]
             seen |= pgo.FrameStateSizeEntry.make_size(size=sizes)
         return seen
     return pgo.process_automatic_dynamic(tracer, name, pgo.FrameStateSizeEntry.make_scalar(value))
