@@ -5,13 +5,16 @@ ARGS ?=
 # Each release of torch, and the Python that it is tested on.
 MATRIX ?= 2.11/3.12 2.12/3.10 2.13/3.11 2.14/3.13 2.15/3.14 2.16/3.11
 NEWEST := 2.16
+# The releases of vLLM that test-vllm tries.
+VLLM_CPU ?= 0.32.0 0.26.0
+VLLM_CUDA ?= 0.36.0
 
 BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler storage demo check test test-matrix test-contracts test-gpu lint format \
-	bench bench-gpu gpu-wheels bench-libraries bench-census bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
+.PHONY: help setup compiler storage demo check test test-matrix test-contracts test-gpu test-vllm lint format \
+	bench bench-vllm bench-gpu gpu-wheels bench-libraries bench-census bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
 
 help:
 	@echo "make demo    train a model as two fresh machines that share a cache"
@@ -19,8 +22,10 @@ help:
 	@echo "make test    run all the tests (ARGS go to pytest)"
 	@echo "make test-matrix  run the tests of the hooks and of frames on each torch and Python"
 	@echo "make test-gpu  run the GPU tests, on a stand-in driver if there is no GPU"
+	@echo "make test-vllm  run real vLLM replicas, on the CPU and on the stand-in driver"
 	@echo "make lint    check style, types and imports; make format mends the style"
 	@echo "make bench   compare with PyTorch's own caches (ARGS=--help lists the options)"
+	@echo "make bench-vllm  how soon a fresh vLLM replica answers"
 	@echo "make bench-gpu  on an NVIDIA GPU: run the GPU tests, then compare on Llama"
 	@echo "make gpu-wheels  gather what scripts/on-gpu needs on a machine with no network"
 	@echo "make bench-libraries  import each of 30 libraries, and compile on two machines"
@@ -85,6 +90,10 @@ test-contracts: compiler setup
 test-gpu: compiler setup
 	@GPU_TESTS_MUST_RUN=1 scripts/test-on-torch "$(PYTHON)" $(NEWEST) tests/gpu $(ARGS)
 
+test-vllm: compiler setup
+	TEST_VLLM="$(VLLM_CPU)" TEST_VLLM_CUDA="$(VLLM_CUDA)" $(WITH_TOOLS) $(BIN)/python -m pytest \
+		tests/serving $(ARGS)
+
 gpu-wheels: setup
 	@scripts/get-gpu-wheels $(BIN)/python
 
@@ -116,6 +125,9 @@ bench-entries: setup storage
 
 bench-views: setup storage
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.views $(ARGS)
+
+bench-vllm: compiler setup
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.vllm $(ARGS)
 
 bench-herd: compiler setup
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks.herd $(ARGS)

@@ -18,6 +18,11 @@ PROGRAMS = {
             product = compile(lambda rows: rows @ X, dynamic=True)
             return [product(torch.ones(n, 3)) for n in ((1, 2, 5) if IS_FIRST else (6, 1, 4))]
     """,
+    "a size that is marked dynamic": """
+        def run(compile):
+            torch._dynamo.mark_dynamic(rows := torch.ones(4 if IS_FIRST else 7, 3), 0)
+            return compile(lambda rows: rows @ X)(rows)
+    """,
     "a graph that computes nothing": """
         def run(compile):
             with torch.inference_mode(): return compile(lambda x: x.data)(X + 1)

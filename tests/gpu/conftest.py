@@ -12,7 +12,7 @@ from tests.gpu import stand_in
 from tests.support.machines import Zygote
 
 
-def _has_real_gpu():
+def has_real_gpu():
     listing = shutil.which("nvidia-smi") and subprocess.run(
         ["nvidia-smi", "-L"], capture_output=True
     )
@@ -22,7 +22,7 @@ def _has_real_gpu():
 @pytest.fixture(scope="session")
 def driver(tmp_path_factory):
     """The variables that select the stand-in. Empty on a real GPU."""
-    if _has_real_gpu():
+    if has_real_gpu():
         return {}
     try:
         return stand_in.build(tmp_path_factory.mktemp("driver"))

@@ -35,7 +35,7 @@ def _header_folder(package, within):
     raise Unavailable(f"the stand-in driver needs torch's CUDA 13 build, for {package}/{within}")
 
 
-def build(folder):
+def build(folder, *, with_nvml=False):
     """Builds it in `folder`. Returns the variables under which a process uses it."""
     library = Path(folder, "libcuda.so.1")
     subprocess.run(
@@ -49,6 +49,9 @@ def build(folder):
         ],
         check=True,
     )
+    if with_nvml:
+        source, nvml = Path(__file__).parent / "nvml/nvml.c", Path(folder, "libnvidia-ml.so.1")
+        subprocess.run([os.environ.get("CC", "gcc"), "-shared", "-o", nvml, source], check=True)
     return {
         "LD_PRELOAD": str(library),
         "LD_LIBRARY_PATH": str(folder),

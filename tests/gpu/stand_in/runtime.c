@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,44 +79,54 @@ cudaError_t cudaDeviceSynchronize(void) {
     return enter_context();
 }
 
-// Memory. A page before each block holds its size.
+// Memory. A page before each block describes it, and links it to the others.
 
-cudaError_t cudaMalloc(void **block, size_t size) {
+static struct Block {
+    size_t size;
+    struct cudaPointerAttributes attributes;
+    struct Block *next;
+} *blocks;
+static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static cudaError_t allocate(void **start, size_t size, enum cudaMemoryType type) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    size_t *header = mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (header == MAP_FAILED) return cudaErrorMemoryAllocation;
-    *header = size;
-    *block = (char *)header + PAGE_BYTES;
-    return enter_context();
-}
-
-cudaError_t cudaFree(void *block) {
-    if (block) {
-        size_t *header = (void *)((char *)block - PAGE_BYTES);
-        munmap(header, PAGE_BYTES + *header);
-    }
-    return enter_context();
-}
-
-// Pinned memory is never freed, so that the list of it stays true.
-static struct Pinned {
-    char *start, *end;
-    struct Pinned *next;
-} *pinned;
-
-cudaError_t cudaMallocHost(void **block, size_t size) {
-    cudaError_t status = cudaMalloc(block, size);
-    struct Pinned *added = malloc(sizeof *added);
-    *added = (struct Pinned){*block, (char *)*block + size, pinned};
-    pinned = added;
+    struct Block *block = mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (block == MAP_FAILED) return cudaErrorMemoryAllocation;
+    *start = (char *)block + PAGE_BYTES;
+    cudaError_t status = enter_context();
+    pthread_mutex_lock(&blocks_lock);
+    *block = (struct Block){size, {.type = type, .device = current_context}, blocks};
+    blocks = block;
+    pthread_mutex_unlock(&blocks_lock);
     return status;
 }
 
-cudaError_t cudaHostAlloc(void **block, size_t size, unsigned flags) {
-    return cudaMallocHost(block, size);
+cudaError_t cudaMalloc(void **start, size_t size) {
+    return allocate(start, size, cudaMemoryTypeDevice);
 }
 
-cudaError_t cudaFreeHost(void *block) { return enter_context(); }
+cudaError_t cudaFree(void *start) {
+    pthread_mutex_lock(&blocks_lock);
+    for (struct Block **link = &blocks, *block; (block = *link); link = &block->next) {
+        if ((char *)block + PAGE_BYTES == start) {
+            *link = block->next;
+            munmap(block, PAGE_BYTES + block->size);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&blocks_lock);
+    return enter_context();
+}
+
+cudaError_t cudaMallocHost(void **start, size_t size) {
+    return allocate(start, size, cudaMemoryTypeHost);
+}
+
+cudaError_t cudaHostAlloc(void **start, size_t size, unsigned flags) {
+    return cudaMallocHost(start, size);
+}
+
+cudaError_t cudaFreeHost(void *start) { return cudaFree(start); }
 
 cudaError_t cudaHostGetDevicePointer(void **device, void *host, unsigned flags) {
     *device = host;
@@ -146,11 +157,12 @@ cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t strea
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *found, const void *pointer) {
     *found = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered};
-    for (struct Pinned *it = pinned; it; it = it->next) {
-        if (it->start <= (char *)pointer && (char *)pointer < it->end) {
-            found->type = cudaMemoryTypeHost;
-        }
+    pthread_mutex_lock(&blocks_lock);
+    for (struct Block *block = blocks; block; block = block->next) {
+        size_t offset = (char *)pointer - ((char *)block + PAGE_BYTES);
+        if (offset < block->size) *found = block->attributes;
     }
+    pthread_mutex_unlock(&blocks_lock);
     return cudaSuccess;
 }
 

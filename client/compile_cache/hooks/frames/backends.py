@@ -7,12 +7,14 @@ SerializableCallable, whose bytes are then stored with the frame.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any, Protocol
 
 from compile_cache.hooks.frames.frame import Frame
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.hooks.graph_key import frameworks
 from compile_cache.hooks.graph_key.values import Describer
+from compile_cache.keys.bytecode import read_code
 from compile_cache.protocol.parts import Parts
 
 
@@ -57,8 +59,16 @@ def is_answered_for(frame: Frame) -> bool:
     return bool(framework and framework.answers_for(frame.backend.compiler_fn))
 
 
+class _Describer(Describer):
+    def stand_in(self, value: Any) -> Any:
+        # These only carry the result, so it does not matter that pickle may run anything.
+        if type(value) is FunctionType and value.__name__.endswith("serialize_compile_artifacts"):
+            return read_code(value.__code__).meaning
+        return super().stand_in(value)
+
+
 def own_parts(frame: Frame) -> Parts:
-    backend, describer = frame.backend, Describer(before_tracing=True, gpu=frame.gpu)
+    backend, describer = frame.backend, _Describer(before_tracing=True, gpu=frame.gpu)
     return describer.part("the backend", (backend.compiler_fn, backend.kwargs))
 
 

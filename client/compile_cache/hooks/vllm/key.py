@@ -90,7 +90,8 @@ def _backend_parts(config: Any, backend: Any, describer: Describer) -> Parts:
             with passes.pass_context(config.compilation_config.get_compile_ranges()[0]):
                 found[f"the uuid() of {name}"] = opaque(str(value.uuid()))
     for name, patch in (*_patches(), *_foreign_implementations()):
-        found |= describer.part(f"the patch on {name}", patch, lenient=True)
+        # Most are only imported from other libraries, which are described by their versions.
+        found |= describer.part(f"the patch on {name}", patch, runs_later=True)
     return found
 
 

@@ -30,9 +30,9 @@ _HOLDERS = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
 # These tell one run, rank or checkpoint from another, and count only if traced code names them.
 _LABELS_A_RUN = re.compile(
     r"""(.*_)?(
-        dir | directory | folder | path | file | filename | url | checkpoint | revision | hash
-        | (run|job|experiment)_name | id | uuid | pid | host | hostname | addr | port | rank | seed
-        | time | timestamp | step | steps | epoch | iteration
+        dir | directory | folder | path | file | filename | url | checkpoint | ckpt | revision
+        | hash | (run|job|experiment)_name | id | uuid | pid | host | hostname | addr | port | rank
+        | seed | time | timestamp | step | steps | epoch | iteration
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
