@@ -74,16 +74,25 @@ def measure(python: str, model: Path, repeats: int) -> dict[str, list[dict[str, 
 def report(runs: dict[str, list[dict[str, Any]]]) -> bool:
     """Returns whether every target is met."""
     seconds = {name: statistics.median(it["seconds"] for it in its) for name, its in runs.items()}
-    print("| Replica | To the answer (s) | Range | Process (s) | Graphs traced |\n|---" + "|--:" * 4)
+    print(
+        "| Replica | To the answer (s) | Range | Process (s) | Graphs traced |\n|---" + "|--:" * 4
+    )
     for name, its in runs.items():
         each = sorted(run["seconds"] for run in its)
         process = statistics.median(run["process"] for run in its)
         times = f"{seconds[name]:.1f} | {each[0]:.1f} to {each[-1]:.1f} | {process:.1f}"
         print(f"| {name} | {times} | {max(run['traced'] for run in its)} |")
-    speed_up, against_warm = seconds["no cache"] / seconds["fresh"], seconds["fresh"] / seconds["warm"]
+    speed_up, against_warm = (
+        seconds["no cache"] / seconds["fresh"],
+        seconds["fresh"] / seconds["warm"],
+    )
     answers = {str((run["tokens"], run["logprobs"])) for its in runs.values() for run in its}
     targets = [
-        (f"Fresh, at least {MIN_SPEED_UP} times sooner than no cache", speed_up, speed_up >= MIN_SPEED_UP),
+        (
+            f"Fresh, at least {MIN_SPEED_UP} times sooner than no cache",
+            speed_up,
+            speed_up >= MIN_SPEED_UP,
+        ),
         ("Fresh, against vLLM on its own warm folder, at most 1", against_warm, against_warm <= 1),
         ("Different answers, 1", len(answers), len(answers) == 1),
     ]

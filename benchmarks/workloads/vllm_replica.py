@@ -1,6 +1,6 @@
 """A vLLM replica that knows nothing of any cache: it starts, and answers one prompt.
 
-    python vllm_replica.py MODEL [JSON of further arguments for LLM]
+    python vllm_replica.py MODEL [JSON of further arguments for LLM, and "prompts"]
 
 A folder with only a config.json gets dummy weights. Prints one JSON line, whose seconds run from
 making the engine to the last token.
@@ -28,12 +28,15 @@ if __name__ == "__main__":
         temperature=0, max_tokens=6, detokenize=False, ignore_eos=True, logprobs=0
     )
     start = time.perf_counter()
+    prompts = further.pop("prompts", [[1, 5, 9, 30]])
     llm = LLM(model, **options | further)
-    output = llm.generate([{"prompt_token_ids": [1, 5, 9, 30]}], sampling)[0].outputs[0]
+    answers = [llm.generate({"prompt_token_ids": it}, sampling)[0].outputs[0] for it in prompts]
     report = {
         "seconds": time.perf_counter() - start,
-        "tokens": list(output.token_ids),
-        "logprobs": [[it.logprob for it in step.values()] for step in output.logprobs],
+        "tokens": [token for answer in answers for token in answer.token_ids],
+        "logprobs": [
+            it.logprob for one in answers for step in one.logprobs for it in step.values()
+        ],
         # This counts only in this process, so it is 0 if the engine has its own.
         "traced": torch._dynamo.utils.counters["stats"]["unique_graphs"],
     }

@@ -55,6 +55,16 @@ def test_sources_and_the_collector_are_as_without_shortcuts(machine):
     assert (ours["source"], ours["threshold"]) == (stock["source"], stock["threshold"])
 
 
+def test_a_child_that_a_finalizer_stops_does_not_hang_the_exit(machine):
+    run = machine(forked=False).run("""
+        import multiprocessing, time, weakref
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
+        child.start()
+        weakref.finalize(torch, lambda: print("alive" if child.is_alive() else "joined", child.kill()))
+    """)
+    assert run.stdout == "alive None\n"
+
+
 def test_collections_are_rare_only_while_a_frame_compiles(machine):
     run = machine().run("""
         import gc, torch._inductor.config

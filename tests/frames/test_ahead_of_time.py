@@ -157,7 +157,9 @@ PIECEWISE = """
 
 def test_a_backend_that_can_save_its_result_is_not_called_on_a_hit(machine):
     cold = machine().run(PIECEWISE, 1, 2)
-    assert (cold.correct, cold.outcomes("frame")) == (True, {"frame miss": 1}), cold.reasons("frame")
+    assert (cold.correct, cold.outcomes("frame")) == (True, {"frame miss": 1}), cold.reasons(
+        "frame"
+    )
     fresh = machine().run(PIECEWISE, 1, 2)
     assert (fresh.correct, fresh.outcomes(*GRAPHS)) == (True, {"frame hit": 1})
     for changed in ((-1, 2), (1, 3)):
@@ -213,4 +215,6 @@ PARAMETER = """
 def test_a_parameter_whose_torch_function_only_passes_on_hits(machine):
     assert machine().run(PARAMETER).correct
     fresh = machine().run(PARAMETER)
-    assert (fresh.correct, fresh.outcomes("frame")) == (True, {"frame hit": 1}), fresh.reasons("frame")
+    assert (fresh.correct, fresh.outcomes("frame")) == (True, {"frame hit": 1}), fresh.reasons(
+        "frame"
+    )

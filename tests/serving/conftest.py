@@ -36,8 +36,12 @@ class Replica:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def run(self, model, script=REPLICA, **options):
-        status = self.start(script, model, json.dumps(options)).wait(900)
+    def run(self, model, **options):
+        with self.start(REPLICA, model, json.dumps(options)) as process:
+            try:
+                status = process.wait(240)
+            finally:
+                process.kill()
         assert status == 0, self.log[-4000:]
         start = self.log.rindex('{"seconds"')
         self.report = json.JSONDecoder().raw_decode(self.log, start)[0]
@@ -53,7 +57,7 @@ class Replica:
                     counts[f"{step['kind']} {step['outcome']}"] += step["events"]
         return dict(counts)
 
-    def assert_compiled_nothing(self, frames=1):
+    def assert_compiled_nothing(self, frames):
         assert self.outcomes("frame") == {"frame hit": frames}, self.explanation()
         assert all(name.endswith(" hit") for name in self.outcomes()), self.explanation()
 

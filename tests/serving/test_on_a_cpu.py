@@ -14,6 +14,7 @@ from benchmarks.vllm import python_with_vllm, small_model
 from tests.support.servers import free_ports
 from tests.support.waiting import wait_until
 
+FRAMES = 2  # the model, and a function that ranks log-probabilities
 OWN_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
 
 
@@ -27,10 +28,12 @@ def cold(replica, tmp_path_factory):
     return replica().run(small_model(tmp_path_factory.mktemp("model"), 1))
 
 
-def test_another_path_checkpoint_and_pod_hit_with_the_engine_apart(cold, replica, tmp_path):
+def test_another_path_checkpoint_and_pod_hit_with_the_engine_apart(replica, tmp_path):
+    replica(**OWN_PROCESS).run(small_model(tmp_path / "first", 1, vocab_size=640))
     pod = {"HOSTNAME": "pod-2", "VLLM_PORT": free_ports(1)[0], "VLLM_LOOPBACK_IP": "127.0.0.1"}
-    fresh = replica(**OWN_PROCESS, **pod).run(small_model(tmp_path, 1, eos_token_id=7), seed=5)
-    fresh.assert_compiled_nothing()
+    model = small_model(tmp_path / "second", 1, vocab_size=640, eos_token_id=7)
+    fresh = replica(**OWN_PROCESS, **pod).run(model, seed=5)
+    fresh.assert_compiled_nothing(FRAMES)
     assert fresh.outcomes("model_info") == {"model_info hit": 1}
 
 
@@ -75,15 +78,16 @@ def test_a_change_misses_and_is_named(cold, replica, python, tmp_path, name):
     prepare, config, options, said = CHANGES[name]
     changed = replica(**(prepare(python, tmp_path) if prepare else {}))
     changed.run(small_model(tmp_path / "model", 1, **config), **options)
-    assert changed.outcomes("frame") == {"frame miss": 1}, changed.explanation()
-    frame = re.search(r"^frame .*?\n\n", changed.explanation() + "\n", re.M | re.S)[0]
+    frame = re.search(
+        r"^frame LlamaModel.forward: miss.*?\n\n", changed.explanation() + "\n", re.M | re.S
+    )[0]
     assert re.search(said, frame), frame
 
 
 def test_a_model_that_is_not_compiled_ahead_of_time_hits(replica, tmp_path):
     model = small_model(tmp_path, 1)
     first, fresh = (replica(VLLM_USE_AOT_COMPILE="0").run(model) for _ in range(2))
-    fresh.assert_compiled_nothing()
+    fresh.assert_compiled_nothing(FRAMES)
     assert fresh.answer == first.answer
 
 
@@ -91,14 +95,14 @@ def test_replicas_that_start_together_compile_once(replica, tmp_path):
     model = small_model(tmp_path, 1, intermediate_size=320)
     with ThreadPoolExecutor() as pool:
         both = list(pool.map(lambda it: it.run(model), [replica(), replica()]))
-    assert sorted(it.report["traced"] for it in both) == [0, 1]
+    assert sum("frame LlamaModel.forward: miss" in it.explanation() for it in both) == 1
     assert both[0].answer == both[1].answer
 
 
 def test_tensor_parallel_ranks_hit(replica, tmp_path):
     model = small_model(tmp_path, 1)
     first, fresh = (replica(**OWN_PROCESS).run(model, tensor_parallel_size=2) for _ in range(2))
-    fresh.assert_compiled_nothing(frames=2)
+    fresh.assert_compiled_nothing(frames=2 * FRAMES)
     assert fresh.answer == first.answer
 
 
@@ -110,7 +114,7 @@ def test_a_pretrained_model_answers_as_without_the_cache(replica, tmp_path):
     stock = replica(COMPILE_CACHE_URL=None).run(model, dtype="float32")
     replica().run(model, dtype="float32")
     fresh = replica().run(shutil.copytree(model, tmp_path / "copy"), dtype="float32")
-    fresh.assert_compiled_nothing()
+    fresh.assert_compiled_nothing(FRAMES)
     assert fresh.answer == stock.answer
 
 
@@ -121,7 +125,7 @@ def test_a_server_that_is_stopped_has_uploaded_its_work(replica, tmp_path):
         command = ["-m", "vllm.entrypoints.cli.main", "serve", model, *flags.split()]
         server = it.start(*command, "--host", "127.0.0.1", "--port", port)
         try:
-            wait_until(lambda: "startup complete" in it.log or server.poll() is not None, 600)
+            wait_until(lambda: "startup complete" in it.log or server.poll() is not None, 240)
             asked = {"token_ids": [1, 5, 9], "sampling_params": {"temperature": 0, "max_tokens": 4}}
             request = urllib.request.Request(
                 f"http://127.0.0.1:{port}/inference/v1/generate",
@@ -137,4 +141,4 @@ def test_a_server_that_is_stopped_has_uploaded_its_work(replica, tmp_path):
     first, fresh = replica(**OWN_PROCESS), replica(**OWN_PROCESS)
     answer = serve(first, small_model(tmp_path / "first", 2))
     assert serve(fresh, small_model(tmp_path / "second", 2)) == answer
-    fresh.assert_compiled_nothing()
+    fresh.assert_compiled_nothing(frames=1)

@@ -11,7 +11,8 @@ from tests.gpu.conftest import has_real_gpu
 from tests.support.machines import ROOT
 
 QWEN = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "head_dim": 64}
-ENGINE = {"kv_cache_memory_bytes": 1 << 26}
+# The stand-in never gives a token, so there the replica only starts.
+ENGINE = {"kv_cache_memory_bytes": 1 << 26} | ({} if has_real_gpu() else {"prompts": []})
 BUILD = """
 import json, sys
 from tests.gpu import stand_in
@@ -41,7 +42,7 @@ def test_a_fresh_replica_loads_the_pieces_and_captures_them(replica, driver, tmp
     # The four layers have three kinds of piece, which vLLM tells apart by our keys.
     assert first.outcomes("frame", "aot", "fx") == {"frame miss": 1, "aot miss": 3, "fx miss": 3}
     fresh.run(small_model(tmp_path / "second", 4, **QWEN), **ENGINE)
-    fresh.assert_compiled_nothing()
+    fresh.assert_compiled_nothing(frames=1 + has_real_gpu())
     assert (fresh.report["traced"], fresh.outcomes("aot", "fx")) == (0, {})
     assert "Capturing CUDA graphs" in fresh.log
-    assert fresh.answer == first.answer or not has_real_gpu()
+    assert fresh.answer == first.answer

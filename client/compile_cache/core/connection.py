@@ -1,6 +1,10 @@
 """Opens the part of a session that can start while the job is still importing torch."""
 
 import dataclasses
+
+# Exit handlers run last to first. This one waits for child processes, so it must be registered
+# before weakref's, which urllib3 registers and by which vLLM stops its engine.
+import multiprocessing.util  # noqa: F401
 import os
 from collections.abc import Callable
 

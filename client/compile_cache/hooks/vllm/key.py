@@ -28,7 +28,7 @@ _NOT_COMPILED = re.compile(
     # These say which replica this is.
     model | model_weights | served_model_name | tokenizer | hf_token | instance_id | _commit_hash
     | node_rank | data_parallel_index | _api_process_\w+ | assigned_physical_gpu_ids | numa_bind\w*
-    | placement_group | ray_runtime_env
+    | placement_group | ray_runtime_env | distributed_executor_backend
     # These differ between checkpoints of one architecture.
     | \w+_token_id | transformers_version | (override_)?generation_config
     # These only serve requests.

@@ -32,7 +32,7 @@ _LABELS_A_RUN = re.compile(
     r"""(.*_)?(
         dir | directory | folder | path | file | filename | url | checkpoint | ckpt | revision
         | hash | (run|job|experiment)_name | id | uuid | pid | host | hostname | addr | port | rank
-        | seed | time | timestamp | step | steps | epoch | iteration
+        | seed | time | timestamp | step | steps | epoch | iteration | registration_stack
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
