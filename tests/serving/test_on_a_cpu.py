@@ -37,15 +37,17 @@ def test_another_path_checkpoint_and_pod_hit_with_the_engine_apart(replica, tmp_
     assert fresh.outcomes("model_info") == {"model_info hit": 1}
 
 
-def _with_another_model_file(python, folder):
-    """Returns variables under which vLLM is a tree of links, with an edited model."""
-    [real] = Path(python).parents[1].glob("lib/*/site-packages/vllm")
-    subprocess.run(["cp", "--recursive", "--symbolic-link", real, folder], check=True)
-    model = folder / "vllm/model_executor/models/llama.py"
-    source = model.read_text()
-    model.unlink()
-    model.write_text(source.replace("x = self.act_fn(x)", "x = self.act_fn(x) * 2", 1))
-    return {"PYTHONPATH": folder}
+def _with_edit(file, old, new):
+    def prepare(python, folder):
+        """Returns variables under which vLLM is a tree of links, with one file edited."""
+        [real] = Path(python).parents[1].glob("lib/*/site-packages/vllm")
+        subprocess.run(["cp", "--recursive", "--symbolic-link", real, folder], check=True)
+        source = (edited := folder / "vllm" / file).read_text()
+        edited.unlink()
+        edited.write_text(source.replace(old, new, 1))
+        return {"PYTHONPATH": folder}
+
+    return prepare
 
 
 def _with_a_plug_in(python, folder):
@@ -61,12 +63,29 @@ def _with_a_pass(python, folder):
     return {"PYTHONPATH": folder}
 
 
+DOUBLED = _with_edit("model_executor/models/llama.py", "self.act_fn(x)", "self.act_fn(x) * 2")
+NEWER = _with_edit("__init__.py", "import typing", "import typing; __version__ += '.post1'")
+INT8 = {"num_bits": 8, "type": "int", "symmetric": True}
+QUANTIZED = {
+    "quant_method": "compressed-tensors",
+    "format": "int-quantized",
+    "ignore": ["lm_head"],
+    "config_groups": {
+        "all": {
+            "targets": ["Linear"],
+            "weights": INT8 | {"strategy": "channel"},
+            "input_activations": INT8 | {"strategy": "token", "dynamic": True},
+        }
+    },
+}
 A_PASS = {"compilation_config": {"inductor_passes": {"post_grad_custom_pre_pass": "passes.tidy"}}}
 # Each has its variables, its changes to the model and to the engine, and what `explain` must say.
 CHANGES = {
-    "model file": (_with_another_model_file, {}, {}, "vllm/model_executor/models|llama.py"),
+    "model file": (DOUBLED, {}, {}, "the file llama.py changed"),
     "config": (None, {"rms_norm_eps": 0.5}, {}, "rms_norm_eps is 0.5"),
     "dtype": (None, {}, {"dtype": "float32"}, "dtype is torch.float32"),
+    "quantization": (None, {"quantization_config": QUANTIZED}, {"dtype": "float32"}, "quant"),
+    "version": (NEWER, {}, {}, "vLLM's version is .*post1"),
     "plug-in": (_with_a_plug_in, {}, {}, "plug-in tuner"),
     "pass": (_with_a_pass, {}, A_PASS, "post_grad_custom_pre_pass|inductor_passes"),
     "switch": (lambda *_: {"VLLM_USE_LAYERNAME": "0"}, {}, {}, "VLLM_USE_LAYERNAME"),

@@ -45,7 +45,7 @@ _MAX_DEPTH = 4
 
 def parts(config: Any, backend: Any, describer: Describer) -> Parts:
     """`backend` is vLLM's own, or None where it calls Inductor directly, as on a CPU."""
-    found = installation.parts() | installation.compiler_parts()
+    found = installation.parts() | installation.compiler_parts() | installation.model_parts()
     # The source has just been described, and the settings cannot be part of their own digest.
     token = frameworks.owner.set(frameworks.Owner("vllm", (), lambda: "described apart"))
     try:
@@ -59,8 +59,7 @@ def parts(config: Any, backend: Any, describer: Describer) -> Parts:
 
 def identity(config: Any) -> str:
     """Covers all that the rules of vLLM's operators may read."""
-    settings = parts(config, None, Describer(before_tracing=True))
-    return opaque(repr(settings | installation.model_parts()))
+    return opaque(repr(parts(config, None, Describer(before_tracing=True))))
 
 
 def _fields(value: Any) -> dict[str, Any] | None:

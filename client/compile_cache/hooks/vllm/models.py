@@ -5,12 +5,14 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from compile_cache.core import session
 from compile_cache.hooks import patching, registry
 from compile_cache.hooks.vllm import installation
+from compile_cache.keys.key import opaque
 from compile_cache.log import warn_once
 from compile_cache.protocol.parts import Parts
 
@@ -63,6 +65,7 @@ class _Model:
 
     def __init__(self, module: Any) -> None:
         self.config = module.vllm_config
+        self.file = Path(type(module).forward.__code__.co_filename)
         self.has_hit = False
 
     def compiling(self) -> AbstractContextManager[None]:
@@ -76,7 +79,9 @@ class _Model:
     def parts(self, backend: Any, describer: "Describer") -> Parts:
         from compile_cache.hooks.vllm import key
 
-        return key.parts(self.config, backend, describer)
+        # The frame's digests cover the model's code too, but this names the likeliest change.
+        source = opaque(self.file.read_bytes()) if self.file.is_file() else ""
+        return {f"the file {self.file.name}": source} | key.parts(self.config, backend, describer)
 
     def answers_for(self, backend: Any) -> bool:
         return type(backend).__module__.startswith("vllm.compilation.")

@@ -36,8 +36,10 @@ _LABELS_A_RUN = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-# Python, PyTorch and Dynamo keep these for themselves, some of them only after tracing.
-_BOOKKEEPING = re.compile(r"__.*|_abc_impl|_backward_cls|_inverted_|_(torch)?dynamo_.*|.*_hooks.*")
+# Python, PyTorch and vLLM keep these for themselves, some of them only after tracing.
+_BOOKKEEPING = re.compile(
+    r"__.*|_abc_impl|_backward_cls|_inverted_|_(torch)?dynamo_.*|.*_hooks.*|_compiled_bytecode"
+)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 
