@@ -43,6 +43,7 @@ def _with_edit(file, old, new):
         [real] = Path(python).parents[1].glob("lib/*/site-packages/vllm")
         subprocess.run(["cp", "--recursive", "--symbolic-link", real, folder], check=True)
         source = (edited := folder / "vllm" / file).read_text()
+        assert old in source
         edited.unlink()
         edited.write_text(source.replace(old, new, 1))
         return {"PYTHONPATH": folder}
@@ -63,7 +64,7 @@ def _with_a_pass(python, folder):
     return {"PYTHONPATH": folder}
 
 
-DOUBLED = _with_edit("model_executor/models/llama.py", "self.act_fn(x)", "self.act_fn(x) * 2")
+DOUBLED = _with_edit("model_executor/models/llama.py", "self.down_proj(x)", "self.down_proj(x * 2)")
 NEWER = _with_edit("__init__.py", "import typing", "import typing; __version__ += '.post1'")
 INT8 = {"num_bits": 8, "type": "int", "symmetric": True}
 QUANTIZED = {

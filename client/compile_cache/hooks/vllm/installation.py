@@ -15,8 +15,8 @@ from compile_cache.protocol.parts import Parts
 
 # Such a variable or setting says where a replica is, where its files are, or how long it waits.
 LABEL = re.compile(
-    r"""(.*_)?(dir|path|file|url|revision|host|hostname|addr|ips?|port|port_list|seed|timeout\w*)
-    | vllm_(cpu_omp_threads_bind|process_name_prefix)""",
+    r"""(.*_)?(root|dir|path|file|url|revision|host|hostname|addr|ips?|port|port_list|seed)
+    | (.*_)?timeout\w* | vllm_(cpu_omp_threads_bind|process_name_prefix)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _MODELS = ("models/", "model_executor/models/")
