@@ -75,7 +75,9 @@ def report(runs: dict[str, list[dict[str, Any]]]) -> bool:
     """Returns whether every target is met."""
     seconds = {name: statistics.median(it["seconds"] for it in its) for name, its in runs.items()}
     print(
-        "| Replica | To the answer (s) | Range | Process (s) | Graphs traced |\n|---" + "|--:" * 4
+        "| Replica | To the answer (s) | Range | Process (s) | Graphs traced |\n|---"
+        + "|--:" * 4
+        + "|"
     )
     for name, its in runs.items():
         each = sorted(run["seconds"] for run in its)

@@ -14,7 +14,8 @@ INSTALLED = """
     report(sys.argv[1] not in registry.broken, error=repr(registry.broken.get(sys.argv[1])))
 """
 # Triton's own are checked in files that bring it.
-OURS = [name for name, hook in HOOKS.items() if not hook.modules[0].startswith("triton.")]
+# Triton and vLLM have contract tests of their own.
+OURS = [name for name, hook in HOOKS.items() if hook.modules[0].startswith("torch")]
 
 AFTER_A_COMPILE = """
     from compile_cache.core import lookup

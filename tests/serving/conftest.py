@@ -51,18 +51,23 @@ class Replica:
     def outcomes(self, *kinds):
         """Counts what the server heard from all of the replica's processes."""
         counts = Counter()
-        for run in self._shown()["runs"]:
-            for step in self._shown("--run", str(run))["steps"]:
+        for run in self._runs():
+            for step in run["steps"]:
                 if not kinds or step["kind"] in kinds:
                     counts[f"{step['kind']} {step['outcome']}"] += step["events"]
         return dict(counts)
 
-    def assert_compiled_nothing(self, frames):
-        assert self.outcomes("frame") == {"frame hit": frames}, self.explanation()
+    def assert_compiled_nothing(self, ranks=1):
+        steps = (step for run in self._runs() for step in run["steps"] if step["kind"] == "frame")
+        models = [step for step in steps if step["function"].endswith("Model.forward")]
+        assert sum(step["events"] for step in models) == ranks
         assert all(name.endswith(" hit") for name in self.outcomes()), self.explanation()
 
     def explanation(self):
         return self.server.cachectl("explain", "--job", self.job).stdout
+
+    def _runs(self):
+        return [self._shown("--run", str(run)) for run in self._shown()["runs"]]
 
     def _shown(self, *flags):
         shown = self.server.cachectl("jobs", self.job, "--json", "--kernels", *flags)

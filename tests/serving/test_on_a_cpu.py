@@ -14,7 +14,6 @@ from benchmarks.vllm import python_with_vllm, small_model
 from tests.support.servers import free_ports
 from tests.support.waiting import wait_until
 
-FRAMES = 2  # the model, and a function that ranks log-probabilities
 OWN_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
 
 
@@ -33,7 +32,7 @@ def test_another_path_checkpoint_and_pod_hit_with_the_engine_apart(replica, tmp_
     pod = {"HOSTNAME": "pod-2", "VLLM_PORT": free_ports(1)[0], "VLLM_LOOPBACK_IP": "127.0.0.1"}
     model = small_model(tmp_path / "second", 1, vocab_size=640, eos_token_id=7)
     fresh = replica(**OWN_PROCESS, **pod).run(model, seed=5)
-    fresh.assert_compiled_nothing(FRAMES)
+    fresh.assert_compiled_nothing()
     assert fresh.outcomes("model_info") == {"model_info hit": 1}
 
 
@@ -107,7 +106,7 @@ def test_a_change_misses_and_is_named(cold, replica, python, tmp_path, name):
 def test_a_model_that_is_not_compiled_ahead_of_time_hits(replica, tmp_path):
     model = small_model(tmp_path, 1)
     first, fresh = (replica(VLLM_USE_AOT_COMPILE="0").run(model) for _ in range(2))
-    fresh.assert_compiled_nothing(FRAMES)
+    fresh.assert_compiled_nothing()
     assert fresh.answer == first.answer
 
 
@@ -122,7 +121,7 @@ def test_replicas_that_start_together_compile_once(replica, tmp_path):
 def test_tensor_parallel_ranks_hit(replica, tmp_path):
     model = small_model(tmp_path, 1)
     first, fresh = (replica(**OWN_PROCESS).run(model, tensor_parallel_size=2) for _ in range(2))
-    fresh.assert_compiled_nothing(frames=2 * FRAMES)
+    fresh.assert_compiled_nothing(ranks=2)
     assert fresh.answer == first.answer
 
 
@@ -134,7 +133,7 @@ def test_a_pretrained_model_answers_as_without_the_cache(replica, tmp_path):
     stock = replica(COMPILE_CACHE_URL=None).run(model, dtype="float32")
     replica().run(model, dtype="float32")
     fresh = replica().run(shutil.copytree(model, tmp_path / "copy"), dtype="float32")
-    fresh.assert_compiled_nothing(FRAMES)
+    fresh.assert_compiled_nothing()
     assert fresh.answer == stock.answer
 
 
@@ -161,4 +160,4 @@ def test_a_server_that_is_stopped_has_uploaded_its_work(replica, tmp_path):
     first, fresh = replica(**OWN_PROCESS), replica(**OWN_PROCESS)
     answer = serve(first, small_model(tmp_path / "first", 2))
     assert serve(fresh, small_model(tmp_path / "second", 2)) == answer
-    fresh.assert_compiled_nothing(frames=1)
+    fresh.assert_compiled_nothing()

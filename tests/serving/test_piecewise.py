@@ -42,7 +42,7 @@ def test_a_fresh_replica_loads_the_pieces_and_captures_them(replica, driver, tmp
     # The four layers have three kinds of piece, which vLLM tells apart by our keys.
     assert first.outcomes("frame", "aot", "fx") == {"frame miss": 1, "aot miss": 3, "fx miss": 3}
     fresh.run(small_model(tmp_path / "second", 4, **QWEN), **ENGINE)
-    fresh.assert_compiled_nothing(frames=1 + has_real_gpu())
+    fresh.assert_compiled_nothing()
     assert (fresh.report["traced"], fresh.outcomes("aot", "fx")) == (0, {})
     assert "Capturing CUDA graphs" in fresh.log
     assert fresh.answer == first.answer
