@@ -53,6 +53,7 @@ demo: compiler setup
 test: compiler setup
 	@scripts/get-server redis-server || echo "The tests that need Redis will be skipped (in CI they fail)."
 	@scripts/get-server weed || echo "The tests that need S3 will be skipped (in CI they fail)."
+	@scripts/get-azurite || echo "The tests that need Azurite will be skipped (in CI they fail)."
 	@scripts/get-triton $(BIN)/python || echo "The tests that need Triton will be skipped (in CI they fail)."
 	@scripts/get-server docker-compose || echo "The Compose tests will be skipped (in CI they fail)."
 	@scripts/get-server helm || echo "The Helm tests will be skipped (in CI they fail)."
@@ -109,6 +110,7 @@ format: setup
 
 bench: compiler setup
 	@scripts/get-server redis-server || echo "The redis peer cannot run; choose others with --peers." >&2
+	@scripts/get-server weed || echo "The bucket peer cannot run; choose others with --peers." >&2
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks $(ARGS)
 
 storage:
@@ -150,6 +152,7 @@ bench-gpu: compiler setup
 		echo "This torch finds no GPU: make bench runs on the CPU." >&2; exit 1; }
 	@scripts/get-server redis-server
 	@$(BIN)/python -m pytest -n 4 tests/gpu >&2
-	@$(WITH_TOOLS) $(BIN)/python -m benchmarks --repeats 1 --workloads llama-gpu
+	@$(WITH_TOOLS) $(BIN)/python -m benchmarks --repeats 1 --workloads llama-gpu \
+		--peers no-cache,cold,eager,fresh,distant,warm-disk,redis,mega-cache
 	@$(WITH_TOOLS) $(BIN)/python -m benchmarks --repeats 1 --workloads llama-gpu-max-autotune \
 		--peers no-cache,cold,fresh,warm-disk,mega-cache

@@ -18,6 +18,7 @@ import msgspec
 
 from benchmarks.report import table
 from compile_cache.protocol.inventory import DEFAULT_PAGE_ENTRIES
+from compile_cache.store_format.records import Variant
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.admin.inventory import page
 from compile_cache_service.cache.catalog import BATCH
@@ -26,7 +27,7 @@ from compile_cache_service.settings import Embedded
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.factory import open_backend
 from compile_cache_service.storage.index import Change, Lease
-from compile_cache_service.storage.records import PinState, Record, Variant
+from compile_cache_service.storage.records import PinState, Record
 from compile_cache_service.storage.redis.client import RedisClient
 from compile_cache_service.storage.redis.index import RedisIndex
 from tests.service.protocol_client import manifest

@@ -20,8 +20,8 @@ class Options:
     slow_repeats: int
 
     def rounds_of(self, peer: Peer) -> int:
-        is_quick = peer in (Peer.EAGER, Peer.FRESH, Peer.DISTANT, Peer.WARM_DISK)
-        return self.repeats if is_quick else self.slow_repeats
+        builds = peer in (Peer.NO_CACHE, Peer.COLD, Peer.REDIS, Peer.MEGA_CACHE, Peer.VERIFY)
+        return self.slow_repeats if builds else self.repeats
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> Options:
@@ -60,8 +60,11 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
         parser.error("--slow-repeats must be from 1 to --repeats")
     if given.json and (given.json.is_dir() or not given.json.parent.is_dir()):
         parser.error(f"--json must name a file in a folder that exists, not {given.json}")
-    if Peer.REDIS in peers and not shutil.which("redis-server"):
-        parser.error("redis-server is not on PATH: install it, or leave redis out of --peers")
+    for peer, program in ((Peer.REDIS, "redis-server"), (Peer.BUCKET, "weed")):
+        if peer in peers and not shutil.which(program):
+            parser.error(
+                f"{program} is not on PATH: install it, or leave {peer.value} out of --peers"
+            )
     chosen = [WORKLOADS[name] for name in workloads]
     return Options(chosen, peers, given.repeats, given.json, slow_repeats)
 

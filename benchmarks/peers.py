@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from enum import Enum
 from functools import partial
@@ -12,10 +12,13 @@ from benchmarks.compiler import CountingCompiler
 from benchmarks.machine import Machine, fresh_machine
 from benchmarks.measure import Run, measure
 from benchmarks.proxy import LOOPBACK, Traffic, counting_proxy
-from benchmarks.servers import embedded_server, redis_server
+from benchmarks.servers import cachectl, embedded_server, redis_server
 from benchmarks.workloads import Workload
+from tests.support.servers import AWS_ENVIRONMENT, S3, seaweedfs
 
+_URL = "COMPILE_CACHE_URL"
 DISTANT_SECONDS = 0.05
+BUCKET_SECONDS = 0.03
 
 
 class Peer(str, Enum):
@@ -25,6 +28,9 @@ class Peer(str, Enum):
     COLD = "cold"
     EAGER = "eager"
     FRESH = "fresh"
+    FOLDER = "folder"
+    ARCHIVE = "archive"
+    BUCKET = "bucket"
     DISTANT = "distant"
     WARM_DISK = "warm-disk"
     REDIS = "redis"
@@ -42,6 +48,9 @@ class Contest:
         folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self._compiler = CountingCompiler(folder, on_gpu=workload.on_gpu)
         self._artifacts = folder / "mega-cache.bin"
+        self._archive = folder / "model.cache"
+        self._s3: S3 | None = None
+        self._seeded: set[str] = set()
         # Each round replaces these two, and closing a stack deletes what the last round left.
         self._stock_lifetime = self._resources.enter_context(ExitStack())
         self._server_lifetime = self._resources.enter_context(ExitStack())
@@ -59,6 +68,9 @@ class Contest:
             Peer.COLD: self._cold,
             Peer.EAGER: self._eager,
             Peer.FRESH: self._fresh,
+            Peer.FOLDER: lambda: self._direct(str(self._archive.with_name("store"))),
+            Peer.ARCHIVE: lambda: self._direct(str(self._archive)),
+            Peer.BUCKET: self._bucket,
             Peer.DISTANT: lambda: self._fresh(round_trip_seconds=DISTANT_SECONDS),
             Peer.WARM_DISK: self._warm_disk,
             Peer.REDIS: self._redis,
@@ -114,6 +126,32 @@ class Contest:
         variables = partial(_client_variables, mode=mode)
         return self._through_proxy(self._server_port, variables, round_trip_seconds)
 
+    def _direct(self, url: str, variables: Mapping[str, str] = {}) -> Run:
+        self._seed(url, variables)
+        with fresh_machine() as machine:
+            return measure(self._workload, machine, self._compiler, {**variables, _URL: url})
+
+    def _bucket(self) -> Run:
+        self._s3 = self._s3 or self._resources.enter_context(seaweedfs(self._archive.parent))
+        url, port = f"s3://{self._s3.bucket}/cache", int(self._s3.endpoint_url.rpartition(":")[2])
+
+        def variables(port: int) -> dict[str, str]:
+            return AWS_ENVIRONMENT | {_URL: url, "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{port}"}
+
+        self._seed(url, variables(port))
+        return self._through_proxy(port, variables, BUCKET_SECONDS)
+
+    def _seed(self, url: str, variables: Mapping[str, str]) -> None:
+        """Copies the server's entries, which spares a cold run for each place."""
+        if not self._archive.exists():
+            if self._server_port is None:
+                self._cold()
+            cachectl("export", self._archive, "--url", f"http://{LOOPBACK}:{self._server_port}")
+        if url not in (*self._seeded, str(self._archive)):
+            self._seeded.add(url)
+            cachectl("import", self._archive, "--url", url, **variables)
+            self._direct(url, variables)  # which leaves the list to prefetch, as a cold run does
+
     def _warm_machine(self) -> Machine:
         if self._stock_machine is None:
             self._log("seeding with a run of stock PyTorch")
@@ -134,7 +172,7 @@ class Contest:
 
 
 def _client_variables(port: int, mode: str = "read-write") -> dict[str, str]:
-    return {"COMPILE_CACHE_URL": f"http://{LOOPBACK}:{port}", "COMPILE_CACHE_MODE": mode}
+    return {_URL: f"http://{LOOPBACK}:{port}", "COMPILE_CACHE_MODE": mode}
 
 
 def _redis_variables(port: int) -> dict[str, str]:

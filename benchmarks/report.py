@@ -16,6 +16,9 @@ _PEER_TITLES = {
     Peer.WARM_DISK: "Warm local disk",
     Peer.COLD: "This cache, cold",
     Peer.FRESH: "This cache, fresh machine",
+    Peer.FOLDER: "This cache, from a folder",
+    Peer.ARCHIVE: "This cache, from an archive",
+    Peer.BUCKET: "This cache, a bucket 30 ms away",
     Peer.DISTANT: "This cache, 50 ms away",
     Peer.VERIFY: "This cache, verify mode",
 }

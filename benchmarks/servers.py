@@ -20,6 +20,13 @@ class ServerFailed(Exception):
     """A server did not come up; the message ends with its log."""
 
 
+def cachectl(*arguments: str | Path, **variables: str) -> None:
+    environment = clean_environment() | variables
+    done = subprocess.run([_CACHECTL, *arguments], env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise ServerFailed(done.stderr)
+
+
 @contextmanager
 def embedded_server(cachectl: Path = _CACHECTL) -> Iterator[int]:
     """Runs `cachectl serve` and yields its port."""

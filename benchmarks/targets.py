@@ -78,6 +78,28 @@ def _has_steady_steps(results: Results) -> bool:
 
 _NOT_HITS = ("misses", "bypasses", "errors", "timeouts")
 
+
+def _without_a_server(peer: Peer, added_seconds: float) -> tuple[Target, Target]:
+    return (
+        Target(
+            f"From the {peer.value}: time added to the server's first step",
+            needs=(Peer.FRESH, peer),
+            figure=lambda results: _excess(results, peer, Peer.FRESH, "first_step_seconds"),
+            compare=le,
+            bound=added_seconds,
+            template="{:.2f} s",
+        ),
+        Target(
+            f"From the {peer.value}: memory added to the server's",
+            needs=(Peer.FRESH, peer),
+            figure=lambda results: _added_megabytes(results, peer, Peer.FRESH),
+            compare=le,
+            bound=20,
+            template="{:.1f} MB",
+        ),
+    )
+
+
 TARGETS = (
     Target(
         "Fresh machine: lookups that did not hit, worst run",
@@ -173,6 +195,9 @@ TARGETS = (
         template="{:.2f}x",
         applies_to=_has_steady_steps,
     ),
+    *_without_a_server(Peer.FOLDER, 0.0),
+    *_without_a_server(Peer.ARCHIVE, 0.0),
+    *_without_a_server(Peer.BUCKET, 0.3),
     Target(
         "Distant server: time added to the first step",
         needs=(Peer.FRESH, Peer.DISTANT),

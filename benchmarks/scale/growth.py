@@ -14,10 +14,11 @@ from benchmarks.scale.load import LoadFailed, compare
 from benchmarks.scale.lookups import KERNEL_BYTES, lookup_load
 from benchmarks.scale.stack import NAMESPACE, Cache, Stack
 from compile_cache.protocol.entries import Blob, Manifest
+from compile_cache.store_format.records import Variant
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.catalog import BATCH
 from compile_cache_service.storage.index import Change
-from compile_cache_service.storage.records import Record, Variant
+from compile_cache_service.storage.records import Record
 from compile_cache_service.storage.redis.client import RedisClient
 from compile_cache_service.storage.redis.index import RedisIndex
 from tests.service.protocol_client import key, manifest

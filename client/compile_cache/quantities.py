@@ -1,6 +1,7 @@
 """Parses ages and sizes as people type them."""
 
 import re
+from collections.abc import Callable
 
 MAX_AGE_SECONDS = 1e11
 MAX_SIZE_BYTES = 1 << 50
@@ -30,6 +31,8 @@ _BYTES = {"": 1} | {
     for power, names in enumerate(prefixes.split(","), start=1)
     for name in names.split()
 }
+# No cache is of use below this size, and few limits in MB or GB are above it.
+_LEAST_PLAIN_LIMIT = 100_000
 
 
 def parse_age(text: str) -> float:
@@ -86,3 +89,25 @@ def parse_size(text: str) -> int:
 def _refuse_long(text: str) -> None:
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"a quantity may have at most {_MAX_LENGTH} characters")
+
+
+def positive(parse: Callable[[str], float]) -> Callable[[str], float]:
+    # Some tools read 0 as "no limit" and others as "keep nothing".
+    def checked(text: str) -> float:
+        if (value := parse(text)) <= 0:
+            raise ValueError(f"{text!r} must be more than zero; leave it out for no limit")
+        return value
+
+    return checked
+
+
+def parse_size_limit(text: str) -> int:
+    """Parses a size above which entries are evicted, where a forgotten unit would empty a cache."""
+    size = int(positive(parse_size)(text))
+    if size < _LEAST_PLAIN_LIMIT and not re.search(r"(?i)[a-df-z]", text):
+        number = text.strip()
+        raise ValueError(
+            f"{number} has no unit, and a limit of so few bytes would empty the cache; "
+            f"write {number}MB or {number}GB, or {number}B if you mean it"
+        )
+    return size

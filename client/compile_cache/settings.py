@@ -1,6 +1,9 @@
 """Reads a job's settings from COMPILE_CACHE_* variables, as people really type them."""
 
+import dataclasses
 import getpass
+import hashlib
+import os
 import re
 import sys
 import tempfile
@@ -8,9 +11,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
-from urllib.parse import urlsplit
 
 from compile_cache.keys.libraries import normalised
+from compile_cache.locations import parse as parse_url
 from compile_cache.paths import expanded
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
 from compile_cache.protocol.names import DEFAULT_NAMESPACE, parse_namespace
@@ -27,7 +30,7 @@ PREFIX = "COMPILE_CACHE_"
 class Settings:
     """Holds the parsed COMPILE_CACHE_* variables, which docs/client.md describes."""
 
-    url: str
+    url: str  # one or more locations; see locations.py
     token: str = field(repr=False)
     namespace: str
     mode: Mode
@@ -48,23 +51,16 @@ class Settings:
     # The code of these libraries is taken to read nothing that a key cannot see.
     vouched_for: tuple[str, ...] = ()
 
+    def at(self, location: str) -> "Settings":
+        return dataclasses.replace(self, url=location)
 
-def parse_url(text: str) -> str:
-    """Returns the server's address without a trailing slash. A bare `host:port` means http."""
-    text = text.strip().strip("'\"")
-    # The text is never echoed: a mistyped URL may hold a password.
-    try:
-        parts = urlsplit(text if "://" in text else f"http://{text}")
-        port = parts.port
-    except ValueError:
-        raise ValueError("the URL has a malformed host or port") from None
-    if parts.scheme not in ("http", "https"):
-        raise ValueError(f"the URL must start with http:// or https://, not {parts.scheme}://")
-    if "@" in parts.netloc:
-        raise ValueError(f"the URL must not hold a password; use {PREFIX}TOKEN")
-    if not parts.hostname or port == 0 or re.search(r"\s", text) or parts.query or parts.fragment:
-        raise ValueError("the URL must look like http://host:port")
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+    def host_folder(self, url: str) -> Path:
+        """Makes a private folder for what this host keeps on behalf of a bucket or an archive."""
+        name = f"host-{os.getuid()}-{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
+        (folder := self.local_dir / name).mkdir(0o700, parents=True, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{folder} is not private to this user")
+        return folder
 
 
 def parse_mode(text: str) -> Mode:

@@ -47,6 +47,14 @@ class Unavailable(ServiceError):
     """Storage failed or is busy; the same request may succeed later."""
 
 
+class Refused(Unavailable):
+    """The store is not there, or refuses our credentials."""
+
+
+class Busy(Unavailable):
+    """Another replica is doing the same background work."""
+
+
 class StorageFull(Unavailable):
     """A disk, Redis or a quota has no room for this write."""
 

@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -49,12 +50,12 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     _prepare_process(settings)
     listener.check_certificate(settings)
     with listener.bind(settings) as port:
-        with _storage(settings) as (backend, access):
+        with open_storage(settings) as (backend, access):
             _check_exposure(settings, port, access)
             listener.listen(settings, port)
             announce(listener.url(settings, port))
             if settings.workers == 1:
-                _answer_requests(settings, port, backend, access)
+                answer_requests(settings, port, backend, access)
                 return
         stop_seconds = settings.drain_delay_seconds + DRAIN_SECONDS + CLOSE_SECONDS
         with shared_by_workers():
@@ -72,10 +73,10 @@ def _prepare_process(settings: Settings) -> None:
 
 
 @contextmanager
-def _storage(settings: Settings) -> Iterator[tuple[Backend, AccessControl]]:
+def open_storage(settings: Settings) -> Iterator[tuple[Backend, AccessControl]]:
     with (
         open_backend(settings.storage, settings.max_events) as backend,
-        closing(AccessControl(backend, settings.admin_token)) as access,
+        closing(AccessControl(backend, settings.admin_token, settings.admin_name)) as access,
     ):
         yield backend, access
 
@@ -92,17 +93,22 @@ def _check_exposure(settings: Settings, port: socket.socket, access: AccessContr
 def _work(settings: Settings, port: socket.socket) -> None:
     _prepare_process(settings)
     try:
-        with _storage(settings) as (backend, access):
+        with open_storage(settings) as (backend, access):
             _check_exposure(settings, port, access)
-            _answer_requests(settings, port, backend, access)
+            answer_requests(settings, port, backend, access)
     except ServiceError as error:
         log.error("a worker cannot start: %s", error)
         sys.exit(1)
 
 
-def _answer_requests(
-    settings: Settings, port: socket.socket, backend: Backend, access: AccessControl
+def answer_requests(
+    settings: Settings,
+    port: socket.socket,
+    backend: Backend,
+    access: AccessControl,
+    draining: threading.Event | None = None,
 ) -> None:
+    """Returns after a signal, or once `draining` is set."""
     on_evicted = partial(count_evictions, backend)
     collector = GarbageCollector(backend, settings.retention, access.chain, on_evicted)
     with (
@@ -120,6 +126,7 @@ def _answer_requests(
             statistics=statistics,
             publishers=publishers,
             index_threads=index_threads,
+            draining=draining or threading.Event(),
         )
         config = uvicorn.Config(
             create_app(context, listener.is_loopback(port)),
@@ -159,7 +166,8 @@ class _DrainingServer(uvicorn.Server):
         self._context.draining.set()
 
     async def on_tick(self, counter: int) -> bool:
-        if not (await super().on_tick(counter) or workers.is_orphan()):
+        is_told = await super().on_tick(counter) or self._context.draining.is_set()
+        if not (is_told or workers.is_orphan()):
             return False
         if self._close_at is None:
             self._context.draining.set()

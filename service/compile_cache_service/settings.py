@@ -24,6 +24,9 @@ class Embedded:
     """Storage in SQLite and a folder, which one process owns."""
 
     data_dir: Path
+    # A folder or a bucket for the entries, which are otherwise in `data_dir`.
+    store: str | None = None
+    is_visit: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +63,7 @@ class Settings:
     allowed_hosts: tuple[str, ...] = ()
     allow_unauthenticated: bool = False
     admin_token: str = field(default="", repr=False)
+    admin_name: str = "bootstrap"
     public_metrics: bool = False
     # Requests a second for each token, in each worker; 0 is no limit.
     rate_limit: int = DEFAULT_REQUESTS_PER_SECOND

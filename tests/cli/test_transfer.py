@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compile_cache.cli.transfer.reader import BadArchive, Reader
 from compile_cache.protocol.archive import MAGIC, Header, Item
 from compile_cache.protocol.entries import Offer, Signature
 from compile_cache.protocol.frames import frame
-from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId
+from compile_cache.store_format.layout import blob_name
+from compile_cache.store_format.records import BlobId
+from compile_cache.stores.archive import BadArchive, Reader
 from tests.service.conftest import credentials, store  # noqa: F401
 from tests.service.protocol_client import Client, event, key, manifest, ref
 from tests.support.servers import CACHECTL, Server, cachectl, clean_environment

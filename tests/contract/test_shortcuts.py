@@ -60,7 +60,8 @@ def test_a_child_that_a_finalizer_stops_does_not_hang_the_exit(machine):
         import multiprocessing, time, weakref
         child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
         child.start()
-        weakref.finalize(torch, lambda: print("alive" if child.is_alive() else "joined", child.kill()))
+        state = lambda: "alive" if child.is_alive() else "joined"
+        weakref.finalize(torch, lambda: print(state(), child.kill()))
     """)
     assert run.stdout == "alive None\n"
 

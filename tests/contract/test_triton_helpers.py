@@ -44,3 +44,5 @@ def test_a_fresh_machine_builds_no_helper_unless_its_compiler_differs(triton_mac
     assert outcomes == {"triton_helper miss": helpers}
     assert run(triton_machine(), 1) == (0, {"triton_helper hit": helpers})
     assert run(triton_machine(), 2) == (helpers, {"triton_helper miss": helpers})
+    compiler.unlink()
+    assert run(triton_machine(), 2) == (0, {"toolchain hit": 1, "triton_helper hit": helpers})

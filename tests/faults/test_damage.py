@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from compile_cache.protocol.limits import MIB
-from compile_cache_service.storage import layout
+from compile_cache.store_format import layout
 from tests.client.programs import COLD, FRESH, PRODUCT
 from tests.faults.traffic import Traffic
 from tests.service.protocol_client import Client, ref

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from compile_cache_service.storage import layout
+from compile_cache.store_format import layout
 from tests.faults.traffic import SIZE, Patient, Refused, Traffic, content_of, eventually
 from tests.service.protocol_client import key, ref
 from tests.service.stores import lose_index, open_store

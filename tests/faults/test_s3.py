@@ -10,8 +10,8 @@ from compile_cache.protocol.leases import Renewal
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
 from compile_cache.protocol.revocations import Holdings
-from compile_cache_service.storage import layout
-from compile_cache_service.storage.records import Variant
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import Variant
 from tests.faults.traffic import Patient, Traffic, content_of, eventually
 from tests.service.protocol_client import Client, event, manifest, ref
 from tests.service.stores import empty_hot_tier, lose_index, open_store, stored_names

@@ -14,6 +14,7 @@ class InMemory(Backend):
     """Has none of the optional abilities."""
 
     def __init__(self):
+        super().__init__()
         self.blobs, self.manifests = {}, []
 
     def lookup(self, request, progress, on_found, on_blob):

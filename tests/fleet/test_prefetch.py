@@ -14,7 +14,7 @@ from msgspec import msgpack
 from compile_cache.core import catalog, prefetch, usage
 from compile_cache.errors import Bypass
 from compile_cache.protocol.usage import Recall, Recalled, Usage
-from compile_cache_service.cache.prefetch_lists import MAX_REFS, MAX_USAGES, merged
+from compile_cache.store_format.usage import MAX_REFS, MAX_USAGES, merged
 from tests.fleet.support import Job
 from tests.service.protocol_client import ref
 from tests.support.servers import clean_environment

@@ -151,7 +151,8 @@ PIECEWISE = """
     def function(x): return attend(x @ x)
     x = torch.randn(4, 4)
     compiled = torch.compile(function, fullgraph=True, backend=backend).aot_compile(((x,), {}))
-    report(torch.allclose(compiled(x), SIGN * function(x)), traced=counters["stats"]["unique_graphs"])
+    correct = torch.allclose(compiled(x), SIGN * function(x))
+    report(correct, traced=counters["stats"]["unique_graphs"])
 """
 
 

@@ -28,10 +28,12 @@ HOOKED = """
     seen = []
     def hook(old, new):
         frame = sys._getframe()  # as vLLM's hook does
-        while (frame.f_code.co_name, frame.f_code.co_filename[-16:]) != ("_compile", "convert_frame.py"):
+        wanted = "_compile", "convert_frame.py"
+        while (frame.f_code.co_name, frame.f_code.co_filename[-16:]) != wanted:
             frame = frame.f_back
         seen.append([old.co_name, list(frame.f_locals["frame"].f_locals)])
-        return new.replace(co_consts=tuple(sys.argv[1] if it == "plain" else it for it in new.co_consts))
+        constants = (sys.argv[1] if it == "plain" else it for it in new.co_consts)
+        return new.replace(co_consts=tuple(constants))
     torch._dynamo.convert_frame.register_bytecode_hook(hook)
     def square(x): return x @ x, "plain"
     report(label=torch.compile(square)(torch.ones(2, 2))[1], seen=seen)
@@ -81,7 +83,7 @@ def test_a_backend_that_wraps_inductor_hits_until_what_it_reads_changes(machine)
 REFUSED = {
     "return compile_fx(scale_output(gm, inputs[0].max().item()), inputs)": "uses `max` of an",
     "calls[0] += 1; return compile_fx(scale_output(gm, STATE), inputs)": "changes the program's",
-    "torch._inductor.config.dce = True; return compile_fx(scale_output(gm, STATE), inputs)": "chang",
+    "torch._inductor.config.dce = True;return compile_fx(scale_output(gm, STATE), inputs)": "chang",
     "inner = compile_fx(gm, inputs); return lambda x: [inner(x)[0] * STATE]": "something other",
     "return scale_output(gm, STATE).forward": "something other than what Inductor compiled",
 }

@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 import redis
 
 from compile_cache.protocol.names import digest_of
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import BlobId
 from compile_cache_service.settings import Bucket
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.blobs.folder import FolderStore
 from compile_cache_service.storage.blobs.s3 import S3Store
 from compile_cache_service.storage.factory import spool_folder
-from compile_cache_service.storage.records import BlobId
 
 
 def flag(server, name):

@@ -3,7 +3,8 @@ from contextlib import closing
 import pytest
 
 from compile_cache.protocol.entries import Source
-from compile_cache_service.storage.records import EntryId, LoggedEvent
+from compile_cache.store_format.records import EntryId
+from compile_cache_service.storage.records import LoggedEvent
 from compile_cache_service.storage.redis.client import RedisClient
 from compile_cache_service.storage.redis.events import RedisEventLog
 from compile_cache_service.storage.sqlite.events import SqliteEventLog

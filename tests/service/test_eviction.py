@@ -17,6 +17,8 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer, Quarantine
 from compile_cache.protocol.inventory import Collect, Collected, Pin
 from compile_cache.protocol.names import digest_of
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import BlobId, EntryId, Variant
 from compile_cache_service.cache import blobs, catalog, search
 from compile_cache_service.cache.admin import inventory, pins
 from compile_cache_service.cache.admin import purge as purging
@@ -32,9 +34,7 @@ from compile_cache_service.reports.explanations.explain import explain_key
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Retention
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.factory import open_backend
-from compile_cache_service.storage.records import BlobId, EntryId, Variant
 from tests.service.protocol_client import key, manifest, ref
 from tests.service.test_interleavings import before_next, fail, storage  # noqa: F401
 

@@ -3,16 +3,10 @@ from contextlib import closing
 
 import pytest
 
+from compile_cache.store_format.records import EntryId, PurgeRule, Removal, Selector, Variant
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import Change, Lease, UsageKey
-from compile_cache_service.storage.records import (
-    EntryId,
-    PurgeRule,
-    Record,
-    Removal,
-    Selector,
-    Variant,
-)
+from compile_cache_service.storage.records import Record
 from compile_cache_service.storage.redis.client import RedisClient
 from compile_cache_service.storage.redis.index import RedisIndex
 from compile_cache_service.storage.sqlite.index import SqliteIndex

@@ -14,6 +14,8 @@ from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.entries import Offer
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import BlobId
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import EVERY_RIGHT, Caller
 from compile_cache_service.access.secret import new_token
@@ -30,9 +32,7 @@ from compile_cache_service.errors import (
     Unavailable,
 )
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.factory import open_backend
-from compile_cache_service.storage.records import BlobId
 from compile_cache_service.storage.upload_budget import UploadBudget
 from tests.service.protocol_client import manifest, ref
 

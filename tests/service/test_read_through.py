@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from compile_cache.cli.transfer.reader import Reader
 from compile_cache.protocol.archive import Item
 from compile_cache.protocol.limits import MAX_READ_THROUGH_DEPTH, MIB
 from compile_cache.protocol.names import digest_of
 from compile_cache.protocol.revocations import Holdings, Revocations
+from compile_cache.stores.archive import Reader
 from compile_cache_service.access.policy import Linked, Policy
 from tests.fleet.support import Job
 from tests.service.protocol_client import manifest, ref

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from compile_cache.store_format.records import EntryId, Removal
 from compile_cache_service.reports.explanations.event import describe_removal
-from compile_cache_service.storage.records import EntryId, Record, Removal
+from compile_cache_service.storage.records import Record
 from tests.support.servers import clean_environment
 
 removals = st.lists(

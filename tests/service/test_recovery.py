@@ -10,7 +10,7 @@ import redis
 from compile_cache.protocol.entries import Lookup, Offer, Publish
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
-from compile_cache_service.storage import layout
+from compile_cache.store_format import layout
 from tests.service.protocol_client import Client, event, key, manifest, problem, ref
 from tests.service.stores import lose_index, open_store
 from tests.support.servers import Server, redis_server

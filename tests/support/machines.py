@@ -167,6 +167,6 @@ class Machine:
     def _with(self, variables):
         """A variable given as None is unset."""
         merged = self.environment | variables
-        if (url := merged.get("COMPILE_CACHE_URL") or "").startswith("http://127.0.0.1:"):
+        if (url := str(merged.get("COMPILE_CACHE_URL"))).startswith("http://127.0.0.1:"):
             as_the_same_server(self.folder / "inductor/compile_cache", url)
         return {name: str(value) for name, value in merged.items() if value is not None}

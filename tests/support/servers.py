@@ -1,5 +1,7 @@
 """Real servers for tests, each a subprocess on 127.0.0.1."""
 
+import base64
+import hmac
 import json
 import os
 import re
@@ -11,6 +13,7 @@ import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from email.utils import formatdate
 from pathlib import Path
 
 import pytest
@@ -202,6 +205,38 @@ def seaweedfs(folder: Path):
         process.wait()
 
 
+@contextmanager
+def azurite(folder: Path):
+    """Yields the variables for an Azure account that has the container "compile-cache"."""
+    [port] = free_ports(1)
+    key, log = base64.b64encode(b"test-secret-key"), folder / "azurite.log"
+    command = [_find("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", port, "--silent"]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
+    process = _spawn(
+        command, log, clean_environment(AZURITE_ACCOUNTS=f"test:{key.decode()}"), folder
+    )
+    try:
+        _wait_for(process, log, lambda: "listens" in log.read_text())
+        url = f"http://127.0.0.1:{port}/test"
+        headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
+        signed = ["PUT", *[""] * 11, *(f"{name}:{value}" for name, value in headers.items())]
+        signed += ["/test/test/compile-cache", "restype:container"]
+        signature = hmac.digest(base64.b64decode(key), "\n".join(signed).encode(), "sha256")
+        headers["Authorization"] = f"SharedKey test:{base64.b64encode(signature).decode()}"
+        made = urllib3.request("PUT", f"{url}/compile-cache?restype=container", headers=headers)
+        assert made.status == 201, made.data
+        yield {
+            "AZURE_STORAGE_ACCOUNT_NAME": "test",
+            "AZURE_STORAGE_ACCOUNT_KEY": key.decode(),
+            "AZURE_STORAGE_ENDPOINT": url,
+            "AZURE_ALLOW_HTTP": "true",
+            "NO_PROXY": "127.0.0.1",
+        }
+    finally:
+        process.kill()
+        process.wait()
+
+
 _SHARED_S3 = pytest.StashKey[S3]()
 
 
@@ -233,7 +268,7 @@ def _find(program):
     path = shutil.which(program)
     if path is None:
         report = pytest.fail if os.environ.get("CI") else pytest.skip
-        report(f"{program} is not on PATH, so the Redis and S3 tests cannot run; see `make test`")
+        report(f"{program} is not on PATH, so the tests that need it cannot run; see `make test`")
     return path
 
 

@@ -19,7 +19,7 @@ def test_urls_as_people_type_them(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["s3://bucket", "http://", "http://cache:port", "http://[::1", "a b", "http://u:secret@h"],
+    ["ftp://host", "http://", "http://cache:port", "http://[::1", "a b", "http://u:secret@h"],
 )
 def test_a_bad_url_is_refused_and_not_echoed(text):
     with pytest.raises(ValueError, match="the URL") as refusal:
@@ -34,8 +34,26 @@ def test_any_text_is_a_clean_url_or_a_clear_refusal(text):
     except ValueError as refusal:
         assert str(refusal).startswith("the URL")
     else:
-        assert url.startswith(("http://", "https://"))
-        assert not url.endswith("/")
+        assert url.startswith(("http://", "https://", "/"))
+        assert parse_url(url) == url
+
+
+@pytest.mark.parametrize(
+    ("text", "url"),
+    [
+        ("FILE:///mnt/my%20cache/", "/mnt/my cache"),
+        ("/mnt//cache/../cache\n", "/mnt/cache"),
+        ("S3://Bucket/team/Models/", "s3://bucket/team/Models"),
+        ("/opt/model.cache, cache:8471,", "/opt/model.cache,http://cache:8471"),
+    ],
+)
+def test_places_as_people_type_them(text, url):
+    assert parse_url(text) == url
+
+
+@pytest.mark.parametrize("text", ["s3:/bucket", "s3://", "file://mnt/cache", "s3://key:secret@b"])
+def test_a_mistyped_place_is_refused(text):
+    test_a_bad_url_is_refused_and_not_echoed(text)
 
 
 @pytest.mark.parametrize("text", ["1,5GB", "-1GB", "ten", "5 parsecs"])

@@ -1,12 +1,15 @@
 """Defines the interface between a session and the back end that stores its entries."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from compile_cache.errors import ServerError
 from compile_cache.protocol.directory import Directory, DirectoryRequest
-from compile_cache.protocol.entries import Blob, Found, Lookup, Offer, Quarantine, Verdict
+from compile_cache.protocol.entries import Blob, Found, Lookup, Offer, Quarantine, Ref, Verdict
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
+from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Remember, Usage
 
@@ -14,6 +17,22 @@ from compile_cache.protocol.usage import Recall, Remember, Usage
 Progress = Callable[[int], None]
 # This callback adds an amount to the named field of `Stats`, such as "round_trips".
 Count = Callable[[str, int], None]
+# A job waits for as long as bytes arrive at this rate.
+USEFUL_BYTES_PER_SECOND = MIB
+# A round of requests to a healthy object store takes no longer than this.
+_ROUND_SECONDS = 0.25
+
+
+def earn_time(progress: Progress) -> Callable[[], None]:
+    """Returns a call for the end of each round of requests, which counts it as progress."""
+    last = time.monotonic()
+
+    def on_round() -> None:
+        nonlocal last
+        seconds, last = time.monotonic() - last, time.monotonic()
+        progress(int(min(seconds, _ROUND_SECONDS) * USEFUL_BYTES_PER_SECOND))
+
+    return on_round
 
 
 class Backend(ABC):
@@ -27,6 +46,15 @@ class Backend(ABC):
     refuses_writes = refuses_token = False
     # The uploader sets this to time.monotonic() whenever a blob or an entry is accepted.
     written_at = 0.0
+    # The job's events are sent at most this often, and at its end.
+    report_seconds = 0.0
+    remedy_for_denial = "Give the job a token that may write"
+
+    def __init__(self) -> None:
+        # The last answer for each of these may lack variants, which asking again would bring.
+        self.incomplete: set[Ref] = set()
+        # The answer that is being given has no variants for these, because of these faults.
+        self.unanswered: dict[Ref, ServerError] = {}
 
     @abstractmethod
     def lookup(
@@ -73,6 +101,10 @@ class Backend(ABC):
 
     def remember(self, request: Remember) -> None:
         return None
+
+    def has_news_of_usage(self) -> bool:
+        """Tells whether `remember` is worth calling even for a list that is stored already."""
+        return False
 
     def directory(self, request: DirectoryRequest) -> Directory:
         return Directory(None)

@@ -68,6 +68,7 @@ class HttpBackend(Backend):
     """Sends msgpack requests to the cache service over a pool of HTTP connections."""
 
     def __init__(self, settings: Settings, count: Count = lambda name, amount: None) -> None:
+        super().__init__()
         self._base = f"{settings.url}/v1/namespaces/{settings.namespace}/"
         self._token = settings.token
         self._count = count

@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
 
+import click
 import msgspec
 
+from compile_cache import locations
 from compile_cache.cli import credentials
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE
@@ -39,17 +41,28 @@ _EXIT_CODES = {
 class Connection:
     """Takes its token and CA from the running command's `url_option`, or else from variables."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, needs_server: bool = False, **needs: Any) -> None:
+        """`needs` are the fields of `visits.Needs`, for a URL that names no server."""
         import urllib3
 
-        from compile_cache.settings import parse_url
-
         try:
-            self.url = parse_url(url)
+            self.url = url = locations.parse(url)
         except ValueError as error:
             raise Failure(str(error), ExitCode.USAGE) from None
-        self.token = credentials.token()
-        self.ca_file = credentials.ca_file()
+        if locations.SEPARATOR in url or not locations.is_server(url):
+            from compile_cache.cli import visits
+
+            self.url = visits.chosen_from(url)
+        self.is_visit = not locations.is_server(self.url)
+        if not self.is_visit:
+            self.token, self.ca_file = credentials.token(), credentials.ca_file()
+        elif needs_server:
+            message = f"only a server has tokens and read-through, and {self.url} is not one"
+            raise Failure(message, ExitCode.USAGE)
+        else:
+            visit = visits.visiting(self.url, url, visits.Needs(**needs))
+            self.url, self.token = click.get_current_context().with_resource(visit)
+            self.ca_file = None
         self._pool = urllib3.PoolManager(maxsize=16, ssl_context=credentials.trust(self.ca_file))
 
     def get(self, path: str, query: Query, answer: type[Answer]) -> Answer:

@@ -47,7 +47,7 @@ url_option = together(
         default=f"http://{DEFAULT_HOST}:{DEFAULT_PORT}",
         show_default=True,
         metavar="URL",
-        help="Connect to the server at this URL.",
+        help="Use this server, folder, bucket or archive.",
     ),
     _credential(
         "--token", "TOKEN", "Send this token. Prefer COMPILE_CACHE_TOKEN, which `ps` does not show."

@@ -15,10 +15,12 @@ COMPLETION_VARIABLE = "_CACHECTL_COMPLETE"
 SECTIONS = {
     "Set up": {
         "serve": ("serve", "Run the server, on a local folder or on Redis and S3."),
+        "bake": ("bake", "Run a job once, and save what it compiles as one file."),
         "doctor": ("doctor", "Check that jobs on this machine can use the cache."),
         "completion": ("completion", "Print a script that completes commands and flags."),
     },
     "See what the cache does": {
+        "dashboard": ("dashboard", "Open the dashboard in a browser."),
         "stats": ("stats", "Show hits, misses, time saved and what is stored."),
         "jobs": ("jobs", "List recent jobs, or show the timeline of one."),
         "explain": ("explain", "Say why a key, a job or the fleet did not hit."),

@@ -6,12 +6,19 @@ from typing import Any, TypeVar
 
 import click
 
+from compile_cache import locations
 from compile_cache.cli.options import Decorator, together
 from compile_cache.paths import expanded
 from compile_cache.protocol.admin import DEFAULT_HOST, DEFAULT_PORT
 from compile_cache.protocol.limits import DEFAULT_REQUESTS_PER_SECOND
 from compile_cache.protocol.names import parse_namespace
-from compile_cache.quantities import parse_age, parse_seconds, parse_size
+from compile_cache.quantities import (
+    parse_age,
+    parse_seconds,
+    parse_size,
+    parse_size_limit,
+    positive,
+)
 
 T = TypeVar("T")
 
@@ -57,16 +64,6 @@ def _per_namespace(flag: str, parse: Callable[[str], T], **details: Any) -> Deco
     return _setting(flag, multiple=True, callback=to_mapping, **details)
 
 
-def _positive(parse: Callable[[str], float]) -> Callable[[str], float]:
-    # Some tools read 0 as "no limit" and others as "keep nothing".
-    def checked(text: str) -> float:
-        if (value := parse(text)) <= 0:
-            raise ValueError(f"{text!r} must be more than zero; leave it out for no limit")
-        return value
-
-    return checked
-
-
 serve_flags = together(
     _value("--host", "HOST", "Listen on this address.", default=DEFAULT_HOST),
     _value(
@@ -81,6 +78,13 @@ serve_flags = together(
         "FOLDER",
         "Keep the data in this folder when Redis and S3 are not used. The default is "
         "~/.local/share/compile-cache-server.",
+    ),
+    _value(
+        "--store",
+        "URL",
+        "Keep the entries in this folder or bucket, which jobs may also use directly. Only the "
+        "index is then in the data folder.",
+        locations.parse,
     ),
     _value(
         "--redis-url", "URL", "Keep the index in this Redis. Use redis://, or rediss:// for TLS."
@@ -123,18 +127,18 @@ serve_flags = together(
         click.IntRange(1, 10**9),
         default=200_000,
     ),
-    _value("--event-ttl", "AGE", "Keep events for this long.", _positive(parse_age), default="7d"),
-    _value("--max-size", "SIZE", "Evict entries to stay below this size.", _positive(parse_size)),
-    _value("--ttl", "AGE", "Evict entries that go unused for this long.", _positive(parse_age)),
+    _value("--event-ttl", "AGE", "Keep events for this long.", positive(parse_age), default="7d"),
+    _value("--max-size", "SIZE", "Evict entries to stay below this size.", parse_size_limit),
+    _value("--ttl", "AGE", "Evict entries that go unused for this long.", positive(parse_age)),
     _per_namespace(
         "--namespace-max-size",
-        _positive(parse_size),
+        parse_size_limit,
         metavar="NAMESPACE=SIZE",
         help="Limit the size of one namespace. You can repeat this flag.",
     ),
     _per_namespace(
         "--namespace-ttl",
-        _positive(parse_age),
+        positive(parse_age),
         metavar="NAMESPACE=AGE",
         help="Override --ttl in one namespace. You can repeat this flag.",
     ),

@@ -118,7 +118,8 @@ class Catalog:
         if isinstance(response.entry, ServerError):
             return self.find_locally(ref, response.entry)
         published = [manifest for manifest in response.entry.variants if manifest.ref == ref]
-        answer = Variants([], published=published, is_recent=_is_recent(response))
+        is_recent = _is_recent(response) and ref not in self._backend.incomplete
+        answer = Variants([], published=published, is_recent=is_recent)
         self._admit(answer, published)
         offered = {manifest.blob for manifest in answer.manifests}
         listed = {manifest.blob for manifest in published}
@@ -126,7 +127,10 @@ class Catalog:
         for copy in self._local.copies(ref):
             if copy.manifest.blob in offered:
                 continue
-            if copy.manifest.blob not in listed and _is_withdrawn(copy, response.entry, response):
+            is_unlisted = copy.manifest.blob not in listed
+            if is_unlisted and ref in self._backend.incomplete:  # a whole answer will tell
+                continue
+            if is_unlisted and _is_withdrawn(copy, response.entry, response):
                 self._local.remove(copy.manifest)
                 continue
             self._admit(answer, [copy.manifest])

@@ -8,7 +8,7 @@ import multiprocessing.util  # noqa: F401
 import os
 from collections.abc import Callable
 
-from compile_cache.backends import open_backend
+from compile_cache import locations
 from compile_cache.backends.base import Backend, Count
 from compile_cache.core.fetcher import Fetcher
 from compile_cache.core.local import LocalTier
@@ -16,6 +16,17 @@ from compile_cache.core.prefetch import Prefetch
 from compile_cache.core.stats import StatsRecorder
 from compile_cache.log import logger
 from compile_cache.settings import Settings, read_settings
+
+
+def open_backend(settings: Settings, count: Count) -> Backend:
+    """Returns the back end that the URL names. It sends no request yet, and reads no file."""
+    if locations.is_server(settings.url) and locations.SEPARATOR not in settings.url:
+        from compile_cache.backends.http import HttpBackend
+
+        return HttpBackend(settings, count)
+    from compile_cache.core.chain import Chain
+
+    return Chain(settings, count)
 
 
 class Connection:

@@ -53,7 +53,8 @@ class Fetcher:
             expected.update((blob, threading.Event()) for blob in blobs if blob.digest not in have)
             self.arriving.update(expected)
             self.responses.update(
-                {entry.ref: CachedResponse(entry, asked_at) for entry in found.entries}
+                (it.ref, CachedResponse(self.backend.unanswered.pop(it.ref, it), asked_at))
+                for it in found.entries
             )
             on_answer()
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from compile_cache.backends.base import Backend
+from compile_cache.backends.base import USEFUL_BYTES_PER_SECOND, Backend
 from compile_cache.core.local import LocalTier
-from compile_cache.core.wait_budget import USEFUL_BYTES_PER_SECOND, WaitBudget
+from compile_cache.core.wait_budget import WaitBudget
 from compile_cache.log import logger
 from compile_cache.protocol.entries import Manifest, Ref
 from compile_cache.protocol.leases import LEASE_SECONDS, Lease, Renewal

@@ -66,7 +66,7 @@ def write_atomically(path: Path, data: bytes, *, executable: bool = False) -> No
 
 
 def home_name(url: str, namespace: str) -> str:
-    return f"{namespace}@{hashlib.sha256(url.encode()).hexdigest()[:16]}"
+    return f"{namespace}@{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
 
 
 def _visible(folder: Path) -> list[Path]:

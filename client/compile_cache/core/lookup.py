@@ -149,6 +149,7 @@ class Lookup:
         *,
         lease: LeaseOptions | None = None,
         condition: str | None = None,
+        needs: Callable[[], Iterable[Ref]] = tuple,
     ) -> T:
         """Returns what `load` makes of a stored variant, or else what `build` makes.
 
@@ -163,7 +164,8 @@ class Lookup:
             built = build()
             with self.storing():
                 if self.key and (files := files_of(built)) is not None:
-                    self.store(files, time.perf_counter() - start, condition=condition or "")
+                    seconds = time.perf_counter() - start
+                    self.store(files, seconds, condition=condition or "", needs=needs())
             return built
         finally:
             self.release()

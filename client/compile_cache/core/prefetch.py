@@ -6,9 +6,10 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+from compile_cache.backends.base import USEFUL_BYTES_PER_SECOND
 from compile_cache.core.fetcher import Fetcher
 from compile_cache.core.usage import Identity
-from compile_cache.core.wait_budget import USEFUL_BYTES_PER_SECOND, WaitBudget
+from compile_cache.core.wait_budget import WaitBudget
 from compile_cache.errors import ServerTimeout
 from compile_cache.log import logger
 from compile_cache.protocol.entries import Ref

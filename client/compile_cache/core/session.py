@@ -24,8 +24,9 @@ from compile_cache.errors import NotUploaded, ServerError
 from compile_cache.keys import libraries
 from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Manifest, Ref, Source
-from compile_cache.protocol.events import Event
+from compile_cache.protocol.events import TOOLCHAIN, Event
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
+from compile_cache.protocol.usage import Remember
 from compile_cache.settings import Settings, as_label, read_settings
 from compile_cache.signing import Keyring
 
@@ -62,7 +63,7 @@ class Session:
             self.source,
             self.recorder,
             self._upload_failed,
-            lambda final: self.catalog.usage.news(self.prefetch.usages, final=final),
+            self._usage_news,
         )
         self._revocations = None if self.is_worker else RevocationCheck(self.backend, self.local)
         # Another hit on one of these variants saves nothing, as PyTorch alone would reuse it too.
@@ -73,6 +74,10 @@ class Session:
         self._has_news = False
         self._left_behind: set[tuple[Ref, str]] = set()
         self._open_in: int | None = os.getpid()
+
+    def _usage_news(self, final: bool) -> Remember | None:
+        recalled = [] if self.backend.has_news_of_usage() else self.prefetch.usages
+        return self.catalog.usage.news(recalled, final=final)
 
     def send(self, copy: LocalCopy) -> None:
         if self.may_write:
@@ -156,6 +161,8 @@ class Session:
             self._record_store_failure(error, entry)
 
     def _record_store_failure(self, error: Exception, entry: Manifest | Ref) -> None:
+        if entry.kind == TOOLCHAIN:
+            return
         self.record(
             Event(
                 outcome="store_failure",

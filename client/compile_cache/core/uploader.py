@@ -1,6 +1,7 @@
 """Sends entries and events to the server in the background."""
 
 import functools
+import math
 import threading
 import time
 from collections import deque
@@ -9,16 +10,10 @@ from typing import TypeVar
 
 import msgspec
 
-from compile_cache.backends.base import Backend
+from compile_cache.backends.base import USEFUL_BYTES_PER_SECOND, Backend
 from compile_cache.core.local import LocalCopy, LocalTier
-from compile_cache.core.request_pool import RequestPool
 from compile_cache.core.stats import StatsRecorder
-from compile_cache.core.wait_budget import (
-    QUICK_SECONDS,
-    USEFUL_BYTES_PER_SECOND,
-    Backoff,
-    WaitBudget,
-)
+from compile_cache.core.wait_budget import QUICK_SECONDS, Backoff, WaitBudget
 from compile_cache.errors import (
     NotUploaded,
     ServerBusy,
@@ -29,9 +24,10 @@ from compile_cache.errors import (
 )
 from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Blob, Manifest, Offer, Quarantine, Ref, Source, Verdict
-from compile_cache.protocol.events import Event, Report
+from compile_cache.protocol.events import TOOLCHAIN, Event, Report
 from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES, MIB
 from compile_cache.protocol.usage import Remember
+from compile_cache.stores.request_pool import RequestPool
 
 T = TypeVar("T")
 
@@ -87,6 +83,7 @@ class Uploader:
         self._usage_news = usage_news
         self._started = time.time()
         self._watch_until = 0.0
+        self._reported_at = -math.inf
         self._events: deque[Event] = deque()
         self._quarantines: deque[Quarantine] = deque()
         self._wake = threading.Event()
@@ -140,7 +137,11 @@ class Uploader:
                 try:
                     self._write(outbox_changed or bool(awaited))
                 finally:  # a server that takes no entries may still take reports
-                    self._send_events()
+                    if (
+                        awaited
+                        or time.monotonic() >= self._reported_at + self._backend.report_seconds
+                    ):
+                        self._send_events()
                 self._send_usage(last_round)
                 backoff.reset()
             except ServerBusy as busy:
@@ -175,8 +176,8 @@ class Uploader:
             self._backend.refuses_writes = True
             warn_once(
                 "server",
-                f"the cache will not store what this job compiles: {denial}. Give the job a token "
-                "that may write, or set COMPILE_CACHE_MODE=read-only.",
+                f"the cache will not store what this job compiles: {denial}. "
+                f"{self._backend.remedy_for_denial}, or set COMPILE_CACHE_MODE=read-only.",
             )
 
     def _send_usage(self, last_round: bool) -> None:
@@ -198,7 +199,7 @@ class Uploader:
             # Events are dropped before they are sent, since a report sent twice would count twice.
             for _ in batch:
                 self._events.popleft()
-            report = Report(self._source, batch, self._started)
+            report, self._reported_at = Report(self._source, batch, self._started), time.monotonic()
             try:
                 self._timed(lambda: self._backend.report(report))  # noqa: B023
             except (ServerBusy, ServerUnreachable):
@@ -261,7 +262,10 @@ class Uploader:
         offers = [Offer(copy.manifest, copy.age_seconds, copy.replace) for copy in copies]
         verdicts: list[Verdict] = self._timed(lambda: self._backend.publish(offers), _STORE_SECONDS)
         self._backend.written_at = time.monotonic()
-        self._recorder.add("stores", verdicts.count("stored"))
+        results = (
+            v for v, it in zip(verdicts, offers, strict=True) if it.manifest.kind != TOOLCHAIN
+        )
+        self._recorder.add("stores", [*results].count("stored"))
         lacking = []
         for copy, verdict in zip(copies, verdicts, strict=True):
             if verdict == "needs_blob":

@@ -15,14 +15,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from compile_cache.backends.base import Progress
+from compile_cache.backends.base import USEFUL_BYTES_PER_SECOND, Progress
 from compile_cache.errors import ServerBusy, ServerError, ServerTimeout
-from compile_cache.protocol.limits import MIB
 
 T = TypeVar("T")
 
 QUICK_SECONDS = 0.15
-USEFUL_BYTES_PER_SECOND = MIB
 # The rest of the timeout is left for the client's own work.
 _SHARE_FOR_WAITING = 0.5
 _SHARE_AFTER_SILENCE = 0.3

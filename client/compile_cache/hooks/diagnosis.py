@@ -117,14 +117,15 @@ def _compilers(has_triton: bool, has_gpu: bool) -> Iterator[Finding]:
     from torch._inductor.exc import InvalidCxxCompiler
 
     if has_triton and has_gpu and not any(map(shutil.which, _c_compilers())):
-        yield failed("compiler", "Triton finds no C compiler", "Install gcc, or name one in CC.")
+        detail = "Triton finds no C compiler, so a job runs only if the cache holds its helpers"
+        yield warning("compiler", detail, "Install gcc, or name one in CC.")
     # Graphs on a GPU seldom hold C++.
     fault = warning if has_gpu else failed
     try:
         compiler = get_cpp_compiler()
     except (InvalidCxxCompiler, OSError):
-        detail = "Inductor finds no C++ compiler, whose version is part of a C++ kernel's key"
-        yield fault("compiler", detail, "Install g++, or name another compiler in CXX.")
+        detail = "Inductor finds no C++ compiler, so a job runs only if the cache holds its kernels"
+        yield warning("compiler", detail, "Install g++, or name another compiler in CXX.")
         return
     tried = subprocess.run(
         [compiler, "-fsyntax-only", "-xc++", f"-I{sysconfig.get_path('include')}", "-"],

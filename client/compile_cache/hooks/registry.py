@@ -67,6 +67,7 @@ HOOKS = {
     ),
     "graphs.exported_artifacts": Hook("torch.compiler._cache"),
     "damaged_files": Hook(_CODECACHE, layers="files"),
+    "cpp.missing_compiler": Hook("torch._inductor.cpp_builder"),
     "cpp.isa_probe": Hook("torch._inductor.cpu_vec_isa", layers="isa"),
     "profiles.pgo": Hook("torch._dynamo.pgo", layers="profile"),
     "cpp.precompiled_header": Hook(_CODECACHE, layers="cpp aoti"),

@@ -15,6 +15,8 @@ Incident = Literal["store_failure", "mismatch"]
 
 # These layers hold graphs, outermost first. The rest hold kernels and small facts.
 GRAPH_KINDS = ("frame", "aot", "fx", "lazy")
+# Such an entry describes a compiler. It is no compile's result, so storing it counts as nothing.
+TOOLCHAIN = "toolchain"
 
 _COUNTERS = {
     "hit": "hits",

@@ -26,6 +26,7 @@ KINDS = (
     "triton_helper",
     "autotune",
     "isa",
+    "toolchain",
     "profile",
     "model_info",
 )

@@ -47,7 +47,8 @@ class AccessControl:
     policy that was read may still read, but may not write.
     """
 
-    def __init__(self, backend: Backend, admin_token: str) -> None:
+    def __init__(self, backend: Backend, admin_token: str, admin_name: str = BOOTSTRAP) -> None:
+        self._admin_name = admin_name
         self._backend = backend
         self._bootstrap_hash = hash_of(admin_token) if admin_token else ""
         self._changes: dict[str, Change] = {}
@@ -85,7 +86,7 @@ class AccessControl:
             raise Unauthenticated("this server needs a token")
         sha256 = hash_of(secret)
         if hmac.compare_digest(sha256, self._bootstrap_hash):
-            return Caller(BOOTSTRAP, EVERY_RIGHT, address)
+            return Caller(self._admin_name, EVERY_RIGHT, address)
         if sha256 in self.policy.tokens:
             needs_refresh = not only_reads and time.monotonic() - self._checked_at > STALE_SECONDS
         else:

@@ -14,6 +14,9 @@ from contextlib import suppress
 from typing import IO
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES, MIB
+from compile_cache.store_format.inbox import UPLOAD_GRACE_SECONDS
+from compile_cache.store_format.layout import BLOBS, blob_name, blob_named
+from compile_cache.store_format.records import BlobId, Removal
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.catalog import BATCH, withdraw, write_lock
 from compile_cache_service.errors import Invalid, NotFound, StorageFull, TooLarge
@@ -21,11 +24,7 @@ from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import Download
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.index import Lease
-from compile_cache_service.storage.layout import BLOBS, blob_name, blob_named
-from compile_cache_service.storage.records import BlobId, Removal
 
-# How long an uploaded blob waits for its manifest.
-UPLOAD_GRACE_SECONDS = 3600.0
 # Uploads leave this much of a disk free, as a purge or an eviction must write before it deletes.
 SPARE_DISK_BYTES = 64 * MIB
 
@@ -98,11 +97,11 @@ def is_damaged(backend: Backend, blob: BlobId) -> bool:
     return blob.digest != f"sha256-{digest.hexdigest()}"
 
 
-def forget_lost(backend: Backend, blob: BlobId) -> None:
-    """Drops the variants that name a blob which is gone or cut short."""
+def forget_lost(backend: Backend, blob: BlobId) -> int:
+    """Drops the variants that name a blob which is gone or cut short, and counts them."""
     [entries] = backend.index.referrers([blob])
     if not entries:
-        return
+        return 0
     with write_lock(backend, [blob, *entries]) as lease:
         # It may have been uploaded again since the caller looked.
         size = backend.blobs.size(blob_name(blob))
@@ -117,6 +116,7 @@ def forget_lost(backend: Backend, blob: BlobId) -> None:
         withdraw(backend, to_remove, removal, lease)
     if to_remove:
         log.warning("a variant was dropped, because its blob was lost from the store: %s", blob)
+    return sum(len(lost) for _, lost in to_remove)
 
 
 def collect(backend: Backend) -> int:
@@ -152,7 +152,9 @@ def _unwanted(backend: Backend, blobs: list[BlobId], now: float) -> list[BlobId]
 def _delete_unwanted(backend: Backend, blobs: list[BlobId], now: float) -> int:
     index = backend.index
     with write_lock(backend, blobs) as lease:
-        unwanted = _unwanted(backend, blobs, now)
+        # A notice goes only after its manifest is indexed, so the notices are read first.
+        awaited = backend.inbox.awaited()
+        unwanted = [blob for blob in _unwanted(backend, blobs, now) if blob not in awaited]
         times = zip(blobs, index.due_times(blobs), strict=True)
         due = [blob for blob, due_at in times if due_at is not None and due_at <= now]
         # An index that was lost meanwhile, in whole or part, would have made blobs look unnamed.

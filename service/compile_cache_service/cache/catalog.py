@@ -13,20 +13,15 @@ from contextlib import AbstractContextManager, contextmanager
 from msgspec import msgpack, structs
 
 from compile_cache.protocol.limits import MAX_VARIANTS
+from compile_cache.store_format import layout
+from compile_cache.store_format.purge_rules import Rules
+from compile_cache.store_format.records import BlobId, EntryId, Removal, Variant, Withdrawals
 from compile_cache_service.batching import batched
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease
 from compile_cache_service.storage.record_io import write_record
-from compile_cache_service.storage.records import (
-    BlobId,
-    EntryId,
-    Record,
-    Removal,
-    Variant,
-    Withdrawals,
-)
+from compile_cache_service.storage.records import Record
 
 BATCH = 1000
 LEASE_SECONDS = 30.0
@@ -78,6 +73,10 @@ def scan(
         raise Unavailable(LEASE_LOST)
 
 
+def rules_for(backend: Backend, entries: Iterable[EntryId]) -> Rules:
+    return Rules(backend.index.purges())
+
+
 def indexed(variant: Variant) -> Variant:
     """Returns the variant without its key's parts, which are large and only explain misses."""
     return structs.replace(variant, manifest=structs.replace(variant.manifest, parts={}))
@@ -97,6 +96,8 @@ def withdraw(
     to_remove: Sequence[tuple[Record, list[Variant]]],
     removal: Removal,
     lease: Lease,
+    *,
+    are_deleted: bool = False,
 ) -> None:
     """Removes variants from entries, and stores a record of the removal for each entry."""
     if not to_remove:
@@ -106,7 +107,8 @@ def withdraw(
     for (record, _), its_removal in zip(to_remove, removals, strict=True):
         notes.setdefault(its_removal, Withdrawals(its_removal, [])).entries.append(record.id)
     write_record(backend, layout.WITHDRAWALS, removal.at, list(notes.values()))
-    for names in batched((layout.manifest_name(v) for _, gone in to_remove for v in gone), BATCH):
+    manifests = (layout.manifest_name(v) for _, gone in to_remove for v in gone)
+    for names in batched(() if are_deleted else manifests, BATCH):
         backend.index.renew(lease)
         backend.store.delete(names)
     changes = [

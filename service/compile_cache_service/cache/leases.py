@@ -10,11 +10,12 @@ from contextlib import suppress
 from compile_cache.protocol import leases
 from compile_cache.protocol.entries import Manifest
 from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, Ruling, edition_of
+from compile_cache.store_format.records import EntryId
 from compile_cache_service.cache.namespace_chain import is_quarantined, records_of, served
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
-from compile_cache_service.storage.records import EntryId, Record
+from compile_cache_service.storage.records import Record
 
 # After a holder gives up, nobody waits for its key for this long: the next would fare no better.
 OPEN_SECONDS = 10.0

@@ -12,6 +12,8 @@ from msgspec import msgpack
 from compile_cache.protocol.entries import Blob, Entry, Found, Ref, Withdrawal
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
+from compile_cache.store_format.layout import blob_name
+from compile_cache.store_format.records import BlobId, EntryId
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import forget_lost
 from compile_cache_service.cache.catalog import BATCH
@@ -19,8 +21,7 @@ from compile_cache_service.cache.namespace_chain import most_severe_removal
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
-from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId, EntryId, Record
+from compile_cache_service.storage.records import Record
 
 MAX_ATTACHED_BYTES = 64 * MIB
 # Small blobs are fetched together, this many bytes at a time.

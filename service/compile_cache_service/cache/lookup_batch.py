@@ -7,12 +7,13 @@ from msgspec import Struct
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MIB
+from compile_cache.store_format.layout import blob_name
+from compile_cache.store_format.records import BlobId, EntryId
 from compile_cache_service.cache.lookup import Attachment, IndexLookup, entry_ids
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
-from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId, EntryId, Record
+from compile_cache_service.storage.records import Record
 
 # An answer holds this much of its blobs in memory, and streams the rest.
 INLINE_BYTES = MIB

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from compile_cache.protocol.entries import Ref
+from compile_cache.store_format.records import EntryId, Removal, Variant
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import ChainOf, EntryId, Record, Removal, Variant
+from compile_cache_service.storage.records import ChainOf, Record
 
 _SEVERITY = {"evicted": 0, "purged": 1, "quarantined": 2}
 

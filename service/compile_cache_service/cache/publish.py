@@ -11,15 +11,16 @@ from msgspec import msgpack
 
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
+from compile_cache.store_format.layout import blob_name
+from compile_cache.store_format.purge_rules import Rules
+from compile_cache.store_format.records import BlobId, EntryId, Origin, Removal, Variant
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import is_damaged
 from compile_cache_service.cache.catalog import add_variant, withdraw, write_lock
 from compile_cache_service.cache.namespace_chain import is_quarantined, records_of
-from compile_cache_service.cache.purge_rules import Rules
 from compile_cache_service.errors import TooLarge
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId, EntryId, Origin, Record, Removal, Variant
+from compile_cache_service.storage.records import Record
 
 T = TypeVar("T")
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from compile_cache.store_format.records import EntryId
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Index
-from compile_cache_service.storage.records import EntryId, Facet, time_position
+from compile_cache_service.storage.records import Facet, time_position
 
 _FIRST_PAGE, _LARGEST_PAGE = 64, 8192
 

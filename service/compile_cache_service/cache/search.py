@@ -8,10 +8,11 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from compile_cache.store_format.records import EntryId
 from compile_cache_service.cache.catalog import BATCH
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Index
-from compile_cache_service.storage.records import PINNED, SEARCHABLE, EntryId, Facet, Record
+from compile_cache_service.storage.records import PINNED, SEARCHABLE, Facet, Record
 
 # Text that more functions or jobs than this contain is common enough to be found by walking.
 MAX_MERGED_FACETS = 1000

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.reports import runs, snapshots
+from compile_cache_service.reports import arrivals, runs, snapshots
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.health import HealthChecks
 from compile_cache_service.settings import RedisAndS3, Settings
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.event_log import PAGE
+from compile_cache_service.storage.inbox import POLL_SECONDS
 from compile_cache_service.storage.index import Lease
 from compile_cache_service.storage.records import ChainOf
 from compile_cache_service.waiting import wait_for
@@ -26,6 +27,7 @@ COMPARE_SECONDS = 600.0
 _RESTORE_WAIT_SECONDS = 2.0
 _EXPLAIN_WAIT_SECONDS = 0.15
 _EXPLAIN_LEASE_SECONDS = 20.0
+_RECEIVE_LEASE_SECONDS = 120.0
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,7 @@ class StatisticsThread:
         self._failing: set[str] = set()
         self._wanted = threading.Event()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="statistics")
+        self._thread = threading.Thread(target=self._run, name="statistics", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -75,6 +77,7 @@ class StatisticsThread:
             if self._keeps_snapshots:
                 self._attempt("restoring", self._restore)
                 self._attempt("archiving", self._save)
+            self._attempt("receiving", self._receive)
             self._attempt("pruning", self._prune)
             self._attempt("explaining", self._explain)
             if self._failing:
@@ -110,6 +113,10 @@ class StatisticsThread:
         if self._is_turn("archiving", SAVE_SECONDS):
             snapshots.save(self._backend)
 
+    def _receive(self) -> None:
+        if self._is_turn("polling", POLL_SECONDS):
+            _receive(self._backend, self._kept)
+
     def _prune(self) -> None:
         if self._is_turn("pruning", min(PRUNE_SECONDS, self._kept)):
             before = time.time() - self._kept
@@ -128,6 +135,23 @@ class StatisticsThread:
             finally:
                 index.release(lease)
             self._wanted.set()
+
+
+def read_inbox(backend: Backend, kept: float, chain_of: ChainOf) -> None:
+    """Counts and explains all the reports that are in the store, before any thread has started."""
+    _receive(backend, kept)
+    backend.recency.flush_hits(chain_of)
+    neighbours = NeighbourFinder(backend, chain_of)
+    while ranking.is_behind(backend.events.tables):
+        ranking.explain_queued(backend, neighbours, kept)
+
+
+def _receive(backend: Backend, kept: float) -> None:
+    if backend.index.acquire(lease := _lease("receiving", _RECEIVE_LEASE_SECONDS)):
+        try:
+            arrivals.admit(backend, kept, lease)
+        finally:
+            backend.index.release(lease)
 
 
 def _lease(task: str, seconds: float) -> Lease:

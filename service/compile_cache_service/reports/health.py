@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Literal
 
 from compile_cache.protocol.reports import Health
+from compile_cache.store_format.layout import FORMAT_MARKER
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.reports.rollups import STATE
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.layout import FORMAT_MARKER
 from compile_cache_service.storage.tables import Batch
 
 TIMEOUT_SECONDS = 2.0
@@ -47,7 +47,7 @@ class HealthChecks:
 
     def __init__(self, backend: Backend, *, shared: bool) -> None:
         self._backend = backend
-        self._names = ("Redis", "S3") if shared else ("SQLite", "folder")
+        self._names = ("Redis", "S3") if shared else ("SQLite", backend.store_name)
         self._lock = threading.Lock()
         self._index: _Check | None = None
         self._store: _Check | None = None
@@ -69,5 +69,5 @@ class HealthChecks:
         self._backend.events.tables.apply(batch)
 
     def _ask_store(self) -> None:
-        if self._backend.store.size(FORMAT_MARKER) is None:
+        if self._backend.store.size(FORMAT_MARKER) is None and not self._backend.is_visit:
             raise Unavailable(f"the store has lost its {FORMAT_MARKER}")

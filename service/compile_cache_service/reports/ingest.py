@@ -1,24 +1,32 @@
 """Takes a job's report: adds it to every sum in one write, and logs its events."""
 
+import math
 import time
 
 import zstandard
 from msgspec import msgpack, structs
 
 from compile_cache.protocol.events import GRAPH_KINDS, Event, Report, counter_of
+from compile_cache.store_format.records import EntryId
 from compile_cache_service.reports import rollups, runs
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.periods import MAX_EVENT_AGE, MINUTE
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import EntryId, LoggedEvent
+from compile_cache_service.storage.records import LoggedEvent
 from compile_cache_service.storage.tables import Batch
 
 
-def record(backend: Backend, namespace: str, report: Report, kept: float) -> None:
+def record(
+    backend: Backend, namespace: str, report: Report, kept: float, sent_at: float | None = None
+) -> None:
     """Counts and logs a report. Its events, jobs and causes are kept for `kept` seconds."""
     if not report.events:
         return
-    now, source, tables = time.time(), report.source, backend.events.tables
+    now, source, tables = (
+        min(sent_at or math.inf, time.time()),
+        report.source,
+        backend.events.tables,
+    )
     parts = {EntryId(e.key, namespace, e.kind): e.parts for e in report.events if e.key and e.parts}
     if parts:
         # The parts are stored first, so that they are there when the miss is explained.

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank
+from compile_cache.store_format.records import fold_label
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import NotFound
@@ -12,7 +13,6 @@ from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.runs import RUNS, Run
 from compile_cache_service.reports.timeline import Timeline
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import fold_label
 from compile_cache_service.storage.tables import Row, Rows, Tables
 
 # Timelines are read in batches, so that an export of every job never holds them all.

@@ -9,11 +9,11 @@ from functools import cache, lru_cache, partial
 
 from compile_cache.protocol.events import Event
 from compile_cache.protocol.inventory import KINDS
+from compile_cache.store_format.records import Variant
 from compile_cache_service.reports import counters, periods
 from compile_cache_service.reports.counters import CHANGES, COLUMN
 from compile_cache_service.reports.periods import HOURLY, MINUTE, Period
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import Variant
 from compile_cache_service.storage.tables import Batch, Field, Row, Table, Tables
 
 # A field is (namespace, kind, torch version). In an hour's table the generation follows.

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import GRAPH_KINDS, Event, Report
+from compile_cache.store_format.records import fold_label
 from compile_cache_service.reports import counters
 from compile_cache_service.reports.periods import DAY, MINUTE
-from compile_cache_service.storage.records import fold_label
 from compile_cache_service.storage.tables import (
     MASK_BITS,
     Batch,

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from compile_cache_service.storage.blob_store import BlobStore
 from compile_cache_service.storage.event_log import EventLog
+from compile_cache_service.storage.inbox import Inbox
 from compile_cache_service.storage.index import Index
 from compile_cache_service.storage.recency import Recency
 from compile_cache_service.storage.upload_budget import UploadBudget
@@ -28,3 +30,12 @@ class Backend:
     upload_budget: UploadBudget = field(default_factory=UploadBudget)
     # Gives back the room that the tiers before S3 should not hold. Cheap enough for every second.
     tidy: Callable[[], None] = lambda: None
+    store_name: str = "folder"
+    # A visit serves one command, from an index that no other server shares; see `visit`.
+    is_visit: bool = False
+    # When an object was written, where the store says so cheaply.
+    written_at: Callable[[str], float | None] = lambda _: None
+
+    @cached_property
+    def inbox(self) -> Inbox:
+        return Inbox(self.store, is_visit=self.is_visit)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from compile_cache.protocol.limits import MIB
-from compile_cache_service.storage.records import EntryId, LoggedEvent
+from compile_cache.store_format.records import EntryId
+from compile_cache_service.storage.records import LoggedEvent
 from compile_cache_service.storage.tables import Tables
 
 MAX_PARTS_BYTES = 64 * MIB

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import msgspec
 
+from compile_cache.store_format import layout
 from compile_cache_service.errors import Invalid
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import BlobStore
+from compile_cache_service.storage.blobs.announcing import Announcing
+from compile_cache_service.storage.blobs.direct import DirectStore
 from compile_cache_service.storage.blobs.disk_tier import DiskTier
 from compile_cache_service.storage.blobs.folder import FolderStore
 from compile_cache_service.storage.blobs.spool import Spool
@@ -34,12 +36,13 @@ class _FormatMarker(msgspec.Struct):
 def open_backend(settings: Embedded | RedisAndS3, max_events: int) -> Iterator[Backend]:
     with ExitStack() as stack:
         if isinstance(settings, Embedded):
-            yield _open_embedded(settings.data_dir, max_events, stack)
+            yield _open_embedded(settings, max_events, stack)
         else:
             yield _open_redis_and_s3(settings, max_events, stack)
 
 
-def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
+def _open_embedded(settings: Embedded, max_events: int, stack: ExitStack) -> Backend:
+    folder, is_visit = settings.data_dir, settings.is_visit
     scratch = folder / "partial-uploads"
     with unavailable_on("the data folder", OSError):
         # Private, because whoever can write an entry can run code in its readers.
@@ -51,10 +54,18 @@ def _open_embedded(folder: Path, max_events: int, stack: ExitStack) -> Backend:
             raise Invalid(f"another server is using {folder}; give another --data-dir") from None
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(exist_ok=True)
-    store = FolderStore(folder / "objects", scratch)
-    _check_format(store)
-    index = stack.enter_context(closing(SqliteIndex(folder / "index-v1.sqlite")))
+    objects = (
+        DirectStore(settings.store, may_create=not is_visit)
+        if settings.store
+        else FolderStore(folder / layout.IN_A_FOLDER, scratch)
+    )
+    _check_format(objects, may_mark=not is_visit)
+    store = Announcing(objects) if is_visit else objects
+    index = stack.enter_context(closing(SqliteIndex(folder / "index-v1.sqlite", is_visit=is_visit)))
     return Backend(
+        is_visit=is_visit,
+        store_name="bucket" if "://" in (settings.store or "") else "folder",
+        written_at=objects.written_at,
         store=store,
         blobs=store,
         index=index,
@@ -115,11 +126,12 @@ def spool_folder(bucket: Bucket) -> Path:
     )
 
 
-def _check_format(store: BlobStore) -> None:
+def _check_format(store: BlobStore, *, may_mark: bool = True) -> None:
     [content] = store.read_many([layout.FORMAT_MARKER])
     if content is None:
         marker = msgspec.json.encode(_FormatMarker(layout.FORMAT))
-        store.put(layout.FORMAT_MARKER, io.BytesIO(marker))
+        if may_mark:
+            store.put(layout.FORMAT_MARKER, io.BytesIO(marker))
         return
     try:
         found = msgspec.json.decode(content, type=_FormatMarker).format

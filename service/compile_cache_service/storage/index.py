@@ -4,7 +4,8 @@ import uuid
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from compile_cache_service.storage.records import BlobId, EntryId, Facet, PurgeRule, Record
+from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
+from compile_cache_service.storage.records import Facet, Record
 
 LEASE_LOST = "the index was lost, or a write outlasted its lock; try again"
 
@@ -73,6 +74,8 @@ class Index(Protocol):
         """Returns False for an index that is new or was lost, until `mark_complete` is called."""
 
     def mark_complete(self, lease: Lease) -> None: ...
+
+    def mark_incomplete(self) -> None: ...
 
     def verify(self) -> None:
         """Makes the index incomplete, and ends every lease, if it may have forgotten a write."""

@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
+from compile_cache.store_format.records import EntryId
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import Index
-from compile_cache_service.storage.records import ChainOf, EntryId
+from compile_cache_service.storage.records import ChainOf
 
 # Bounds memory while the index is away.
 MAX_PENDING = 200_000

@@ -4,23 +4,16 @@ An object holds one record or a list of them.
 """
 
 import io
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec import Struct, msgpack
 
-from compile_cache_service.batching import batched
-from compile_cache_service.storage import layout
+from compile_cache.store_format import layout
 from compile_cache_service.storage.backend import Backend
-
-# Objects read at once; few enough that their parts are a modest amount of memory.
-READ_BATCH = 128
+from compile_cache_service.storage.objects import decoded_objects
 
 T = TypeVar("T", bound=Struct)
-
-log = logging.getLogger(__name__)
 
 
 def read_objects(
@@ -28,16 +21,9 @@ def read_objects(
 ) -> Iterator[dict[str, list[T]]]:
     """Yields batches of decoded objects by name, and skips those that are gone or damaged."""
     one_or_many: Any = kind | list[kind]  # type: ignore[valid-type]
-    for batch in batched(names, READ_BATCH):
-        decoded = {}
-        for name, content in zip(batch, backend.store.read_many(batch), strict=True):
-            try:
-                if content is not None:
-                    found = msgpack.decode(content, type=one_or_many)
-                    decoded[name] = found if isinstance(found, list) else [found]
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                log.warning("skipped the damaged object %r: %s", name, error)
-        yield decoded
+    for batch in decoded_objects(backend.store, names, one_or_many):
+        found = ((name, it) for name, it in batch.items() if it is not None)
+        yield {name: it if isinstance(it, list) else [it] for name, it in found}
 
 
 def read_family(backend: Backend, folder: str, kind: type[T]) -> Iterator[list[T]]:

@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 from msgspec import Struct
 
+from compile_cache import locations
 from compile_cache.cli.credentials import token_flags
 from compile_cache.cli.failure import ExitCode
 from compile_cache.cli.listing import print_answer
@@ -18,7 +19,7 @@ from compile_cache.findings import Finding, skipped, warning
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 # By the first check that failed.
 _EXIT_CODES = {
-    **dict.fromkeys(["connection", "tls", "server", "round trip"], ExitCode.UNAVAILABLE),
+    **dict.fromkeys(["connection", "tls", "server", "store", "round trip"], ExitCode.UNAVAILABLE),
     **dict.fromkeys(["token", "rights"], ExitCode.DENIED),
 }
 
@@ -83,7 +84,7 @@ def _variables(context: click.Context, url: str, namespace: str | None) -> dict[
 
 
 def _examine(variables: dict[str, str], url: str, python: str | None) -> Iterator[Finding]:
-    from compile_cache.cli.doctor import environment, interpreter, server
+    from compile_cache.cli.doctor import environment, interpreter, server, store
 
     settings, findings = environment.check_settings(variables)
     yield from findings
@@ -93,7 +94,11 @@ def _examine(variables: dict[str, str], url: str, python: str | None) -> Iterato
             yield warning("settings", "The URL comes from --url, which a job does not see.", fix)
         yield environment.check_signing(settings)
         yield environment.check_local_folder(settings)
-        yield from server.ServerChecks(settings).run()
+        for place in (places := locations.split(settings.url)):
+            if locations.is_server(place):
+                yield from server.ServerChecks(settings.at(place)).run()
+            else:
+                yield from store.check_store(settings.at(place), is_last=place == places[-1])
     else:
         yield skipped("server", "The settings check failed.")
     if python:

@@ -4,10 +4,11 @@ import click
 
 from compile_cache.cli.connection import Connection
 from compile_cache.cli.listing import print_answer
-from compile_cache.cli.options import json_option, namespace_option, url_option
+from compile_cache.cli.options import json_option, namespace_option, url_option, value_option
 from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, size
 from compile_cache.protocol.inventory import CHORES, Collect, Collected
+from compile_cache.quantities import parse_age, parse_size_limit, positive
 
 _DOING = {
     "evict": "Evicting",
@@ -20,14 +21,37 @@ _DOING = {
 @click.command()
 @namespace_option
 @click.option("--dry-run", is_flag=True, help="Show what would be removed, and change nothing.")
+@value_option(
+    "--max-size", "SIZE", "Evict a folder or a bucket down to this size.", parse_size_limit
+)
+@value_option(
+    "--ttl",
+    "AGE",
+    "Evict what a folder or a bucket has not served for this long.",
+    positive(parse_age),
+)
 @json_option
 @url_option
-def gc(namespace: str | None, dry_run: bool, as_json: bool, url: str) -> None:
+def gc(
+    namespace: str | None,
+    dry_run: bool,
+    max_size: int | None,
+    ttl: float | None,
+    as_json: bool,
+    url: str,
+) -> None:
     """Apply the limits and collect garbage now.
 
-    The server does the same by itself. It is safe while jobs run, and may be interrupted.
+    A server does the same by itself, with its own limits. It is safe while jobs run, and may be
+    interrupted.
     """
-    connection = Connection(url)
+    if max_size and namespace:
+        raise click.UsageError(
+            "--max-size is for the whole store, so it cannot go with --namespace"
+        )
+    connection = Connection(url, writes=not dry_run, max_bytes=max_size, ttl_seconds=ttl)
+    if (max_size or ttl) and not connection.is_visit:
+        raise click.UsageError("a server has its own limits; give them to `cachectl serve`")
     total = Collected(dry_run=dry_run)
     with Bar("Collecting", len(CHORES), in_bytes=False) as bar:
         for done, chore in enumerate(CHORES):

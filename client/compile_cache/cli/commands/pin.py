@@ -33,7 +33,7 @@ def _command(name: str, help_text: str, pinned: bool) -> click.Command:
         if all(value is None for value in filters.values()):
             raise click.UsageError(f"say what to {name}: a KEY, or a filter such as --job")
         request = Pin(pinned=pinned, dry_run=dry_run, **filters)
-        result = Connection(url).post("/v1/pins", request, Pinned, long=True)
+        result = Connection(url, writes=not dry_run).post("/v1/pins", request, Pinned, long=True)
         print_answer(result, as_json, [_describe(name, result)])
 
     return command

@@ -108,7 +108,7 @@ def reset(job_id: str, namespace: str, tag: str, as_json: bool, url: str) -> Non
     """
     ref = _ref(job_id, tag)
     request = Purge(key=ref.key, kind=ref.kind, namespace=namespace)
-    result = Connection(url).post("/v1/purge", request, Purged)
+    result = Connection(url, writes=True).post("/v1/purge", request, Purged)
     if not result.entries:
         raise _not_found(job_id, namespace)
     print_answer(result, as_json, [f"Reset the shape profile of {job_id}."])

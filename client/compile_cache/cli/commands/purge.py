@@ -68,7 +68,7 @@ def purge(
             "--all purges everything, so it cannot be used with a key or a filter"
         )
     request.all = everything
-    connection = Connection(url)
+    connection = Connection(url, writes=not dry_run)
     if dry_run or not yes:
         result = _run(connection, structs.replace(request, dry_run=True))
         if result.sample and not as_json and sys.stdout.isatty():

@@ -22,7 +22,9 @@ def read_through() -> None:
 @url_option
 def set_link(namespace: str, trusted: str, url: str) -> None:
     """Let jobs in NAMESPACE also read TRUSTED."""
-    link = Connection(url).post(ROUTE, ReadThrough(namespace, trusted), ReadThrough)
+    link = Connection(url, needs_server=True).post(
+        ROUTE, ReadThrough(namespace, trusted), ReadThrough
+    )
     click.echo(printable(f"Jobs in {link.namespace} now also read {link.trusted}."))
 
 
@@ -31,7 +33,7 @@ def set_link(namespace: str, trusted: str, url: str) -> None:
 @url_option
 def remove(namespace: str, url: str) -> None:
     """Stop jobs in NAMESPACE from reading another namespace."""
-    link = Connection(url).post(ROUTE, ReadThrough(namespace, None), ReadThrough)
+    link = Connection(url, needs_server=True).post(ROUTE, ReadThrough(namespace, None), ReadThrough)
     click.echo(printable(f"Jobs in {link.namespace} now read no other namespace."))
 
 
@@ -40,7 +42,7 @@ def remove(namespace: str, url: str) -> None:
 @url_option
 def list_links(as_json: bool, url: str) -> None:
     """Show which namespace reads which."""
-    answer = Connection(url).get(ROUTE, {}, ReadThroughs)
+    answer = Connection(url, needs_server=True).get(ROUTE, {}, ReadThroughs)
     rows = [[link.namespace, link.trusted or ""] for link in answer.links]
     lines = ruled(["Namespace", "Also reads"], rows, "No namespace reads through to another.")
     print_answer(answer, as_json, lines)

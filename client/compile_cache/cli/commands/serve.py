@@ -1,5 +1,6 @@
 """`cachectl serve`"""
 
+import hashlib
 import logging
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from compile_cache import locations
 from compile_cache.cli.credentials import read_secret
 from compile_cache.cli.failure import Failure
 from compile_cache.cli.serve_flags import serve_flags
@@ -22,6 +24,11 @@ MIN_ADMIN_TOKEN_LENGTH = 16
 @serve_flags
 def serve(**given: Any) -> None:
     """Run the cache's server, on a local folder or on Redis and S3."""
+    if store := given["store"]:
+        if given["s3_bucket"] or locations.is_server(store) or locations.SEPARATOR in store:
+            raise click.UsageError("--store takes one folder or bucket, in place of --s3-bucket")
+        if given["redis_url"] and store.startswith("s3://"):
+            given["s3_bucket"] = store
     flags = SimpleNamespace(**given)
     wants_s3 = flags.redis_url or any(given[name] for name in given if name.startswith("s3_"))
     if wants_s3 and not (flags.redis_url and flags.s3_bucket):
@@ -55,6 +62,11 @@ def serve(**given: Any) -> None:
             disk_tier_bytes=flags.disk_tier_size,
         )
         place = f"Redis and s3://{name}/{prefix}"
+    elif store:
+        # An index is that of one store.
+        name = hashlib.sha256(os.fsencode(store)).hexdigest()[:16]
+        folder = _data_folder(flags.data_dir) / f"index-of-{name}"
+        storage, place = settings.Embedded(data_dir=folder, store=store), store
     else:
         storage = settings.Embedded(data_dir=_data_folder(flags.data_dir))
         place = str(storage.data_dir)

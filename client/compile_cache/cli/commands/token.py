@@ -64,7 +64,7 @@ def create(
     if not grants:
         raise click.UsageError("say what the token may do, as in --write default or --read '*'")
     request = NewToken(name=name, grants=grants, lifetime_seconds=expires)
-    issued = Connection(url).post("/v1/tokens", request, IssuedToken)
+    issued = Connection(url, needs_server=True).post("/v1/tokens", request, IssuedToken)
     if not as_json:
         expiry = f"until {moment(issued.expires_at)}" if issued.expires_at else "with no expiry"
         note = f"Created {issued.name} ({_rights(issued.grants)}) {expiry}. It is not shown again."
@@ -77,7 +77,7 @@ def create(
 @url_option
 def list_tokens(as_json: bool, url: str) -> None:
     """List the tokens that you manage."""
-    answer = Connection(url).get("/v1/tokens", {}, Tokens)
+    answer = Connection(url, needs_server=True).get("/v1/tokens", {}, Tokens)
     rows = [
         [
             *(each.name, _rights(each.grants), each.status, moment(each.created_at)),
@@ -99,7 +99,7 @@ def revoke(name: str, as_json: bool, url: str) -> None:
 
     NAME may also be the token itself.
     """
-    answer = Connection(url).post("/v1/tokens/revoke", RevokeToken(name), Tokens)
+    answer = Connection(url, needs_server=True).post("/v1/tokens/revoke", RevokeToken(name), Tokens)
     name = answer.tokens[0].name
     line = f"Revoked {name}. To remove what it wrote: cachectl purge --writer {name}"
     print_answer(answer, as_json, [line])

@@ -15,10 +15,10 @@ from compile_cache.cli.listing import print_answer
 from compile_cache.cli.options import json_option, namespace_option, url_option, value_option
 from compile_cache.cli.progress import Bar
 from compile_cache.cli.text import counted, size
-from compile_cache.cli.transfer.reader import BadArchive, Reader, Unfinished
 from compile_cache.cli.transfer.summary import Contents, Skipped, check, skip_line
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import parse_namespace
+from compile_cache.stores.archive import BadArchive, Reader, Unfinished
 
 _WHY_SKIPPED = {
     "exists": "already stored",
@@ -133,7 +133,9 @@ def import_(
             raise Failure(f"{name} {error}; nothing was imported") from None
         result = Imported(archive=contents, dry_run=dry_run)
         if not dry_run:
-            importer = Importer(Connection(url), source, namespace, restore_purged)
+            importer = Importer(
+                Connection(url, writes=True, creates=True), source, namespace, restore_purged
+            )
             for each in [namespace] if namespace else contents.namespaces:
                 importer.check_right(each)
             try:

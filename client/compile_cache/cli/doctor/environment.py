@@ -46,7 +46,7 @@ def check_settings(variables: Mapping[str, str]) -> tuple[Settings | None, list[
     if variables.get(PREFIX + "URL", "").strip():
         off = failed("settings", f"{PREFIX}MODE turns the cache off.", f"Unset {PREFIX}MODE.")
     else:
-        fix = f"Give the server's address: export {PREFIX}URL=https://HOST:PORT"
+        fix = f"Name a folder, a bucket or a server, as in: export {PREFIX}URL=~/compile-cache"
         off = failed("settings", f"{PREFIX}URL is not set, so the cache is off.", fix)
     return None, [*findings, off]
 

@@ -40,6 +40,9 @@ def created(name: str) -> Iterator[IO[bytes]]:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         descriptor, partial = tempfile.mkstemp(".partial", ".cachectl-", path.parent)
         try:
+            # Like any new file, so that an image's other users can read it.
+            os.umask(umask := os.umask(0o077))
+            os.fchmod(descriptor, 0o666 & ~umask)
             with os.fdopen(descriptor, "wb") as file:
                 yield file
                 file.flush()

@@ -10,11 +10,11 @@ import msgspec
 
 from compile_cache.cli.connection import Connection
 from compile_cache.cli.failure import ExitCode, Failure
-from compile_cache.cli.transfer.reader import Reader
 from compile_cache.cli.transfer.summary import Skipped, note
 from compile_cache.protocol.archive import Item
 from compile_cache.protocol.entries import CONTENT_TYPE, Offer, Publish, Published
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
+from compile_cache.stores.archive import Reader
 
 _UPLOAD_THREADS = 8
 # Small enough for the progress bar to move, and for blobs to be named soon after their upload.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from compile_cache.cli.text import counted, size
-from compile_cache.cli.transfer.reader import Reader
 from compile_cache.protocol.archive import Omitted
 from compile_cache.protocol.entries import Ref
+from compile_cache.stores.archive import Reader
 
 _EXAMPLES = 20
 _EXAMPLES_PRINTED = 3

@@ -16,6 +16,7 @@ from compile_cache.hooks import (
     patching,
     toolchain,
 )
+from compile_cache.hooks.cpp import missing_compiler
 from compile_cache.keys.key import opaque
 
 _WORKS, _FAILS = b"works", b"fails"
@@ -64,4 +65,5 @@ def _check_build(original: patching.Original, self: Any, code: str) -> Any:
             files_of,
             lease=collective_timeout.lease_options(),
             condition=probe,
+            needs=lambda: missing_compiler.offer(session),
         )

@@ -27,7 +27,7 @@ from compile_cache.hooks import (
     patching,
     toolchain,
 )
-from compile_cache.hooks.cpp import precompiled_header
+from compile_cache.hooks.cpp import missing_compiler, precompiled_header
 from compile_cache.hooks.cpp.command import BuildPlan, kernel_parts, plan_of
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
@@ -189,5 +189,6 @@ class _Kernel:
                     build,
                     lambda _: {_BINARY: self.plan.binary.read_bytes()},
                     lease=collective_timeout.lease_options(),
+                    needs=lambda: missing_compiler.offer(self.lookup.session),
                 )
             return self._library

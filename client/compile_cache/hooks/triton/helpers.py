@@ -9,8 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from compile_cache.core import toolchains
 from compile_cache.core.local import write_atomically
 from compile_cache.core.lookup import Candidate, Lookup
+from compile_cache.core.session import Session
 from compile_cache.errors import Bypass
 from compile_cache.hooks import cache_switches, collective_timeout, compiling, layers, patching
 from compile_cache.hooks.triton import dynamo_disable
@@ -48,11 +50,15 @@ def _build(
         return original(name, src, srcdir, *args, **kwargs)
     lookup = Lookup(session, KIND, name, nested=compiling.is_loading_for(session))
 
+    language = "C"
+
     def make_parts() -> Parts:
+        nonlocal language
         cache_switches.check_builds_are_cached()
         call = inspect.signature(original).bind(name, src, srcdir, *args, **kwargs)
         call.apply_defaults()
-        return _helper_parts(call.arguments)
+        language = call.arguments.get("language", "c").upper()
+        return _helper_parts(call.arguments) | {"the C compiler": _compiler_name(session, language)}
 
     def load(candidate: Candidate) -> str:
         binary = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
@@ -67,6 +73,7 @@ def _build(
         lambda: original(name, src, srcdir, *args, **kwargs),
         lambda built: {_BINARY: Path(built).read_bytes()},
         lease=collective_timeout.lease_options(),
+        needs=lambda: toolchains.offer(session, language, _compiler(language) or "", {}),
     )
 
 
@@ -88,16 +95,20 @@ def _helper_parts(build: dict[str, Any]) -> Parts:
     return {
         **triton_key.build_parts(),
         **extension_parts(),
-        "the C compiler": _compiler(build.get("language", "c")),
         "the helper's source": opaque(Path(build["src"]).read_bytes()),
         "the helper's build options": opaque(repr(options)),
     }
 
 
-def _compiler(language: str) -> str:
-    """Describes the compiler that Triton would pick."""
-    variable, *usual = ("CC", "gcc", "clang") if language == "c" else ("CXX", "g++", "clang++")
-    for name in [os.environ[variable]] if variable in os.environ else usual:
-        if path := shutil.which(name):
-            return compiler_name(path)
-    return "missing"
+def _compiler(language: str) -> str | None:
+    """Finds the compiler that Triton would pick."""
+    variable, *usual = ("CC", "gcc", "clang") if language == "C" else ("CXX", "g++", "clang++")
+    names = [os.environ[variable]] if variable in os.environ else usual
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def _compiler_name(session: Session, language: str) -> str:
+    if program := _compiler(language):
+        return compiler_name(program)
+    borrowed = toolchains.borrow(session, language, {})
+    return borrowed.name if borrowed else "missing"

@@ -9,6 +9,8 @@ from starlette.concurrency import run_in_threadpool
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES
 from compile_cache.protocol.names import DIGEST_PATTERN
+from compile_cache.store_format.layout import blob_name
+from compile_cache.store_format.records import BlobId
 from compile_cache_service.api.bodies import refuse_declared_excess
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.streams import Stream
@@ -17,8 +19,6 @@ from compile_cache_service.cache.lookup import locate_blob
 from compile_cache_service.errors import Invalid
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import CHUNK_BYTES
-from compile_cache_service.storage.layout import blob_name
-from compile_cache_service.storage.records import BlobId
 
 # S3 checks this when a download begins.
 PRESIGNED_SECONDS = 60

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 
+from compile_cache.store_format.layout import FORMAT_MARKER
 from compile_cache_service.api.bodies import json_response
 from compile_cache_service.api.context import Context
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.layout import FORMAT_MARKER
 
 
 def health_routes(context: Context) -> APIRouter:

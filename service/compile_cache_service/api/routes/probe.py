@@ -6,12 +6,11 @@ import uuid
 from fastapi import APIRouter, Request, Response
 
 from compile_cache.protocol.probe import Probe
+from compile_cache.store_format.layout import PROBES
 from compile_cache_service.api.bodies import msgpack_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
-
-PROBES = "v1/probes/"
 
 
 def probe_routes(context: Context) -> APIRouter:

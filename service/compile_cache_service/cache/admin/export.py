@@ -11,6 +11,8 @@ from compile_cache.protocol.archive import MAGIC, Aborted, End, Item, Omitted
 from compile_cache.protocol.frames import frame
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH, MIB
 from compile_cache.protocol.names import digest_of
+from compile_cache.store_format.layout import blob_name, manifest_name
+from compile_cache.store_format.records import Variant
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.admin.export_plan import Chosen, Plan
 from compile_cache_service.errors import Unavailable
@@ -18,8 +20,6 @@ from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import CHUNK_BYTES, SMALL_BLOB_BYTES
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.index import LEASE_LOST
-from compile_cache_service.storage.layout import blob_name, manifest_name
-from compile_cache_service.storage.records import Variant
 
 # Variants that are read from the store together.
 WINDOW = 32

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from compile_cache.protocol.archive import FORMAT, Header, Omitted
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
+from compile_cache.store_format.records import EntryId, Variant, fold_label
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.catalog import BATCH, scan
 from compile_cache_service.cache.namespace_chain import (
@@ -18,7 +19,7 @@ from compile_cache_service.cache.namespace_chain import (
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import Invalid, NotFound
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import ChainOf, EntryId, Record, Variant, fold_label
+from compile_cache_service.storage.records import ChainOf, Record
 
 
 class Chosen(NamedTuple):

@@ -3,10 +3,10 @@
 from compile_cache.protocol.admin import Purge
 from compile_cache.protocol.inventory import KINDS
 from compile_cache.protocol.names import parse_namespace
+from compile_cache.store_format.records import Selector, fold_label
 from compile_cache_service.cache.key_prefix import resolve_key
 from compile_cache_service.errors import Invalid, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import Selector, fold_label
 
 
 def namespaces_of(namespace: str | None) -> list[str] | None:

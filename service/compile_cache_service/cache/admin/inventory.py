@@ -15,6 +15,8 @@ from compile_cache.protocol.inventory import (
     VariantDetails,
 )
 from compile_cache.protocol.parts import Parts
+from compile_cache.store_format.layout import manifest_name
+from compile_cache.store_format.records import Variant
 from compile_cache_service.cache.catalog import scan
 from compile_cache_service.cache.key_prefix import resolve_key
 from compile_cache_service.cache.needs import needed_by
@@ -22,9 +24,8 @@ from compile_cache_service.cache.search import Query, walk
 from compile_cache_service.errors import Ambiguous, Invalid, NotFound
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Use
-from compile_cache_service.storage.layout import manifest_name
 from compile_cache_service.storage.record_io import read_objects
-from compile_cache_service.storage.records import ChainOf, Record, Variant
+from compile_cache_service.storage.records import ChainOf, Record
 
 # A search that has taken this long answers with what it has, and where to go on.
 SEARCH_SECONDS = 0.2

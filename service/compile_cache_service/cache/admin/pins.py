@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 
 from compile_cache.protocol.inventory import Pin, Pinned
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import EntryId
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.admin.filters import namespaces_of, optional_label
 from compile_cache_service.cache.catalog import BATCH, write_lock
@@ -11,11 +13,10 @@ from compile_cache_service.cache.key_prefix import resolve_key
 from compile_cache_service.cache.needs import needed_by
 from compile_cache_service.cache.search import Query, matches
 from compile_cache_service.errors import Invalid, NotFound
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
 from compile_cache_service.storage.record_io import write_record
-from compile_cache_service.storage.records import ChainOf, EntryId, PinChanges, PinState, Record
+from compile_cache_service.storage.records import ChainOf, PinChanges, PinState, Record
 
 
 def pin(backend: Backend, request: Pin, chain_of: ChainOf, by: str = "") -> Pinned:

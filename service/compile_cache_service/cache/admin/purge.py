@@ -10,26 +10,26 @@ from typing import NamedTuple
 from msgspec import to_builtins
 
 from compile_cache.protocol.admin import PURGE_SAMPLE, Purge, Purged
+from compile_cache.store_format import layout
+from compile_cache.store_format.purge_rules import covers, selects_entry, selects_whole_entries
+from compile_cache.store_format.records import (
+    EntryId,
+    PurgeRule,
+    Removal,
+    Selector,
+    Variant,
+    fold_label,
+)
 from compile_cache_service.cache.admin.filters import selector_for
 from compile_cache_service.cache.admin.inventory import rows
 from compile_cache_service.cache.admin.pins import set_pins
 from compile_cache_service.cache.blobs import collect
 from compile_cache_service.cache.catalog import scan, withdraw, write_lock
 from compile_cache_service.cache.key_prefix import KEY_LENGTH
-from compile_cache_service.cache.purge_rules import covers, selects_entry, selects_whole_entries
 from compile_cache_service.errors import Invalid
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.record_io import write_record
-from compile_cache_service.storage.records import (
-    EntryId,
-    PurgeRule,
-    Record,
-    Removal,
-    Selector,
-    Variant,
-    fold_label,
-)
+from compile_cache_service.storage.records import Record
 
 # A step ends with the batch that takes it past this.
 STEP_SECONDS = 1.0

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from compile_cache.protocol.inventory import Collect
+from compile_cache_service.cache.maintenance import arrivals
 from compile_cache_service.cache.maintenance.eviction import is_over_a_limit
-from compile_cache_service.cache.maintenance.gc import GarbageCollector, GcBusy
+from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.cache.maintenance.rebuild import rebuild
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.errors import Busy, Unavailable
+from compile_cache_service.storage.inbox import POLL_SECONDS
 from compile_cache_service.storage.index import Lease
 from compile_cache_service.waiting import wait_for
 
@@ -46,14 +48,14 @@ class MaintenanceThreads:
         self._has_turn = False
         self._wanted = threading.Event()
         self._stopping = threading.Event()
+        self._next_inbox = 0.0
+        jobs = [(self._watch, self._stopping), (self._restore, self._wanted)]
+        jobs += [(self._read_inbox, self._stopping)]
+        if not self._backend.is_visit:  # which collects only when it is told to
+            jobs += [(self._evict, self._stopping), (self._run_full_gc, self._stopping)]
         self._threads = [
             threading.Thread(target=self._repeat, args=job, name="maintenance", daemon=True)
-            for job in [
-                (self._watch, self._stopping),
-                (self._restore, self._wanted),
-                (self._evict, self._stopping),
-                (self._run_full_gc, self._stopping),
-            ]
+            for job in jobs
         ]
         for thread in self._threads:
             thread.start()
@@ -76,7 +78,7 @@ class MaintenanceThreads:
         last_complaint = ""
         while not self._stopping.is_set():
             try:
-                with suppress(GcBusy):
+                with suppress(Busy):
                     work()
                 last_complaint = ""
             except Unavailable as error:
@@ -104,6 +106,13 @@ class MaintenanceThreads:
         self._wanted.clear()
         if not self._backend.index.is_complete():
             rebuild(self._backend, self._stopping.is_set)
+
+    def _read_inbox(self) -> None:
+        index = self._backend.index
+        if time.monotonic() >= self._next_inbox and index.is_complete():
+            if index.acquire(Lease.new(["chore/inbox/turn"], POLL_SECONDS - TICK_SECONDS)):
+                arrivals.admit(self._backend, wait_seconds=0)
+            self._next_inbox = time.monotonic() + POLL_SECONDS - TICK_SECONDS
 
     def _evict(self) -> None:
         backend, retention = self._backend, self._collector.retention

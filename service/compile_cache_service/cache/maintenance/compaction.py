@@ -10,12 +10,13 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import PurgeRule, Withdrawals
 from compile_cache_service.cache.catalog import scan, write_lock
-from compile_cache_service.storage import layout
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
 from compile_cache_service.storage.record_io import read_objects, write_record
-from compile_cache_service.storage.records import PinChanges, PurgeRule, Record, Withdrawals
+from compile_cache_service.storage.records import PinChanges, Record
 
 DAY = 86400.0
 # An eviction is remembered to explain misses. Purges and quarantines of entries are kept for good.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
 from compile_cache.protocol.inventory import Collected
+from compile_cache.store_format.records import EntryId, Removal, Variant
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.catalog import BATCH, withdraw, write_lock
 from compile_cache_service.cache.maintenance.eviction_order import Candidate, eviction_order
@@ -17,7 +18,7 @@ from compile_cache_service.cache.search import Query, matches
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
-from compile_cache_service.storage.records import ChainOf, EntryId, Record, Removal, Variant
+from compile_cache_service.storage.records import ChainOf, Record
 
 # Eviction goes down to this share of a limit, so that it is not needed again at once.
 LOW_WATER = 0.9

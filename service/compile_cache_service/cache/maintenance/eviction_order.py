@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from compile_cache_service.storage.records import EntryId
+from compile_cache.store_format.records import EntryId
 
 # With these floors, entries that report no compile time or no bytes are still ordered.
 _LEAST_SECONDS = 0.01

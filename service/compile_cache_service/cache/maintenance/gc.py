@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from compile_cache.protocol.inventory import Chore, Collect, Collected
 from compile_cache_service.cache import blobs
 from compile_cache_service.cache.catalog import LEASE_SECONDS, holding
+from compile_cache_service.cache.maintenance import arrivals
 from compile_cache_service.cache.maintenance.compaction import compact
 from compile_cache_service.cache.maintenance.eviction import OnEvicted, evict
-from compile_cache_service.cache.maintenance.rebuild import reconcile
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.cache.maintenance.reconcile import reconcile
+from compile_cache_service.errors import Busy
 from compile_cache_service.settings import Retention
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
@@ -17,10 +18,6 @@ from compile_cache_service.storage.records import ChainOf
 
 # Longer than the lease of a replica that has died.
 WAIT_SECONDS = LEASE_SECONDS + 5
-
-
-class GcBusy(Unavailable):
-    """Another replica is running the same step of a collection."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +62,10 @@ class GarbageCollector:
         if "compact" in request.chores and namespace is None:
             with self._lock("compact", wait_seconds) as lease:
                 result.compacted_records = compact(backend, lease, dry_run)
+                result.compacted_records += arrivals.tidy(backend, dry_run)
         return result
 
     def _lock(self, step: Chore, wait_seconds: float) -> AbstractContextManager[Lease]:
         """Two replicas that evicted at once would each make room for the same excess."""
-        busy = GcBusy(f"another collection is still at its '{step}' step; try again later")
+        busy = Busy(f"another collection is still at its '{step}' step; try again later")
         return holding(self.backend, [f"chore/{step}"], wait_seconds, busy)

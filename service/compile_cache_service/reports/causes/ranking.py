@@ -18,6 +18,7 @@ from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import GRAPH_KINDS, Event
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.reports import DEFAULT_PAGE, Causes, RankedCause
+from compile_cache.store_format.records import fold_label
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.reports import periods
 from compile_cache_service.reports.causes import frame_links, lost
@@ -32,7 +33,7 @@ from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.periods import MINUTE, Period
 from compile_cache_service.reports.runs import Run, digest
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import LoggedEvent, fold_label
+from compile_cache_service.storage.records import LoggedEvent
 from compile_cache_service.storage.tables import Batch, Row, Rows, Table, Tables
 
 QUEUE = Table("unexplained", "+")

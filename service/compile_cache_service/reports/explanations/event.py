@@ -4,8 +4,9 @@ import time
 
 from compile_cache.protocol.admin import Cause, Difference, Explanation
 from compile_cache.protocol.parts import describe_changes, differing
+from compile_cache.store_format.records import EntryId, Removal
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder, nearest
-from compile_cache_service.storage.records import EntryId, LoggedEvent, Removal
+from compile_cache_service.storage.records import LoggedEvent
 
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
 

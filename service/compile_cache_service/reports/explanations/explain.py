@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation, parse_key_prefix
 from compile_cache.protocol.events import counter_of
+from compile_cache.store_format.records import Removal
 from compile_cache_service.cache.catalog import scan
 from compile_cache_service.cache.key_prefix import resolve_key
 from compile_cache_service.cache.scope import Scope
@@ -18,7 +19,7 @@ from compile_cache_service.reports.explanations.event import (
 )
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import LoggedEvent, Record, Removal
+from compile_cache_service.storage.records import LoggedEvent, Record
 
 # Kernels and probes miss by the dozen, and only because their graph or platform is new. A
 # job's prefetch list misses whenever the job is.

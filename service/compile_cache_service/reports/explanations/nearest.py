@@ -9,9 +9,10 @@ import msgspec
 import zstandard
 
 from compile_cache.protocol.parts import Parts, differing
+from compile_cache.store_format.layout import manifest_name
+from compile_cache.store_format.records import EntryId, Variant, fold_label
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.layout import manifest_name
-from compile_cache_service.storage.records import EntryId, Record, Variant, fold_label
+from compile_cache_service.storage.records import Record
 
 # A miss is compared with at most this many of its function's latest entries.
 MAX_CANDIDATES = 256

@@ -5,11 +5,12 @@ import os
 import shutil
 import uuid
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
+from compile_cache.stores.folder import Folder
 from compile_cache_service.storage.blob_store import CHUNK_BYTES, Download
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.fsync import fsync
@@ -26,6 +27,8 @@ class FolderStore:
         """`scratch` must be on the same file system, so that a rename is atomic."""
         self._root = root
         self._scratch = scratch
+        # Other users' jobs may write here too, so files get the permissions that theirs do.
+        self._shared = Folder(root.parent, may_create=False)
 
     def put(self, name: str, content: IO[bytes]) -> None:
         target = self._root / name
@@ -33,11 +36,12 @@ class FolderStore:
         with _folder_errors():
             try:
                 with partial.open("wb") as file:
+                    self._shared.share(partial)
                     shutil.copyfileobj(content, file, CHUNK_BYTES)
                     file.flush()
                     os.fsync(file.fileno())
                 new_folders = list(takewhile(lambda each: not each.is_dir(), target.parents))
-                target.parent.mkdir(parents=True, exist_ok=True)
+                self._shared.make_folder(target.parent)
                 partial.replace(target)
                 for named in (target, *new_folders):
                     fsync(named.parent)
@@ -50,6 +54,11 @@ class FolderStore:
                 return (self._root / name).stat().st_size
             except FileNotFoundError:
                 return None
+
+    def written_at(self, name: str) -> float | None:
+        with _folder_errors(), suppress(FileNotFoundError):
+            return (self._root / name).stat().st_mtime
+        return None
 
     def open(self, name: str) -> Download | None:
         with _folder_errors():

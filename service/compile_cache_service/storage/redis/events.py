@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import msgpack
 
+from compile_cache.store_format.records import EntryId, fold_label
 from compile_cache_service.storage.event_log import MAX_PARTS_BYTES, PAGE
-from compile_cache_service.storage.records import EntryId, LoggedEvent, fold_label
+from compile_cache_service.storage.records import LoggedEvent
 from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, short_hash
 from compile_cache_service.storage.redis.lru import RedisLru
 from compile_cache_service.storage.redis.tables import RedisTables

@@ -11,17 +11,10 @@ from typing import Any
 from msgspec import msgpack
 from redis import WatchError
 
+from compile_cache.store_format.records import BlobId, EntryId, PurgeRule, Selector
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, UsageKey, Use
-from compile_cache_service.storage.records import (
-    SEARCHABLE,
-    BlobId,
-    EntryId,
-    Facet,
-    PurgeRule,
-    Record,
-    Selector,
-)
+from compile_cache_service.storage.records import SEARCHABLE, Facet, Record
 from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, add_usage, short_hash
 
 # KEYS are the epoch and the lease's names; ARGV its token and milliseconds, and the primary. A
@@ -88,6 +81,10 @@ class RedisIndex:
     def mark_complete(self, lease: Lease) -> None:
         with self._while_held(lease) as transaction:
             transaction.set(self._complete, 1)
+
+    def mark_incomplete(self) -> None:
+        with self._client.session() as db:
+            db.delete(self._complete)
 
     def verify(self) -> None:
         self._client.verify()

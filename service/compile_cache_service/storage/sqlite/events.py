@@ -6,8 +6,9 @@ from typing import Literal
 
 from msgspec import msgpack
 
+from compile_cache.store_format.records import EntryId, fold_label
 from compile_cache_service.storage.event_log import MAX_PARTS_BYTES, PAGE
-from compile_cache_service.storage.records import EntryId, LoggedEvent, fold_label
+from compile_cache_service.storage.records import LoggedEvent
 from compile_cache_service.storage.sqlite.database import Database
 from compile_cache_service.storage.sqlite.tables import SCHEMA, SqliteTables
 

@@ -7,16 +7,10 @@ from pathlib import Path
 
 from msgspec import msgpack
 
+from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, UsageKey, Use
-from compile_cache_service.storage.records import (
-    SEARCHABLE,
-    BlobId,
-    EntryId,
-    Facet,
-    PurgeRule,
-    Record,
-)
+from compile_cache_service.storage.records import SEARCHABLE, Facet, Record
 from compile_cache_service.storage.sqlite.database import Database
 
 # Leases are temporary: one process owns the folder, so none outlives it.
@@ -59,8 +53,10 @@ _decode_record = msgpack.Decoder(Record).decode
 class SqliteIndex:
     """Implements `Index` in a SQLite file. Its leases are kept in memory."""
 
-    def __init__(self, path: Path) -> None:
-        self._database = Database(path, _SCHEMA)
+    def __init__(self, path: Path | None, *, is_visit: bool = False) -> None:
+        """A visit's index is new each time, so it takes an entry to be last used when stored."""
+        self._database = Database(path, _SCHEMA, is_durable=not is_visit)
+        self._is_visit = is_visit
 
     def close(self) -> None:
         self._database.close()
@@ -73,6 +69,10 @@ class SqliteIndex:
         with self._database.transaction() as db:
             _require_held(db, lease)
             db.execute("INSERT OR IGNORE INTO complete VALUES (1)")
+
+    def mark_incomplete(self) -> None:
+        with self._database.transaction() as db:
+            db.execute("DELETE FROM complete")
 
     def verify(self) -> None:
         """Only drops expired leases, because SQLite forgets no write while its server runs."""
@@ -101,7 +101,7 @@ class SqliteIndex:
         with self._database.transaction() as db:
             _require_held(db, lease)
             for change in changes:
-                _apply(db, change)
+                _apply(db, change, None if self._is_visit else time.time())
         self._database.sync()
 
     def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
@@ -241,7 +241,7 @@ class SqliteIndex:
             )
 
 
-def _apply(db: sqlite3.Connection, change: Change) -> None:
+def _apply(db: sqlite3.Connection, change: Change, used_at: float | None) -> None:
     before, after = change
     entry = str(after.id)
     if after.is_empty:
@@ -253,7 +253,7 @@ def _apply(db: sqlite3.Connection, change: Change) -> None:
     elif change.gains_variant:
         db.execute(
             "INSERT INTO uses VALUES (?, ?, ?, 0) ON CONFLICT (id) DO UPDATE SET at = excluded.at",
-            [entry, after.id.namespace, time.time()],
+            [entry, after.id.namespace, used_at or after.variants[0].stored_at],
         )
     _relist(db, change)
     db.execute("DELETE FROM functions WHERE id = ?", [entry])

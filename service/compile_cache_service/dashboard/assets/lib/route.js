@@ -1,6 +1,7 @@
 // The view and its filters, kept in the address's fragment: #/jobs?namespace=ci&q=llama
 
 import { shared } from "./shared.js";
+import "./token.js"; // which first takes a token out of the fragment
 
 // These follow the user from view to view.
 const SCOPE = ["namespace", "since"];

@@ -1,9 +1,17 @@
-// The user's token. It is sent in a header, so no address holds it and no other site can use it.
+// The user's token. It is sent in a header, so no request's address holds it and no other site can
+// use it.
 
 import { shared } from "./shared.js";
 
 // One host may serve several caches under different prefixes.
 const NAME = `compile-cache-token:${location.pathname}`;
+
+// `cachectl dashboard` hands its token over in the link's fragment, which is then forgotten.
+const [, given] = location.hash.match(/^#token=(\w+)$/) ?? [];
+if (given) {
+  sessionStorage.setItem(NAME, given);
+  history.replaceState(null, "", "#/");
+}
 
 export const token = shared(sessionStorage.getItem(NAME) ?? localStorage.getItem(NAME) ?? "");
 

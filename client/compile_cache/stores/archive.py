@@ -1,16 +1,16 @@
-"""Reads an archive in one pass and in little memory, checking every byte of it."""
+"""Reads and writes an archive in one pass and in little memory, checking every byte of it."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
-from compile_cache.cli.text import SHORT_KEY
 from compile_cache.protocol import archive
 from compile_cache.protocol.archive import Aborted, End, Header, Item, Omitted
 from compile_cache.protocol.entries import Manifest
-from compile_cache.protocol.frames import FRAME_LENGTH
+from compile_cache.protocol.frames import FRAME_LENGTH, frame
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
 
 # A manifest fits a message, and an item adds a little to it.
@@ -40,7 +40,7 @@ class Reader:
         first = self._frame()
         if (version := self._decode(first, archive.Versioned).format) != archive.FORMAT:
             raise BadArchive(
-                f"has format {version}, and this cachectl reads format {archive.FORMAT}; upgrade it"
+                f"has format {version}, and this release reads format {archive.FORMAT}; upgrade it"
             )
         self.header: Header = self._decode(first, Header)
 
@@ -63,7 +63,7 @@ class Reader:
         for done in range(0, manifest.blob.size, MIB):
             digest.update(self._read(min(MIB, manifest.blob.size - done)))
         if f"sha256-{digest.hexdigest()}" != manifest.blob.digest:
-            entry = f"{manifest.kind} {manifest.key[:SHORT_KEY]}"
+            entry = f"{manifest.kind} {manifest.key[:12]}"
             raise BadArchive(f"is damaged: the blob of {entry} does not match its digest")
 
     def _frame(self) -> bytes:
@@ -98,3 +98,12 @@ class Reader:
 
     def _unreadable(self) -> BadArchive:
         return BadArchive(f"is damaged: the record before byte {self.position:,} cannot be read")
+
+
+def pieces_of(header: Header, items: Iterable[tuple[Item, bytes]]) -> Iterator[bytes]:
+    checksum = hashlib.sha256()
+    records = (piece for item, blob in items for piece in (frame(item), blob))
+    for piece in itertools.chain([archive.MAGIC, frame(header)], records, [frame(End())]):
+        checksum.update(piece)
+        yield piece
+    yield checksum.digest()

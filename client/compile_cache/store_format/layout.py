@@ -2,7 +2,7 @@
 
 import uuid
 
-from compile_cache_service.storage.records import BlobId, EntryId, Variant
+from compile_cache.store_format.records import BlobId, EntryId, Variant
 
 FORMAT = 1
 FORMAT_MARKER = "format.json"
@@ -12,6 +12,15 @@ MANIFESTS = "v1/manifests/"
 WITHDRAWALS = "v1/records/withdrawals/"
 PURGES = "v1/records/purges/"
 PINS = "v1/records/pins/"
+# Jobs that write without a server leave word for one here; see inbox.py.
+NOTICES = "v1/inbox/notices/"
+REPORTS = "v1/inbox/reports/"
+LEASES = "v1/leases/"
+PROBES = "v1/probes/"
+# In a folder, such a job writes each file here, and then renames it.
+PARTIAL = "v1/partial/"
+# A folder keeps its objects in this one, beside what a server would add.
+IN_A_FOLDER = "objects"
 
 
 def blob_name(blob: BlobId) -> str:
@@ -26,19 +35,32 @@ def blob_named(name: str) -> BlobId | None:
     return blob if blob_name(blob) == name else None
 
 
+def manifest_prefix(entry: EntryId) -> str:
+    return f"{MANIFESTS}{entry.namespace}/{entry.kind}/{entry.key[:2]}/{entry.key}."
+
+
 def manifest_name(variant: Variant) -> str:
-    key, namespace, kind = variant.entry_id
-    return f"{MANIFESTS}{namespace}/{kind}/{key[:2]}/{key}.{variant.manifest.variant}"
+    return manifest_prefix(variant.entry_id) + variant.manifest.variant
 
 
 def entry_named(name: str) -> EntryId | None:
     """Parses a manifest's name. Returns None for an object that the service did not write."""
     match name.removeprefix(MANIFESTS).split("/"):
-        case [namespace, kind, _, last]:
+        case [namespace, kind, _, last] if name.startswith(MANIFESTS):
             return EntryId(last.partition(".")[0], namespace, kind)
     return None
 
 
 def new_record_name(family: str, at: float) -> str:
     """Returns an unused name. Records are never rewritten, so no write need be conditional."""
-    return f"{family}{int(at * 1000):015d}-{uuid.uuid4().hex}"
+    return f"{record_position(family, at)}-{uuid.uuid4().hex}"
+
+
+def record_position(family: str, at: float) -> str:
+    """Returns text that sorts before the names of records from that time on."""
+    return f"{family}{int(at * 1000):015d}"
+
+
+def time_of_record(name: str) -> float:
+    digits = name.rpartition("/")[2].partition("-")[0]
+    return int(digits) / 1000 if digits.isdecimal() else 0.0

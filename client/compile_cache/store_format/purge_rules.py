@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-from compile_cache_service.storage.records import EntryId, Origin, PurgeRule, Selector, fold_label
+from compile_cache.store_format.records import EntryId, Origin, PurgeRule, Selector, fold_label
 
 
 class Rules:
