@@ -13,7 +13,7 @@ BIN := .venv/bin
 # .tools comes last, so that a server already on PATH wins.
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.tools/bin"
 
-.PHONY: help setup compiler storage demo check test test-matrix test-contracts test-gpu test-vllm lint format \
+.PHONY: help setup compiler storage demo check test test-matrix test-valkey test-contracts test-gpu test-vllm lint format \
 	bench bench-vllm bench-gpu gpu-wheels bench-libraries bench-census bench-faults bench-scale bench-entries bench-views bench-herd bench-differential
 
 help:
@@ -21,6 +21,7 @@ help:
 	@echo "make check   lint, types and the quick tests, in about three minutes"
 	@echo "make test    run all the tests (ARGS go to pytest)"
 	@echo "make test-matrix  run the tests of the hooks and of frames on each torch and Python"
+	@echo "make test-valkey  run the tests of Redis on Valkey"
 	@echo "make test-gpu  run the GPU tests, on a stand-in driver if there is no GPU"
 	@echo "make test-vllm  run real vLLM replicas, on the CPU and on the stand-in driver"
 	@echo "make lint    check style, types and imports; make format mends the style"
@@ -84,6 +85,15 @@ test-matrix: compiler setup
 		scripts/test-on-torch "$$python" $${pair%/*} $(MATRIX_TESTS) $(ARGS) || status=1; \
 		rm -rf .tools/torch-$${pair%/*}-*; \
 	done; exit $$status
+
+VALKEY_TESTS := tests/faults/test_redis.py tests/faults/test_tenants.py \
+	tests/service/test_event_log_contract.py tests/service/test_hot_tier.py \
+	tests/service/test_index_contract.py tests/service/test_tables_contract.py
+
+test-valkey: compiler setup
+	@scripts/get-server valkey-server
+	@scripts/get-server weed
+	TEST_REDIS_SERVER=valkey-server $(WITH_TOOLS) $(BIN)/python -m pytest -n 2 $(VALKEY_TESTS) $(ARGS)
 
 test-contracts: compiler setup
 	@scripts/test-on-torch "$(PYTHON)" $(NEWEST) tests/contract $(ARGS)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.proxy import LOOPBACK
 from benchmarks.servers import serving
+from tests.faults.s3_proxy import Proxy, s3_proxy
 from tests.service.protocol_client import Client
 from tests.support.servers import S3, Server, redis_server
 
@@ -61,7 +62,7 @@ class Cache:
 class Stack:
     def __init__(self, folder: Path, s3: S3) -> None:
         self.folder = folder
-        self._s3 = s3
+        self.s3 = s3
 
     @contextmanager
     def embedded(self, *extra_args: str) -> Iterator[Cache]:
@@ -69,13 +70,18 @@ class Stack:
             yield Cache(server, token)
 
     @contextmanager
-    def redis_and_s3(self, *extra_args: str) -> Iterator[Cache]:
+    def behind_a_proxy(self, *extra_args: str) -> Iterator[tuple[Cache, Proxy]]:
+        with s3_proxy(self.s3) as proxy, self.redis_and_s3(*extra_args, s3=proxy.s3) as cache:
+            yield cache, proxy
+
+    @contextmanager
+    def redis_and_s3(self, *extra_args: str, s3: S3 | None = None) -> Iterator[Cache]:
         prefix = uuid.uuid4().hex
         with (
             redis_server(self.folder / prefix) as url,
-            self._server(*self._s3.serve_args(url, prefix), *extra_args) as (server, token),
+            self._server(*(s3 or self.s3).serve_args(url, prefix), *extra_args) as (server, token),
         ):
-            yield Cache(server, token, url, f"{self._s3.bucket}/{prefix}/")
+            yield Cache(server, token, url, f"{self.s3.bucket}/{prefix}/")
 
     @contextmanager
     def both(self) -> Iterator[dict[str, Cache]]:

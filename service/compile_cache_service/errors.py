@@ -31,6 +31,10 @@ class TooLarge(ServiceError):
     """A message or a blob is over its limit."""
 
 
+class TooSlow(ServiceError):
+    """A body did not arrive within its deadline."""
+
+
 class WrongContentType(ServiceError):
     """The body is not of the type that the route takes."""
 
@@ -45,6 +49,15 @@ class TooManyRequests(ServiceError):
 
 class Unavailable(ServiceError):
     """Storage failed or is busy; the same request may succeed later."""
+
+
+class IndexAway(Unavailable):
+    """The index does not answer, or is being rebuilt."""
+
+
+class Rebuilding(IndexAway):
+    def __init__(self) -> None:
+        super().__init__("the index is being rebuilt from the store; try again shortly")
 
 
 class Refused(Unavailable):

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 import sys
@@ -21,6 +22,7 @@ from compile_cache_service.access.control import AccessControl
 from compile_cache_service.api.app import create_app
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.request_metrics import shared_by_workers
+from compile_cache_service.cache.admin.purge import finish_abandoned
 from compile_cache_service.cache.maintenance.background import MaintenanceThreads
 from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.errors import Invalid, ServiceError
@@ -31,7 +33,6 @@ from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.factory import open_backend
 
 PUBLISH_THREADS = 32
-INDEX_THREADS = 40
 DRAIN_SECONDS = 20
 # What a worker has, after draining, to close its storage.
 CLOSE_SECONDS = 8
@@ -112,10 +113,9 @@ def answer_requests(
     on_evicted = partial(count_evictions, backend)
     collector = GarbageCollector(backend, settings.retention, access.chain, on_evicted)
     with (
-        closing(MaintenanceThreads(collector)) as maintenance,
+        closing(MaintenanceThreads(collector, partial(finish_abandoned, backend))) as maintenance,
         closing(StatisticsThread(backend, settings, access.chain)) as statistics,
         ThreadPoolExecutor(PUBLISH_THREADS, "publish") as publishers,
-        ThreadPoolExecutor(INDEX_THREADS, "index") as index_threads,
     ):
         context = Context(
             settings=settings,
@@ -125,7 +125,6 @@ def answer_requests(
             maintenance=maintenance,
             statistics=statistics,
             publishers=publishers,
-            index_threads=index_threads,
             draining=draining or threading.Event(),
         )
         config = uvicorn.Config(
@@ -151,6 +150,20 @@ def _tune_memory() -> None:
     # Once glibc has freed a block this large it keeps smaller ones for reuse (see mallopt(3)).
     # Until then it returns a download's chunks to the kernel, and faults each page in again.
     bytes(REUSED_BLOCK_BYTES)
+    # A lookup changes threads several times, and each time may wait this long for a busy one.
+    sys.setswitchinterval(0.001)
+
+
+def _exit_within(seconds: float) -> None:
+    """Threads that wait for a silent S3 cannot be stopped, and any step may be cut off."""
+
+    def leave() -> None:
+        log.warning("storage did not answer in time, so the server exits without it")
+        os._exit(0)
+
+    timer = threading.Timer(seconds, leave)
+    timer.daemon = True
+    timer.start()
 
 
 class _DrainingServer(uvicorn.Server):
@@ -173,6 +186,10 @@ class _DrainingServer(uvicorn.Server):
             self._context.draining.set()
             log.info("the server is draining its connections")
             self._close_at = time.monotonic() + self._context.settings.drain_delay_seconds
+            if not self._context.backend.is_visit:
+                _exit_within(
+                    self._context.settings.drain_delay_seconds + DRAIN_SECONDS + CLOSE_SECONDS
+                )
         return self.force_exit or time.monotonic() >= self._close_at
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -22,9 +22,14 @@ class Proxy(ThreadingHTTPServer):
         self.s3 = S3(f"http://127.0.0.1:{self.server_address[1]}", s3.bucket)
         # "down" hangs up, "throttling" answers 503, and "forgetful" acts and then hangs up.
         self.fault = None
-        # While this is clear, requests for blobs wait.
+        # While `flowing` is clear, requests with this in their path wait.
+        self.stalls = "/blobs/"
         self.flowing = threading.Event()
         self.flowing.set()
+        # The next request with this in its path is refused, in a way that boto3 does not retry.
+        self.fails_once = None
+        # This may answer a request itself, with a status.
+        self.refuses = lambda handler: None
         self.requests = []
         self.latency_seconds = 0.0
 
@@ -47,10 +52,14 @@ class _Handler(BaseHTTPRequestHandler):
         proxy = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.requests.append((self.command, self.path))
-        if "/blobs/" in self.path:
+        if proxy.stalls in self.path:
             proxy.flowing.wait()
         time.sleep(proxy.latency_seconds)
-        fault = proxy.fault
+        fault, status = proxy.fault, proxy.refuses(self)
+        if proxy.fails_once and proxy.fails_once in self.path:
+            proxy.fails_once, status = None, 403
+        if status:
+            return self.answer(status, [("Content-Length", "0")], b"")
         if fault == "throttling":
             return self.answer(503, [("Content-Length", str(len(SLOW_DOWN)))], SLOW_DOWN)
         if fault != "down":

@@ -1,14 +1,22 @@
 """Redis goes away, goes back in time, or runs out of memory. S3 is the truth throughout."""
 
+import os
+import signal
+import time
 from contextlib import ExitStack
+from urllib.parse import quote
 
 import pytest
 import redis
+from msgspec import msgpack
 
+from compile_cache.protocol.entries import Offer
+from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache_service.storage.redis.pool import open_pool
 from tests.client.programs import COLD, FRESH, PRODUCT
 from tests.faults.traffic import Patient, Refused, Traffic, eventually
-from tests.service.protocol_client import key, manifest
+from tests.service.protocol_client import key, manifest, ref
+from tests.service.stores import flag
 from tests.support.servers import redis_sentinel, redis_server
 from tests.support.waiting import wait_until
 
@@ -27,6 +35,13 @@ def port_of(url):
     return int(url.rpartition(":")[2])
 
 
+def assert_named(server, problem):
+    wait_until(lambda: problem in server.output())
+    ready = Patient(server.url).request("GET", "/readyz").json()
+    assert (ready["status"], problem in str(ready["problems"])) == ("degraded", True)
+    assert problem in server.cachectl("doctor", "--skip-torch").stdout
+
+
 class Decisions:
     """What operators decide after Redis's copy is taken. None of it may be undone."""
 
@@ -40,7 +55,7 @@ class Decisions:
         assert self.client.request("POST", "/v1/pins", json={"key": key("pinned")}).status == 200
         self.client.quarantine("quarantined", "the code differs")
 
-    def hold(self):
+    def hold_for_jobs(self):
         client = self.client
         withdrawn = [client.entry(name) for name in ("purged", "quarantined")]
         assert [(e.variants, e.withdrawal.cause) for e in withdrawn] == [
@@ -49,6 +64,15 @@ class Decisions:
         ]
         assert client.offer(manifest("purged", b"purged"), age_seconds=600) == "purged"
         assert client.get_blob(b"purged") is None
+        assert client.offer(manifest("quarantined", b"quarantined")) == "quarantined"
+        answer = client.post("revocations", Holdings([ref("purged"), ref("pinned")]))
+        assert [it.ref for it in msgpack.decode(answer.data, type=Revocations).revocations] == [
+            ref("purged")
+        ]
+
+    def hold(self):
+        self.hold_for_jobs()
+        client = self.client
         [row] = client.query("entries", namespace=client.namespace)["entries"]
         assert (row["key"], row["pinned"], client.stats()["entries"]) == (key("pinned"), True, 1)
 
@@ -64,7 +88,8 @@ def test_redis_dies_and_comes_back_from_an_old_snapshot(stack, start, s3, tmp_pa
             decisions.make()
             traffic.flows()
             first_life.close()
-            traffic.is_refused()
+            traffic.flows()
+            decisions.hold_for_jobs()
             stack.enter_context(redis_server(tmp_path / "redis", port=port_of(url)))
             assert "DB loaded from disk" in (tmp_path / "redis/redis.log").read_text()
             # Not even the first answer comes from the snapshot.
@@ -129,12 +154,15 @@ def test_redis_is_flushed_fills_up_and_evicts(stack, start, s3, tmp_path):
         with pytest.raises(Refused, match="507"):
             decisions.client.put_blob(b"new")
         wait_until(lambda: db.keys("*:hot:*") == [])
+        assert_named(servers[0], "Redis is too small")
         traffic.sees(lambda: traffic.reads)
         db.config_set("maxmemory", 0)
         traffic.flows()
 
         # Under this policy Redis drops a few of the index's keys, and leaves the others.
         db.config_set("maxmemory-policy", "allkeys-random")
+        db.config_set("maxmemory", 1 << 30)
+        assert_named(servers[1], "maxmemory-policy allkeys-random")
         while db.info()["evicted_keys"] < 3:
             db.config_set("maxmemory", db.info()["used_memory"] - 5000)
         db.config_set("maxmemory", 0)
@@ -149,16 +177,63 @@ def test_redis_is_flushed_fills_up_and_evicts(stack, start, s3, tmp_path):
     eventually(decisions.hold)
 
 
-def test_a_job_runs_without_redis_and_hits_once_it_is_back(machine, start, s3, tmp_path):
+def test_a_job_hits_without_redis_and_is_counted_once_it_is_back(machine, start, s3, tmp_path):
     with redis_server(tmp_path / "redis") as url:
-        server = start(*s3.serve_args(url))
+        args = s3.serve_args(url)
+        server = start(*args)
         assert machine().run(PRODUCT, COMPILE_CACHE_URL=server.url).graphs == COLD
     alone = machine().run(PRODUCT, COMPILE_CACHE_URL=server.url)
-    assert (alone.correct, alone.graphs) == (True, {"aot error": 1, "fx error": 1})
+    assert (alone.correct, alone.graphs, alone.warnings) == (True, FRESH, [])
     with redis_server(tmp_path / "redis", port=port_of(url)):
-        eventually(Patient(server.url).stats)
-        after = machine().run(PRODUCT, COMPILE_CACHE_URL=server.url)
-        assert (after.correct, after.graphs) == (True, FRESH)
+        hits = len([event for event in alone.events() if event["outcome"] == "hit"])
+        wait_until(lambda: eventually(Patient(server.url).stats)["hits"] == hits)
+
+
+def test_what_is_decided_while_redis_is_silent_holds_when_it_wakes(stack, start, s3, tmp_path):
+    url = stack.enter_context(redis_server(tmp_path / "redis"))
+    args = s3.serve_args(url)
+    servers = start(*args), start(*args)
+    first, second = (Patient(server.url, "decided") for server in servers)
+    first.publish_whole("wrong")
+    redis_process = connect(stack, url).info()["process_id"]
+    with Traffic(*servers) as traffic:
+        traffic.flows()
+        os.kill(redis_process, signal.SIGSTOP)
+        try:
+            assert first.publish_whole("new") == "stored"
+            assert second.served(["new", "wrong"]) == {"new", "wrong"}
+            first.quarantine("wrong", "the code differs")
+            traffic.flows()
+        finally:
+            os.kill(redis_process, signal.SIGCONT)
+        for server in servers:
+            wait_until(lambda server=server: "from the index again" in server.output())
+        assert second.served(["new", "wrong"]) == {"new"}
+    traffic.assert_nothing_lost()
+
+
+def test_a_rebuild_reads_summaries_and_resumes_after_a_fault(stack, start, proxy, tmp_path):
+    url = stack.enter_context(redis_server(tmp_path / "redis"))
+    server = start(*proxy.s3.serve_args(url))
+    client, db = Patient(server.url), connect(stack, url)
+    client.put_blob(b"shared")
+    names = [f"entry {number}" for number in range(400)]
+    client.publish([Offer(manifest(name, b"shared")) for name in names])
+    # S3 dates objects to the second, and a page speaks only for older manifests.
+    time.sleep(1.5)
+    db.delete(*db.keys("*:index:notes"), "nothing")
+    wait_until(lambda: any(db.hget(it, "summarised") for it in db.keys("*:index:notes")))
+    client.purge(key=key(names[0]))
+    client.put_blob(b"replaced")
+    client.offer(manifest(names[1], b"replaced"), replace=True)
+
+    proxy.requests.clear()
+    proxy.fails_once = "prefix=" + quote(flag(server, "--s3-prefix") + "/v1/blobs/", safe="")
+    db.flushall()
+    wait_until(lambda: "built the index" in server.output().partition("maintenance failed")[2])
+    assert eventually(client.stats)["entries"] == 399
+    assert (proxy.count("GET", "/v1/manifests/"), proxy.count("GET", "manifests%2F")) == (1, 1)
+    assert client.entry(names[1]).variants[0].blob.size == len(b"replaced")
 
 
 @pytest.mark.parametrize(

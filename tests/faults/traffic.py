@@ -119,7 +119,8 @@ class Traffic:
         name = f"entry {next(self._numbers)}"
         self.tried.append(name)
         try:
-            assert client.publish_whole(name) == "stored"
+            # A publish that Redis's failure cut short is done again, and may then find itself.
+            assert client.publish_whole(name) in ("stored", "exists")
         except Refused:
             self.refused_writes += 1
         else:

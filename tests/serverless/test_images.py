@@ -28,7 +28,8 @@ def test_a_baked_file_serves_a_machine_with_no_compiler(machine, tmp_path):
     reader = machine(forked=False)
     served = reader.run(JOB, 2, COMPILE_CACHE_URL=file, **NO_COMPILER)
     assert served.correct
-    assert served.outcomes() == {"toolchain hit": 1, "frame hit": 1, "aot hit": 1, "cpp hit": 1}
+    kinds = ("toolchain", "frame", "aot", "fx", "cpp")
+    assert served.outcomes() == {f"{kind} hit": 1 for kind in kinds}
     assert served.warnings == []
 
     lacking = reader.run(JOB, 3, COMPILE_CACHE_URL=file, **NO_COMPILER)

@@ -25,11 +25,11 @@ from compile_cache_service.cache.admin import purge as purging
 from compile_cache_service.cache.admin.purge import purge
 from compile_cache_service.cache.maintenance import background, compaction, eviction
 from compile_cache_service.cache.maintenance.eviction_order import Candidate, eviction_order
-from compile_cache_service.cache.maintenance.gc import GarbageCollector, GcBusy
+from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.cache.maintenance.rebuild import rebuild
 from compile_cache_service.cache.publish import publish, quarantine
 from compile_cache_service.cache.scope import Scope
-from compile_cache_service.errors import Invalid, Unavailable
+from compile_cache_service.errors import Busy, Invalid, Unavailable
 from compile_cache_service.reports.explanations.explain import explain_key
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.rollups import count_evictions
@@ -250,7 +250,7 @@ def test_an_entry_wanted_just_before_its_eviction_stays(cache, monkeypatch, resc
 
 def test_one_replica_evicts_at_a_time(cache, monkeypatch):
     def another():
-        with pytest.raises(GcBusy):
+        with pytest.raises(Busy):
             cache.gc(max_bytes=150)
 
     cache.store("ab")

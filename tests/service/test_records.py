@@ -41,7 +41,7 @@ def test_a_removal_is_told_by_its_age(age, words):
     assert describe_removal(Removal("purged", time.time() - age)) == f"purged {words}"
 
 
-def test_the_service_imports_only_the_protocol_of_the_client():
+def test_the_service_imports_only_the_protocol_and_stores_of_the_client():
     code = "import importlib, pkgutil, sys, compile_cache_service as service\n"
     code += "for each in pkgutil.walk_packages(service.__path__, service.__name__ + '.'):\n"
     code += "    importlib.import_module(each.name)\n"
@@ -50,4 +50,4 @@ def test_the_service_imports_only_the_protocol_of_the_client():
         [sys.executable, "-c", code], env=clean_environment(), text=True
     )
     ours = [name for name in output.split() if name.startswith(("compile_cache.", "torch"))]
-    assert {name.split(".")[1] for name in ours} == {"protocol"}
+    assert {name.split(".")[1] for name in ours} == {"errors", "protocol", "store_format", "stores"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from compile_cache.protocol.entries import Lookup, Offer, Publish
+from compile_cache.protocol.entries import Offer, Publish
 from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
 from compile_cache.store_format import layout
@@ -81,7 +81,7 @@ def test_replicas_share_one_cache(tmp_path, s3, redis_url):
         assert (writer.entry("a").variants, writer.get_blob(b"a")) == ([], None)
 
 
-def test_a_full_redis_still_serves_and_a_dead_one_is_a_503(tmp_path, s3):
+def test_a_full_or_dead_redis_still_serves(tmp_path, s3):
     server = None
     try:
         with redis_server(tmp_path / "redis") as url, redis.Redis.from_url(url) as db:
@@ -94,11 +94,11 @@ def test_a_full_redis_still_serves_and_a_dead_one_is_a_503(tmp_path, s3):
             assert "maxmemory" in problem(refused)[1]
             db.config_set("maxmemory", 0)
             assert client.offer(manifest("b", b"a")) == "stored"
-        assert problem(client.post("lookup", Lookup([ref("a")]), 503))[1].startswith("Redis failed")
-        assert [client.request("GET", path).status for path in ("/healthz", "/readyz")] == [
-            200,
-            503,
-        ]
+        assert client.lookup(ref("a"))[1] == [b"a"]
+        assert problem(client.request("GET", "/v1/entries"))[0] == 503
+        server.stop()
+        server.start(is_ready=lambda answer: b"Redis failed" in answer.data)
+        assert client.lookup(ref("b"))[1] == [b"a"]
     finally:
         if server:
             server.stop()

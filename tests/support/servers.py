@@ -21,6 +21,8 @@ import urllib3
 
 CACHECTL = [sys.executable, "-c", "from compile_cache.cli.main import main; main()"]
 START_SECONDS = 90
+# `make test-valkey` names another.
+REDIS_SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 _ONE_VOLUME = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
 # Nothing of the developer's own AWS set-up is read, and no metadata service is asked.
@@ -69,7 +71,7 @@ class Server:
     def url(self):
         return f"http://127.0.0.1:{self.port}"
 
-    def start(self):
+    def start(self, is_ready=lambda answer: b'"has_index":false' not in answer.data):
         self.folder.mkdir(parents=True, exist_ok=True)
         args = ["--host", "127.0.0.1", "--port", self.port, "--data-dir", self.data_dir]
         command = [*CACHECTL, "serve", *args, *self.extra_args]
@@ -78,7 +80,7 @@ class Server:
             address = r"Listening on http://127\.0\.0\.1:(\d+) "
             found = _wait_for(self.process, self.log, lambda: re.search(address, self.output()))
             self.port = int(found[1])
-            _wait_for(self.process, self.log, lambda: _answers(f"{self.url}/readyz"))
+            _wait_for(self.process, self.log, lambda: _answers(f"{self.url}/readyz", is_ready))
         except BaseException:
             self.stop()
             raise
@@ -111,7 +113,7 @@ class Server:
 @contextmanager
 def redis_server(folder: Path, *extra_args, tls=False, port=None):
     """Yields the server's URL. With `tls`, `extra_args` must name its certificate."""
-    binary = _find("redis-server")
+    binary = _find(REDIS_SERVER)
     folder.mkdir(parents=True, exist_ok=True)
     port = port or free_ports(1)[0]
     ports = ["--port", 0, "--tls-port", port] if tls else ["--port", port]
@@ -136,7 +138,7 @@ def redis_sentinel(folder: Path, primary_port, password):
         f"sentinel auth-pass cache {password}\nsentinel down-after-milliseconds cache 600000\n"
     )
     process = _spawn(
-        [_find("redis-server"), settings, "--sentinel"], log, clean_environment(), folder
+        [_find(REDIS_SERVER), settings, "--sentinel"], log, clean_environment(), folder
     )
     try:
         _wait_for(process, log, lambda: "+slave" in log.read_text())
@@ -302,9 +304,10 @@ def _wait_for(process, log, condition):
     return result
 
 
-def _answers(url):
+def _answers(url, is_ready):
     try:
-        return urllib3.request("GET", url, retries=False, timeout=10).status == 200
+        answer = urllib3.request("GET", url, retries=False, timeout=10)
+        return answer.status == 200 and is_ready(answer)
     except urllib3.exceptions.HTTPError:
         return False
 

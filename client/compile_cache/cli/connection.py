@@ -174,7 +174,7 @@ class Connection:
         message = self._decode(response, Problem).error
         if response.status == 401 and not self.token:
             message += "; give one with COMPILE_CACHE_TOKEN or --token-file"
-        return Failure(message, _EXIT_CODES.get(response.status, ExitCode.FAILED))
+        return Failure(message, _EXIT_CODES.get(response.status, ExitCode.FAILED), response.status)
 
     def _decode(self, response: "BaseHTTPResponse", answer: type[Answer]) -> Answer:
         try:

@@ -13,6 +13,10 @@ class ExitCode(IntEnum):
 
 
 class Failure(Exception):
-    def __init__(self, message: str, exit_code: ExitCode = ExitCode.FAILED) -> None:
+    def __init__(
+        self, message: str, exit_code: ExitCode = ExitCode.FAILED, status: int = 0
+    ) -> None:
+        """`status` is that of the server's answer, if there was one."""
         super().__init__(message)
+        self.status = status
         self.exit_code = exit_code

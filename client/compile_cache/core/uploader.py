@@ -25,7 +25,7 @@ from compile_cache.errors import (
 from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Blob, Manifest, Offer, Quarantine, Ref, Source, Verdict
 from compile_cache.protocol.events import TOOLCHAIN, Event, Report
-from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES, MIB
+from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES, MAX_USUAL_REPORT_BYTES, MIB
 from compile_cache.protocol.usage import Remember
 from compile_cache.stores.request_pool import RequestPool
 
@@ -45,12 +45,14 @@ _MAX_FLUSH_SECONDS = 30.0
 _WATCH_SECONDS = 600.0
 
 
-def _batches(messages: Iterable[T], limit: int = MAX_BATCH) -> Iterator[list[T]]:
+def _batches(
+    messages: Iterable[T], limit: int = MAX_BATCH, max_bytes: int = MAX_MESSAGE_BYTES // 2
+) -> Iterator[list[T]]:
     batch: list[T] = []
     size = 0
     for message in messages:
         length = len(msgspec.msgpack.encode(message))
-        if batch and (len(batch) == limit or size + length > MAX_MESSAGE_BYTES // 2):
+        if batch and (len(batch) == limit or size + length > max_bytes):
             yield batch
             batch, size = [], 0
         batch.append(message)
@@ -195,7 +197,7 @@ class Uploader:
             self._quarantines.popleft()
 
     def _send_events(self) -> None:
-        for batch in _batches(self._events.copy()):
+        for batch in _batches(self._events.copy(), max_bytes=MAX_USUAL_REPORT_BYTES // 2):
             # Events are dropped before they are sent, since a report sent twice would count twice.
             for _ in batch:
                 self._events.popleft()

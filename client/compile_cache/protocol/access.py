@@ -89,6 +89,9 @@ class Action(Struct, frozen=True, kw_only=True):
     address: str = ""
     action: str
     details: dict[str, object] = {}
+    # A purge names the record that exists until its end. `finished` is None for other actions.
+    operation: str = ""
+    finished: bool | None = None
 
 
 class Actions(Struct):

@@ -23,7 +23,7 @@ class Header(Versioned, kw_only=True):
     # The export was filtered by these two.
     job: Label | None = None
     namespace: Namespace | None = None
-    # This is False if the job's events were gone, and with them the record of what it only read.
+    # This is False if the job's events are not all kept, which alone tell what it only read.
     covers_reads: bool = True
     # This is only for a progress bar, since the cache may change while it is exported.
     expected_bytes: Count = 0

@@ -4,6 +4,8 @@ MIB = 1 << 20
 
 MAX_BLOB_BYTES = 1024 * MIB
 MAX_MESSAGE_BYTES = 16 * MIB
+# A server takes larger reports one at a time, and slowly while it has other namespaces to serve.
+MAX_USUAL_REPORT_BYTES = 2 * MIB
 # Key parts take about 50 kB, and 200 bytes more for each input of a graph.
 MAX_MANIFEST_BYTES = 8 * MIB
 # This bounds `details` and `dependencies`, which the index holds and every lookup sends.

@@ -11,6 +11,8 @@ BLOBS = "v1/blobs/"
 MANIFESTS = "v1/manifests/"
 WITHDRAWALS = "v1/records/withdrawals/"
 PURGES = "v1/records/purges/"
+# A purge has a record here until it has run to its end.
+PURGING = "v1/records/purging/"
 PINS = "v1/records/pins/"
 # Jobs that write without a server leave word for one here; see inbox.py.
 NOTICES = "v1/inbox/notices/"

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import msgspec
 
@@ -10,16 +11,21 @@ from compile_cache.protocol.entries import Withdrawal
 from compile_cache.store_format import layout
 from compile_cache.store_format.purge_rules import Rules
 from compile_cache.store_format.records import EntryId, Origin, PurgeRule, Removal, Withdrawals
-from compile_cache.stores import Store
 from compile_cache.stores.request_pool import RequestPool
 
 _FAMILIES: dict[str, Any] = {layout.PURGES: PurgeRule, layout.WITHDRAWALS: Withdrawals}
 # A record is dated before it is written, by another machine's clock.
 MARGIN_SECONDS = 3600.0
-_FRESH_SECONDS = 5.0
+_READ_TOGETHER = 64
 
 
-def recent_records(store: Store, pool: RequestPool, since: float) -> set[str]:
+class Readable(Protocol):
+    def get(self, name: str) -> bytes | None: ...
+
+    def names(self, prefix: str, after: str = "") -> Iterator[str]: ...
+
+
+def recent_records(store: Readable, pool: RequestPool, since: float) -> set[str]:
     def names(family: str) -> list[str]:
         return list(store.names(family, layout.record_position(family, since)))
 
@@ -27,7 +33,16 @@ def recent_records(store: Store, pool: RequestPool, since: float) -> set[str]:
 
 
 class History:
-    def __init__(self, store: Store, pool: RequestPool) -> None:
+    def __init__(
+        self,
+        store: Readable,
+        pool: RequestPool,
+        fresh_seconds: float = 5.0,
+        *,
+        keeps_evictions: bool = True,
+    ) -> None:
+        self._fresh_seconds, self._keeps_evictions = fresh_seconds, keeps_evictions
+        self._is_expired = False
         self._store, self._pool = store, pool
         self._lock = threading.Lock()
         self._listed_at: float | None = None
@@ -40,13 +55,19 @@ class History:
         """Reads the records that are new, and returns the names of all."""
         with self._lock:
             now, last = time.time(), self._listed_at
-            if last is None or abs(now - last) > _FRESH_SECONDS:
-                since = last - MARGIN_SECONDS if last else 0.0
+            if last is None or self._is_expired or abs(now - last) > self._fresh_seconds:
+                since, self._is_expired = last - MARGIN_SECONDS if last else 0.0, False
                 new = list(recent_records(self._store, self._pool, since) - self._read)
-                for name, content in zip(new, self._pool.map(self._store.get, new), strict=True):
-                    self._add(name, content or b"")
-                self._read = self._read.union(new)
-                self._covering, self._listed_at = Rules(self._rules), now
+                for start in range(0, len(new), _READ_TOGETHER):
+                    names = new[start : start + _READ_TOGETHER]
+                    for name, content in zip(
+                        names, self._pool.map(self._store.get, names), strict=True
+                    ):
+                        self._add(name, content or b"")
+                    self._read = self._read.union(names)
+                if new:
+                    self._covering = Rules(self._rules)
+                self._listed_at = time.time()
             return self._read
 
     def _add(self, name: str, content: bytes) -> None:
@@ -62,8 +83,18 @@ class History:
         if isinstance(record, PurgeRule):
             self._rules.append(record)
             return
-        for entry in record.entries:
+        is_kept = self._keeps_evictions or record.removal.cause != "evicted"
+        for entry in record.entries if is_kept else ():
             self._removals.setdefault(entry, []).append(record.removal)
+
+    def expire(self) -> None:
+        self._is_expired = True
+
+    def rules(self, since: float) -> list[PurgeRule]:
+        return [rule for rule in self._rules if rule.at >= since]
+
+    def removals(self, entry: EntryId) -> list[Removal]:
+        return self._removals.get(entry, [])
 
     def _latest(self, entry: EntryId) -> Removal | None:
         """Returns the latest purge or quarantine, or else the latest eviction."""

@@ -25,7 +25,7 @@ from compile_cache.store_format.records import Stat
 # This only frees a thread that the job gave up on. The job's own deadline is in its WaitBudget.
 _SOCKET_TIMEOUT = 60.0
 # S3 asks for these answers to be retried, after these pauses.
-_PASSING, _PAUSES = (500, 502, 503, 504), (0.05, 0.2)
+_PASSING, _PAUSES = (429, 500, 502, 503, 504), (0.05, 0.2)
 
 
 class S3Bucket:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from compile_cache.protocol.access import ALL_NAMESPACES, Action, Actions
+from compile_cache.store_format import layout
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.access.secret import holds_token, redact
 from compile_cache_service.batching import batched
@@ -20,7 +21,11 @@ log = logging.getLogger(__name__)
 
 
 def record(
-    backend: Backend, caller: Caller, action: str, details: Mapping[str, object] | msgspec.Struct
+    backend: Backend,
+    caller: Caller,
+    action: str,
+    details: Mapping[str, object] | msgspec.Struct,
+    operation: str = "",
 ) -> None:
     """Adds an action to the log, and blocks until it is stored.
 
@@ -37,6 +42,7 @@ def record(
         address=caller.address,
         action=action,
         details=msgspec.json.decode(summary),
+        operation=operation,
     )
     fields = {"audit": msgspec.to_builtins(line)}
     log.info(
@@ -53,7 +59,9 @@ def read(backend: Backend, caller: Caller, limit: int, since: float, cursor: str
         name for name in backend.store.names(AUDIT) if cursor is None or name < AUDIT + cursor
     )
     actions: list[Action] = []
-    for names in batched(sorted(listed, reverse=True), READ_BATCH):
+    newest_first = sorted(listed, reverse=True)
+    running = set(backend.store.names(layout.PURGING))
+    for names in batched(newest_first, READ_BATCH):
         for name, content in zip(names, backend.store.read_many(names), strict=True):
             try:
                 action = msgspec.msgpack.decode(content or b"", type=Action)
@@ -62,6 +70,8 @@ def read(backend: Backend, caller: Caller, limit: int, since: float, cursor: str
                 continue
             if action.time < since:
                 return Actions(actions)
+            if action.operation:
+                action = msgspec.structs.replace(action, finished=action.operation not in running)
             if caller.manages(_namespaces_of(action)):
                 actions.append(action)
             if len(actions) == limit:

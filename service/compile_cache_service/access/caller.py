@@ -23,6 +23,8 @@ class Caller(Struct, frozen=True):
     grants: Mapping[str, Right]
     address: str = ""
     expires_at: float | None = None
+    # The token's hash, unless it is one that cannot be revoked.
+    sha256: str = ""
 
     def may(self, right: Right, namespace: str | None) -> bool:
         """Says whether the caller has this right. A namespace of None stands for all of them."""

@@ -19,6 +19,7 @@ from compile_cache_service.access.caller import EVERY_RIGHT, Caller
 from compile_cache_service.access.policy import Change, Policy
 from compile_cache_service.access.secret import hash_of, is_token
 from compile_cache_service.errors import Unauthenticated, Unavailable
+from compile_cache_service.storage import copies
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.record_io import write_record
 
@@ -52,6 +53,7 @@ class AccessControl:
         self._backend = backend
         self._bootstrap_hash = hash_of(admin_token) if admin_token else ""
         self._changes: dict[str, Change] = {}
+        self._copied = 0
         self._version: bytes | None = None
         self._listed_at = self._checked_at = -float("inf")
         self.policy = Policy([])
@@ -99,15 +101,27 @@ class AccessControl:
             raise Unavailable("the token cannot be checked, because the store does not answer")
         if (token := policy.tokens.get(sha256)) is None:
             raise Unauthenticated("this server does not know the token")
-        if (status := policy.status(token, time.time())) != "active":
-            what = "has expired" if status == "expired" else "has been revoked"
-            raise Unauthenticated(f"the token {token.name} {what}")
-        return Caller(token.name, token.grants, address, token.expires_at)
+        caller = Caller(token.name, token.grants, address, token.expires_at, sha256)
+        self.require_active(caller)
+        return caller
 
-    def latest(self) -> Policy:
-        """Returns the policy once it holds every change that any replica has acknowledged."""
+    def require_active(self, caller: Caller) -> None:
+        policy = self.policy
+        if token := policy.tokens.get(caller.sha256):
+            status = policy.status(token, time.time())
+            if status != "active":
+                what = "has expired" if status == "expired" else "has been revoked"
+                raise Unauthenticated(f"the token {token.name} {what}")
+
+    def latest(self, caller: Caller | None = None) -> Policy:
+        """Returns the policy once it holds every change that any replica has acknowledged.
+
+        It raises if one of those revoked the caller.
+        """
         if (policy := self._request_refresh().result()) is None:
             raise Unavailable("tokens cannot be read from the store; the server's log says why")
+        if caller:
+            self.require_active(caller)
         return policy
 
     def commit(self, *changes: Change) -> Policy:
@@ -144,13 +158,24 @@ class AccessControl:
         began = time.monotonic()
         [version] = store.read_many([VERSION])
         if version != self._version or began - self._listed_at > RELIST_SECONDS:
-            names = [name for name in store.names(CHANGES) if name not in self._changes]
-            contents = zip(names, store.read_many(names), strict=True)
-            if added := {name: _parse(name, data) for name, data in contents if data is not None}:
-                self._changes.update(added)
-                self.policy = Policy(self._changes.values())
+            names = list(store.names(CHANGES))
+            if new := [name for name in names if name not in self._changes]:
+                self._add(names, new)
             self._version, self._listed_at = version, began
         self._checked_at = began
+
+    def _add(self, names: list[str], new: list[str]) -> None:
+        store = self._backend.store
+        if self._changes and len(names) < self._copied + copies.WORTH_A_COPY:
+            contents = {
+                n: it for n, it in zip(new, store.read_many(new), strict=True) if it is not None
+            }
+        else:  # with the copy, a start need not read a record for every token there ever was
+            contents, self._copied = copies.read_all(store, "access", names), len(names)
+        self._changes.update(
+            {name: _parse(name, contents[name]) for name in new if name in contents}
+        )
+        self.policy = Policy(self._changes.values())
 
 
 def _pending() -> "Future[Policy | None]":

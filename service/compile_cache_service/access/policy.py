@@ -1,5 +1,6 @@
 """The stored changes to access, and the policy that they add up to."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -50,18 +51,30 @@ class Policy:
         self._revoked_at: dict[str, float] = {}
         # This maps a namespace to the one that it trusts.
         self.links: dict[str, str] = {}
+        self._trusted_by: dict[str, set[str]] = defaultdict(set)
         self.changed_at = 0.0
-        for change in sorted(changes, key=lambda change: (change.at, repr(change))):
+        for change in sorted(changes, key=_order):
             self.changed_at = change.at
             if isinstance(change, Issued):
                 self.tokens[change.sha256] = change
             elif isinstance(change, Revoked):
                 self._revoked_at.setdefault(change.sha256, change.at)
             elif change.trusted is None:
-                self.links.pop(change.namespace, None)
+                self._unlink(change.namespace)
             # Two replicas may each have accepted half of a cycle; the earlier half stands.
             elif not self.link_error(change.namespace, change.trusted):
+                self._unlink(change.namespace)
                 self.links[change.namespace] = change.trusted
+                self._trusted_by[change.trusted].add(change.namespace)
+
+    def _unlink(self, namespace: str) -> None:
+        self._trusted_by[self.links.pop(namespace, "")].discard(namespace)
+
+    def _depth_behind(self, namespace: str) -> int:
+        """Returns the length of the longest chain that ends in this namespace."""
+        return max(
+            (1 + self._depth_behind(it) for it in self._trusted_by.get(namespace, ())), default=0
+        )
 
     def chain(self, namespace: str) -> tuple[str, ...]:
         """Returns the namespaces that a job in `namespace` reads, with that one first."""
@@ -72,8 +85,7 @@ class Policy:
         if namespace in (beyond := self.chain(trusted)):
             cycle = " -> ".join([namespace, *beyond[: beyond.index(namespace) + 1]])
             return f"that would make a cycle: {cycle}"
-        links = {**self.links, namespace: trusted}
-        if any(len(_chain(links, start)) > MAX_READ_THROUGH_DEPTH + 1 for start in links):
+        if self._depth_behind(namespace) + len(beyond) > MAX_READ_THROUGH_DEPTH:
             return f"a namespace may read through at most {MAX_READ_THROUGH_DEPTH} others"
         return None
 
@@ -92,6 +104,10 @@ class Policy:
             expires_at=token.expires_at,
             revoked_at=self._revoked_at.get(token.sha256),
         )
+
+
+def _order(change: Change) -> tuple[float, str]:
+    return change.at, repr(change) if isinstance(change, Linked) else change.sha256
 
 
 def _chain(links: Mapping[str, str], namespace: str) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ def link(
         None if request.trusted is None else parse_or_invalid(parse_namespace, request.trusted)
     )
     caller.require_somewhere("admin")
-    policy = access.latest()
+    policy = access.latest(caller)
     current = policy.links.get(namespace)
     if trusted is not None:
         # One namespace will run the other's code, and the other will show it its entries.
@@ -48,7 +48,7 @@ def listing(access: AccessControl, caller: Caller) -> ReadThroughs:
     return ReadThroughs(
         [
             ReadThrough(namespace, trusted)
-            for namespace, trusted in sorted(access.latest().links.items())
+            for namespace, trusted in sorted(access.latest(caller).links.items())
             if caller.may("read", namespace) or caller.may("admin", trusted)
         ]
     )

@@ -29,7 +29,7 @@ def issue(
         raise Invalid("a token needs at least one right")
     for namespace in grants:
         caller.require("admin", namespace)
-    policy, now = access.latest(), time.time()
+    policy, now = access.latest(caller), time.time()
     for other in policy.tokens.values():
         # Entries record their writer by name, so a name does not pass to a stranger.
         if other.name == name and (
@@ -53,7 +53,7 @@ def issue(
 
 def listing(access: AccessControl, caller: Caller) -> Tokens:
     caller.require_somewhere("admin")
-    policy, now = access.latest(), time.time()
+    policy, now = access.latest(caller), time.time()
     managed = (token for token in policy.tokens.values() if caller.manages(token.grants))
     return Tokens([policy.describe(token, now) for token in managed])
 
@@ -63,7 +63,7 @@ def revoke(backend: Backend, access: AccessControl, caller: Caller, name_or_toke
     text = name_or_token.strip()
     if access.is_bootstrap(text) or text.lower() == BOOTSTRAP:
         raise Invalid("to revoke the bootstrap token, restart every server without it")
-    policy, now = access.latest(), time.time()
+    policy, now = access.latest(caller), time.time()
     matching = [
         token
         for token in policy.tokens.values()

@@ -10,9 +10,11 @@ from starlette.types import Scope
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE
 from compile_cache.protocol.entries import CONTENT_TYPE
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
+from compile_cache_service.api import admission
 from compile_cache_service.errors import Invalid, TooLarge, WrongContentType
 
 BYTES_CONTENT_TYPE = "application/octet-stream"
+_SMALL_BYTES = 128 << 10
 
 Message = TypeVar("Message", bound=msgspec.Struct)
 
@@ -24,9 +26,13 @@ def header(scope: Scope, lower_case_name: bytes) -> str:
     return ""
 
 
-def refuse_declared_excess(request: Request, what: str, limit: int) -> None:
+def declared_size(request: Request) -> int:
     # The HTTP parser has already refused a length that is not a number.
-    if int(header(request.scope, b"content-length") or 0) > limit:
+    return int(header(request.scope, b"content-length") or 0)
+
+
+def refuse_declared_excess(request: Request, what: str, limit: int) -> None:
+    if declared_size(request) > limit:
         raise TooLarge(f"{what} may have at most {limit} bytes")
 
 
@@ -46,6 +52,9 @@ async def read_message(
             raise ClientDisconnect
         body += piece.get("body", b"")
         more = piece.get("more_body", False)
+        if len(body) > _SMALL_BYTES:
+            # Decoded, a message takes many times its size.
+            await admission.current.get().reserve(declared_size(request) or MAX_MESSAGE_BYTES)
         if len(body) > MAX_MESSAGE_BYTES:
             raise TooLarge(f"a message may have at most {MAX_MESSAGE_BYTES} bytes")
     try:

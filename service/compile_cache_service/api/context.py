@@ -1,20 +1,19 @@
 """Holds what the routes share, and runs their blocking work on threads."""
 
-import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from compile_cache.protocol.access import Right
 from compile_cache.protocol.names import parse_namespace
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.access.control import AccessControl
+from compile_cache_service.api.admission import on_thread
+from compile_cache_service.api.lanes import Work
 from compile_cache_service.cache.maintenance.background import MaintenanceThreads
 from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.errors import parse_or_invalid
@@ -40,8 +39,6 @@ class Context:
     maintenance: MaintenanceThreads
     statistics: StatisticsThread
     publishers: Executor
-    # These run work that needs only the index, as the common threads may all be waiting for S3.
-    index_threads: Executor
     # Set once the server has been told to stop.
     draining: threading.Event = field(default_factory=threading.Event)
 
@@ -60,21 +57,24 @@ class Context:
     async def run(
         self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Runs an operation once the index is complete. Storage blocks, so it runs on a thread."""
-        return await run_in_threadpool(
-            self._on_complete_index, partial(operation, self.backend, *args, **kwargs)
-        )
+        """Runs an operator's request, once the index is complete."""
 
-    async def run_on_index(
-        self, operation: Callable[Concatenate[Backend, P], T], *args: P.args, **kwargs: P.kwargs
+        def work() -> T:
+            self.maintenance.require_index()
+            return operation(self.backend, *args, **kwargs)
+
+        return await on_thread("writes", work)
+
+    async def serve(
+        self,
+        kind: Work,
+        operation: Callable[Concatenate[Backend, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> T:
-        """Does what `run` does, for an operation that never waits for the blob store."""
-        work = partial(operation, self.backend, *args, **kwargs)
-        return await self.on_index_thread(partial(self._on_complete_index, work))
-
-    async def on_index_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self.index_threads.submit(work))
-
-    def _on_complete_index(self, work: Callable[[], T]) -> T:
-        self.maintenance.require_index()
-        return work()
+        """Runs a job's request, from the store alone if the index is away."""
+        # What waits for a silent Redis must not take the threads of what no longer needs it.
+        kind = "fallback" if kind == "index" and self.maintenance.outage.cause else kind
+        return await on_thread(
+            kind, self.maintenance.serve, lambda it: operation(it, *args, **kwargs)
+        )

@@ -22,6 +22,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
+    errors.TooSlow: 408,
     errors.Ambiguous: 409,
     errors.TooLarge: 413,
     errors.WrongContentType: 415,
@@ -54,6 +55,8 @@ async def error_response(request: Request, error: Exception) -> Response:
         status, message = 500, "the server failed; its log has the details"
     if isinstance(error, errors.Unauthenticated):
         headers = {"WWW-Authenticate": "Bearer"}
+    elif isinstance(error, errors.TooSlow):
+        headers = {"Connection": "close"}
     elif isinstance(error, errors.TooManyRequests):
         headers = {"Retry-After": str(math.ceil(error.retry_after_seconds))}
     elif isinstance(error, errors.Unavailable):

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Generator
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from compile_cache_service.api import admission
 from compile_cache_service.api.bodies import BYTES_CONTENT_TYPE
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.errors import ServiceError, Unavailable
 
 # Switching to a thread costs about as much as reading a chunk, so each switch reads several.
 # With many streams open, it reads one, to save memory.
@@ -44,16 +46,16 @@ class Stream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hung_up = asyncio.ensure_future(_disconnection(receive))
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        chunks = [self._start]
+        chunks, lane = [self._start], admission.current.get().lane
         Stream._running += 1
         try:
             while chunks and not hung_up.done():
                 for chunk in chunks:
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
                 count = self._chunks_per_read if Stream._running <= FEW_STREAMS else 1
-                chunks = await run_in_threadpool(list, islice(self._chunks, count))
+                chunks = await lane.run("reads", partial(list, islice(self._chunks, count)))
             if chunks:
-                await run_in_threadpool(self._chunks.close)
+                await lane.run("reads", self._chunks.close)
             else:
                 await send({"type": "http.response.body"})
         except Unavailable as error:
@@ -65,5 +67,6 @@ class Stream(Response):
 
 
 async def _disconnection(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+    with suppress(ServiceError):  # its token was revoked, or its body never came
+        while (await receive())["type"] != "http.disconnect":
+            pass

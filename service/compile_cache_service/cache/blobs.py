@@ -7,6 +7,7 @@ blob to naming it.
 
 import hashlib
 import logging
+import os
 import shutil
 import tempfile
 import time
@@ -50,18 +51,21 @@ class Upload:
         with unavailable_on("the folder for uploads", OSError):
             self._file.write(chunk)
 
-    def commit(self) -> None:
+    def commit(self, backend: Backend | None = None) -> None:
+        """It may be tried again, on the back end that stands in for the first."""
+        backend = backend or self._backend
         actual = f"sha256-{self._hash.hexdigest()}"
         if actual != self._blob.digest:
             raise Invalid(f"the body's digest is {actual}, not {self._blob.digest}")
         with unavailable_on("the folder for uploads", OSError):
-            size = self._file.tell()
+            size = self._file.seek(0, os.SEEK_END)
             self._file.seek(0)
             if self._backend.scratch:
                 _require_room(self._backend.scratch, size)
-        with write_lock(self._backend, [self._blob]):
-            self._backend.index.set_loose([self._blob], time.time() + UPLOAD_GRACE_SECONDS)
-        self._backend.blobs.put(blob_name(self._blob), self._file)
+        backend.require_room(self._blob.namespace)
+        with write_lock(backend, [self._blob]):
+            backend.index.set_loose([self._blob], time.time() + UPLOAD_GRACE_SECONDS)
+        backend.blobs.put(blob_name(self._blob), self._file)
 
     def close(self) -> None:
         # Closing flushes, which fails again on a full disk.

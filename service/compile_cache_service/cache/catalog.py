@@ -21,7 +21,7 @@ from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease
 from compile_cache_service.storage.record_io import write_record
-from compile_cache_service.storage.records import Record
+from compile_cache_service.storage.records import Record, indexed
 
 BATCH = 1000
 LEASE_SECONDS = 30.0
@@ -73,13 +73,9 @@ def scan(
         raise Unavailable(LEASE_LOST)
 
 
-def rules_for(backend: Backend, entries: Iterable[EntryId]) -> Rules:
-    return Rules(backend.index.purges())
-
-
-def indexed(variant: Variant) -> Variant:
-    """Returns the variant without its key's parts, which are large and only explain misses."""
-    return structs.replace(variant, manifest=structs.replace(variant.manifest, parts={}))
+def rules_since(backend: Backend, made_at: Iterable[float]) -> Rules:
+    """Only a purge that came after a variant was made can cover it."""
+    return Rules(backend.index.purges(min(made_at, default=time.time())))
 
 
 def add_variant(backend: Backend, record: Record, variant: Variant, lease: Lease) -> None:

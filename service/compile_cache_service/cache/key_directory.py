@@ -13,6 +13,8 @@ _MARGIN_SECONDS = 60.0
 
 
 def directory(backend: Backend, chain: Sequence[str], within_seconds: float | None) -> Directory:
+    if backend.is_fallback:
+        return Directory(None)
     facets = [Facet("namespace", namespace) for namespace in chain]
     if within_seconds is None and backend.index.count(facets, MAX_KEYS + 1) > MAX_KEYS:
         return Directory(None)

@@ -12,7 +12,7 @@ from compile_cache.protocol.entries import Manifest
 from compile_cache.protocol.leases import LEASE_SECONDS, Claim, Renewal, Ruling, edition_of
 from compile_cache.store_format.records import EntryId
 from compile_cache_service.cache.namespace_chain import is_quarantined, records_of, served
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.errors import StorageFull, Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Lease
 from compile_cache_service.storage.records import Record
@@ -30,6 +30,10 @@ def claim(backend: Backend, chain: Sequence[str], request: Claim) -> Ruling:
     `chain` is the process's namespace, followed by those that it reads through to.
     """
     lease = _in_index(chain[0], request.lease)
+    try:
+        backend.require_room(chain[0])
+    except StorageFull:  # its result would not be stored, so nobody should wait for it
+        return Ruling("open")
     # The leases are read before the entry, because a holder publishes before it releases.
     holder, given_up_by = backend.index.holders([*lease.names, *_given_up_marker(lease).names])
     [records] = records_of(backend, chain, [request.lease.ref])

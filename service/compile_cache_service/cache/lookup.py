@@ -112,6 +112,10 @@ def entry_ids(chain: Sequence[str], refs: Sequence[Ref]) -> list[EntryId]:
 def locate_blob(backend: Backend, chain: Sequence[str], digest: str) -> BlobId:
     """Finds a blob's namespace. A trusted one counts only if one of its entries names the blob."""
     places = [BlobId(namespace, digest) for namespace in chain]
+    if backend.is_fallback and chain[1:]:  # which does not know what names a blob
+        return next(
+            (it for it in places if backend.store.size(blob_name(it)) is not None), places[0]
+        )
     named = zip(places, backend.index.referrers(places), strict=True) if chain[1:] else ()
     return next((blob for blob, entries in named if entries), places[0])
 

@@ -1,22 +1,24 @@
 """Answers many lookups with the round trips of one. Nothing is kept from batch to batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compile_cache.protocol.entries import Ref
 from compile_cache.protocol.frames import frame
-from compile_cache.protocol.limits import MIB
+from compile_cache.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from compile_cache.store_format.layout import blob_name
 from compile_cache.store_format.records import BlobId, EntryId
 from compile_cache_service.cache.lookup import Attachment, IndexLookup, entry_ids
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.errors import Rebuilding, Unavailable
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
 from compile_cache_service.storage.records import Record
 
 # An answer holds this much of its blobs in memory, and streams the rest.
 INLINE_BYTES = MIB
+# Redis does nothing else while it reads this much.
+_SLICE_BYTES = MIB
 
 
 class LookupRequest(Struct, frozen=True, cache_hash=True, gc=False):
@@ -33,23 +35,25 @@ class LookupResponse(Struct, gc=False):
     # The first frame, and the blobs that were at hand.
     start: bytes
     rest: list[Attachment]
+    # More was read for it than an answer can hold.
+    is_heavy: bool = False
 
 
 def look_up_batch(
     backend: Backend,
-    require_index: Callable[[], None],
     requests: Sequence[LookupRequest],
     max_blob_bytes: int,
 ) -> list[LookupResponse]:
-    """Answers each request. It never waits for S3, which would hold up the whole batch."""
-    records = _Records(backend, require_index)
-    records.fetch([entry for q in requests for entry in entry_ids(q.chain, q.refs)])
+    """Answers each request. It never waits for a blob in S3, which would hold up the batch."""
+    records = _Records(backend)
+    records.fetch([entry for q in requests for entry in entry_ids(q.chain, q.refs)], whole=False)
     heads, used = [], []
     for request in requests:
+        records.make_room()
         search = IndexLookup(records.get, request.chain)
         found = search.find(request.refs)
         attachments = search.attachments(found, request.refs, request.have, max_blob_bytes)
-        heads.append(LookupResponse(frame(found), attachments))
+        heads.append(LookupResponse(frame(found), attachments, records.is_over))
         used += search.used
     backend.recency.touch(used)
     contents = _read_cached(backend, [blob for head in heads for blob in _inline(head.rest)])
@@ -57,18 +61,35 @@ def look_up_batch(
 
 
 class _Records:
-    """Reads each record from the index only once in a batch."""
+    """Reads each record from the index only once in a batch, and holds a bounded size of them."""
 
-    def __init__(self, backend: Backend, require_index: Callable[[], None]) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._index = backend.index
-        self._require_index = require_index
         self._known: dict[EntryId, Record] = {}
+        self._size = 0
 
-    def fetch(self, ids: list[EntryId]) -> None:
+    @property
+    def is_over(self) -> bool:
+        return self._size > MAX_MESSAGE_BYTES
+
+    def make_room(self) -> None:
+        if self._size > 2 * _SLICE_BYTES:
+            self._known, self._size = {}, 0
+
+    def fetch(self, ids: list[EntryId], *, whole: bool = True) -> None:
+        """Past what one answer can hold, it keeps only each record's removals."""
         ids = list(dict.fromkeys(ids))
-        while (records := self._index.get_if_complete(ids)) is None:
-            self._require_index()
-        self._known.update(zip(ids, records, strict=True))
+        while True:
+            if (looked := self._index.look_up(ids, _SLICE_BYTES)) is None:
+                raise Rebuilding
+            for record in looked.records:
+                record = record.after(looked.purges) if looked.purges else record
+                self._known[record.id] = (
+                    structs.replace(record, variants=()) if self.is_over else record
+                )
+            self._size += looked.size
+            if not (whole and (ids := ids[len(looked.records) :])):
+                return
 
     def get(self, ids: list[EntryId]) -> list[Record]:
         if unknown := [entry for entry in ids if entry not in self._known]:
@@ -102,4 +123,4 @@ def _extend(head: LookupResponse, contents: dict[BlobId, bytes | None]) -> Looku
             break
         pieces += frame(blob), content
         taken += 1
-    return LookupResponse(b"".join(pieces), head.rest[taken:])
+    return LookupResponse(b"".join(pieces), head.rest[taken:], head.is_heavy)

@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
-from compile_cache.store_format.layout import blob_name
+from compile_cache.store_format.layout import blob_name, manifest_name
 from compile_cache.store_format.purge_rules import Rules
 from compile_cache.store_format.records import BlobId, EntryId, Origin, Removal, Variant
 from compile_cache_service.batching import batched
@@ -51,7 +51,9 @@ def publish(
         _refuse_excess(offer.manifest)
     namespace = chain[0]
     now = time.time()
-    known_rules = backend.index.purges()
+    # Only a purge that came after a variant was made can cover it.
+    since = now - max((offer.age_seconds for offer in offers), default=0.0)
+    known_rules = backend.index.purges(since)
     rules = Rules(known_rules)
     candidates = [
         _Candidate(
@@ -71,7 +73,7 @@ def publish(
     verdicts = [verdict for _, verdict in sorted(settled.items())]
 
     # A purge that began meanwhile may have passed these keys before they were stored.
-    late_rules = Rules(set(backend.index.purges()) - set(known_rules))
+    late_rules = Rules(set(backend.index.purges(since)) - set(known_rules))
     for place, candidate in enumerate(candidates):
         if verdicts[place] == "stored" and _is_purged(candidate, late_rules):
             _take_back(backend, candidate)
@@ -135,6 +137,7 @@ def _store(
 ) -> list[Verdict]:
     if not group:
         return []
+    backend.require_room(group[0].entry.namespace)
     blobs = list({candidate.blob for candidate in group})
     with write_lock(backend, [*(candidate.entry for candidate in group), *blobs]) as lease:
         names = [blob_name(blob) for blob in blobs]
@@ -187,6 +190,8 @@ def _refusal(
         (existing := _existing_variant(records, candidate))
         and not candidate.offer.replace
         and backend.blobs.size(blob_name(existing.blob_id)) == existing.manifest.blob.size
+        # A delete that timed out may have landed after the variant was stored again.
+        and backend.store.size(manifest_name(existing)) is not None
     ):
         return "exists"
     # The stored copy proved unusable, and the new one may be the same bytes.
@@ -233,6 +238,7 @@ def _end_grace(backend: Backend, candidates: list[_Candidate], verdicts: list[Ve
 def quarantine(backend: Backend, namespace: str, request: Quarantine, writer: str = "") -> None:
     """Removes a key's variants, and refuses new ones until the key is purged."""
     entry = EntryId(request.ref.key, namespace, request.ref.kind)
+    backend.require_room(namespace)
     with write_lock(backend, [entry]) as lease:
         [record] = backend.index.get([entry])
         # Every rank of a job may report the same mismatch; the first report stands.

@@ -3,10 +3,12 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from itertools import compress
 
 from compile_cache.protocol.entries import Ref, Withdrawal
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
+from compile_cache_service.cache.lookup import entry_ids
 from compile_cache_service.cache.namespace_chain import most_severe_removal, records_of, served
 from compile_cache_service.cache.recent import listed_since
 from compile_cache_service.storage.backend import Backend
@@ -25,7 +27,10 @@ def revocations(backend: Backend, chain: Sequence[str], request: Holdings) -> Re
     if request.within_seconds is not None:
         facets = [Facet("revoked", namespace) for namespace in chain]
         since = time.time() - request.within_seconds - _MARGIN_SECONDS
-        if (entries := listed_since(backend.index, facets, since, MAX_BATCH)) is None:
+        entries = (
+            None if backend.is_fallback else listed_since(backend.index, facets, since, MAX_BATCH)
+        )
+        if entries is None:
             return Revocations([])
         refs = list(dict.fromkeys(Ref(entry.kind, entry.key) for entry in entries))
     return Revocations(_among(backend, chain, refs), scope_of(chain))
@@ -33,6 +38,9 @@ def revocations(backend: Backend, chain: Sequence[str], request: Holdings) -> Re
 
 def _among(backend: Backend, chain: Sequence[str], refs: list[Ref]) -> list[Revocation]:
     """Returns the revocations of these keys. Unlike a lookup, this does not count as a use."""
+    ids = entry_ids(chain, refs)
+    suspects = {(it.kind, it.key) for it in compress(ids, backend.index.may_be_revoked(ids))}
+    refs = [ref for ref in refs if (ref.kind, ref.key) in suspects]
     chains = records_of(backend, chain, refs)
     now = time.time()
     found = []

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+from msgspec import structs
+
 from compile_cache.protocol.reports import Health
 from compile_cache.store_format.layout import FORMAT_MARKER
 from compile_cache_service.errors import Unavailable
@@ -60,7 +62,10 @@ class HealthChecks:
             if self._store is None or self._store.done.is_set():
                 self._store = _Check("store", self._names[1], self._ask_store)
             index, store = self._index, self._store
-        return [index.result(), store.result()], index.done.is_set()
+        found = [index.result(), store.result()]
+        if found[0].ok and (advice := self._backend.advice()):
+            found[0] = structs.replace(found[0], detail="; ".join(advice))
+        return found, index.done.is_set()
 
     def _ask_index(self) -> None:
         # This writes, because a Redis that is full or has become a replica still answers reads.

@@ -8,12 +8,11 @@ from msgspec import msgpack, structs
 
 from compile_cache.protocol.events import GRAPH_KINDS, Event, Report, counter_of
 from compile_cache.store_format.records import EntryId
-from compile_cache_service.reports import rollups, runs
+from compile_cache_service.reports import allowance, rollups, runs
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.periods import MAX_EVENT_AGE, MINUTE
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import LoggedEvent
-from compile_cache_service.storage.tables import Batch
 
 
 def record(
@@ -36,10 +35,12 @@ def record(
     report = structs.replace(report, events=events)
     # It is rounded to minutes, so that most reports leave a table's lifetime as it is.
     until = (now + kept) // MINUTE * MINUTE + 2 * MINUTE
-    batch = Batch()
+    batch = allowance.charged_batch(namespace, kept)
+    if allowance.is_spent(backend, namespace, kept):
+        report, batch.account = allowance.without_detail(report), None
     run = runs.join(tables, batch, namespace, report, now, until)
-    runs.add_events(batch, run, source, events, now, until)
-    ranking.add_events(batch, run, source, events, now, kept)
+    runs.add_events(batch, run, report.source, report.events, now, until)
+    ranking.add_events(batch, run, report.source, report.events, now, kept)
     generation = rollups.current_generation(tables)
     version = rollups.admitted_version(tables, namespace, source.torch_version)
     rollups.add_events(batch, generation, namespace, version, events, now)

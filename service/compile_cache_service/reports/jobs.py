@@ -1,5 +1,6 @@
 """Reads the list of jobs, and one job's ranks and timeline."""
 
+import math
 import time
 from typing import Any
 
@@ -8,7 +9,7 @@ from compile_cache.store_format.records import fold_label
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import NotFound
-from compile_cache_service.reports import counters
+from compile_cache_service.reports import allowance, counters
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.runs import RUNS, Run
 from compile_cache_service.reports.timeline import Timeline
@@ -87,3 +88,13 @@ def _summary(run: Run, row: Row) -> dict[str, Any]:
         "last_time": last_time,
         **counters.activity(activity),
     }
+
+
+def events_of(backend: Backend, scope: Scope, name: str, kept: float) -> float:
+    """Counts the events of a job's recent runs, or returns infinity if some went uncounted."""
+    runs = [
+        (f, row) for f, row in _runs(backend.events.tables, scope, kept) if f[1] == fold_label(name)
+    ]
+    if any(allowance.is_spent(backend, namespace, kept) for namespace in {f[0] for f, _ in runs}):
+        return math.inf
+    return float(sum(sum(row[4 : 4 + counters.COLUMN["saved_seconds"]]) for _, row in runs))

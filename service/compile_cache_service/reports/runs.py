@@ -1,6 +1,7 @@
 """Writes the sums of each run of a job: its totals, its ranks and its timeline."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -147,7 +148,14 @@ def _add_to_step(steps: dict[Field, Row], event: Event, rank: int) -> None:
 def prune(tables: Tables, before: float) -> None:
     """Forgets the runs that ended before then, and the oldest past the limit."""
     rows = sorted(tables.read([RUNS.name])[0], key=lambda each: each[1][3], reverse=True)
-    gone = [Run(*f) for place, (f, row) in enumerate(rows) if place >= MAX_RUNS or row[3] < before]
+    # Past the limit, the oldest runs of the namespaces that have the most go first.
+    seen: Counter[str] = Counter()
+    ranked: list[tuple[int, int, Field]] = []
+    for field, _ in (each for each in rows if each[1][3] >= before):
+        seen[field[0]] += 1
+        ranked.append((seen[field[0]], len(ranked), field))
+    gone = [Run(*field) for field, row in rows if row[3] < before]
+    gone += [Run(*field) for *_, field in sorted(ranked)[MAX_RUNS:]]
     batch = Batch()
     batch.removed += [(RUNS.name, run.field) for run in gone]
     tables.apply(batch)

@@ -10,6 +10,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -18,14 +19,15 @@ from msgspec import msgpack
 from compile_cache_service.batching import batched
 from compile_cache_service.reports import counters, rollups
 from compile_cache_service.reports.counters import CHANGES
-from compile_cache_service.reports.periods import HOURLY, Period
+from compile_cache_service.reports.periods import DAY, HOURLY, Period
 from compile_cache_service.reports.rollups import HOURS, STATE, UNSAVED_HOURS
+from compile_cache_service.storage import copies
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.tables import Batch, Field, Row, Tables
 
 FOLDER = "v1/records/statistics/"
 _RESTORED = (STATE.name, ("restored",))
-_READ_TOGETHER = 100
+_ADDED_TOGETHER = 48
 
 log = logging.getLogger(__name__)
 
@@ -79,13 +81,16 @@ def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
     known = dict(tables.read([HOURS.name])[0])
     wanted = [copy for hour, copy in latest.items() if copy.changes > known.get(hour, [0])[0]]
     is_whole = True
-    for copies in batched(wanted, _READ_TOGETHER):
+    for month, its_copies in groupby(sorted(wanted), _month):
         if is_stopping():
             return
-        contents = backend.store.read_many([copy.name for copy in copies])
-        for copy, content in zip(copies, contents, strict=True):
+        names = [copy.name for copy in latest.values() if _month(copy) == month]
+        contents = copies.read_all(backend.store, f"statistics-{month}", names)
+        for some in batched(its_copies, _ADDED_TOGETHER):
             # One that is gone has been replaced, which the next round will see.
-            is_whole &= content is not None and _absorb(tables, copy, content)
+            found = {copy: contents[copy.name] for copy in some if copy.name in contents}
+            is_whole &= _absorb(tables, found) and len(found) == len(some)
+    _copy_months(backend, list(latest.values()))
     if is_whole:
         batch = Batch()
         rollups.expect_generation(batch, generation)
@@ -93,27 +98,45 @@ def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
         tables.apply(batch)
 
 
-def _absorb(tables: Tables, copy: _Copy, content: bytes) -> bool:
-    """Adds what a record holds and the tables lack. Returns False if another writer interfered."""
-    try:
-        record = msgpack.decode(content, type=_Record)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        log.warning("%s is left out of the statistics: %s", copy.name, error)
-        return True
-    now, period = time.time(), Period(HOURLY, copy.hour)
-    cell = (HOURS.name, (copy.generation, copy.hour))
-    batch = Batch()
-    [batch.expected[cell]] = tables.get([cell])
-    held = _held(tables, copy.generation, copy.hour)
-    if batch.expected[cell] and not held:
-        return True  # Counted already, and too old to compare with.
-    # Minutes are not archived, so the hour's events all go in the last that can have had any.
-    moment = max(period.start, min(record.saved_at, now, period.end - 1))
-    for field, row in record.rows:
-        ours = held.get(field) or counters.new_row()
-        lacking = [max(0, a - b) for a, b in zip(counters.total([row]), ours, strict=False)]
-        if lacking[CHANGES]:
-            rollups.add(batch, copy.generation, field, lacking, moment, now)
+def _month(copy: _Copy) -> int:
+    return copy.hour // (30 * DAY)
+
+
+def _copy_months(backend: Backend, latest: list[_Copy]) -> None:
+    """Keeps each month's records in one object too, which a restore then reads in their place."""
+    tables = backend.events.tables
+    for month, group in groupby(sorted(latest), _month):
+        names, field = [copy.name for copy in group], ("copied", month)
+        [copied] = tables.get([(STATE.name, field)])
+        if len(names) >= (copied or [0])[0] + copies.WORTH_A_COPY:
+            copies.read_all(backend.store, f"statistics-{month}", names)
+            batch = Batch()
+            batch.add(STATE, field, [len(names)])
+            tables.apply(batch)
+
+
+def _absorb(tables: Tables, contents: dict[_Copy, bytes]) -> bool:
+    """Adds what records hold and the tables lack. Returns False if another writer interfered."""
+    now, batch = time.time(), Batch()
+    cells = [(HOURS.name, (copy.generation, copy.hour)) for copy in contents]
+    batch.expected.update(zip(cells, tables.get(cells), strict=True))
+    for (copy, content), cell in zip(contents.items(), cells, strict=True):
+        try:
+            record = msgpack.decode(content, type=_Record)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            log.warning("%s is left out of the statistics: %s", copy.name, error)
+            continue
+        held = _held(tables, copy.generation, copy.hour) if batch.expected[cell] else {}
+        if batch.expected[cell] and not held:
+            continue  # Counted already, and too old to compare with.
+        # Minutes are not archived, so the hour's events all go in the last that can have had any.
+        period = Period(HOURLY, copy.hour)
+        moment = max(period.start, min(record.saved_at, now, period.end - 1))
+        for field, row in record.rows:
+            ours = held.get(field) or counters.new_row()
+            lacking = [max(0, a - b) for a, b in zip(counters.total([row]), ours, strict=False)]
+            if lacking[CHANGES]:
+                rollups.add(batch, copy.generation, field, lacking, moment, now)
     return tables.apply(batch)
 
 

@@ -15,6 +15,11 @@ class Download(NamedTuple):
     chunks: Generator[bytes, None, None]
 
 
+class Dated(NamedTuple):
+    name: str
+    written_at: float
+
+
 class BlobStore(Protocol):
     """Stores bytes by name. An absent object gives None, and every failure raises `Unavailable`."""
 
@@ -35,4 +40,4 @@ class BlobStore(Protocol):
         """Deletes any number of objects, and ignores those that are absent."""
 
     def names(self, folder: str) -> Iterator[str]:
-        """Yields every name below `folder`, which ends with a slash, in any order."""
+        """Yields every name below `folder`, in any order. A bucket takes any prefix."""

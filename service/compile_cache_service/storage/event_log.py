@@ -19,7 +19,7 @@ class EventLog(Protocol):
     def tables(self) -> Tables: ...
 
     def append(self, events: Sequence[LoggedEvent]) -> None:
-        """Adds events, and forgets the oldest ones that exceed the limit."""
+        """Adds events. Past the limit, it forgets the oldest of the namespace that has most."""
 
     def forget(self, received_before: float) -> int:
         """Forgets up to `PAGE` of the oldest events, and says how many."""

@@ -23,6 +23,7 @@ from compile_cache_service.storage.blobs.disk_tier import DiskTier
 from compile_cache_service.storage.blobs.folder import FolderStore
 from compile_cache_service.storage.blobs.spool import Spool
 from compile_cache_service.storage.failures import unavailable_on
+from compile_cache_service.storage.fallback import Fallback
 from compile_cache_service.storage.recency import Recency
 from compile_cache_service.storage.sqlite.events import SqliteEventLog
 from compile_cache_service.storage.sqlite.index import SqliteIndex
@@ -88,8 +89,12 @@ def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) 
 
     bucket = settings.bucket
     cache_name = f"{bucket.name}/{bucket.prefix}"
-    redis = stack.enter_context(closing(RedisClient(settings.redis_url, cache_name)))
     store = stack.enter_context(closing(S3Store(bucket)))
+    # A replica may start during an outage. A new cache's Redis is likelier to be mistyped.
+    is_in_use = store.size(layout.FORMAT_MARKER) is not None
+    redis = stack.enter_context(
+        closing(RedisClient(settings.redis_url, cache_name, may_be_down=is_in_use))
+    )
     _check_format(store)
     hot = RedisLru(redis, "hot", settings.hot_tier_bytes)
     index = RedisIndex(redis)
@@ -105,13 +110,18 @@ def _open_redis_and_s3(settings: RedisAndS3, max_events: int, stack: ExitStack) 
     def tidy() -> None:
         if spool:
             spool.tidy()
-        if redis.watch.is_full:
+        if redis.watch.is_tight:
             hot.clear()
 
     return Backend(
         store=store,
         blobs=HotTier(blobs, hot) if settings.hot_tier_bytes else blobs,
         tidy=tidy,
+        dated=store.dated,
+        fallback=Fallback(store, blobs),
+        memory_limit=lambda: redis.watch.limit,
+        require_room=index.require_room,
+        advice=lambda: redis.watch.advice() + store.advice(),
         index=index,
         recency=Recency(index),
         presign=store.presign,

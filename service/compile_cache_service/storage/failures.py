@@ -12,11 +12,13 @@ _NO_ROOM_WORDS = ("database or disk is full", "used memory > 'maxmemory'")
 
 
 @contextmanager
-def unavailable_on(what: str, *errors: type[Exception]) -> Iterator[None]:
+def unavailable_on(
+    what: str, *errors: type[Exception], kind: type[Unavailable] = Unavailable
+) -> Iterator[None]:
     try:
         yield
     except errors as error:
         message = f"{what} failed: {error}"
         if getattr(error, "errno", None) in _NO_ROOM or any(w in message for w in _NO_ROOM_WORDS):
             raise StorageFull(message) from error
-        raise Unavailable(message) from error
+        raise kind(message) from error

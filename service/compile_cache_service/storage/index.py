@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
-from compile_cache_service.storage.records import Facet, Record
+from compile_cache_service.storage.records import Facet, Purging, Record
 
 LEASE_LOST = "the index was lost, or a write outlasted its lock; try again"
 
@@ -64,6 +64,14 @@ class Use(NamedTuple):
     hits: int
 
 
+class Looked(NamedTuple):
+    """The first records of a lookup, their size, and the purges that are still running."""
+
+    records: list[Record]
+    size: int
+    purges: list[PurgeRule]
+
+
 class Index(Protocol):
     """Finds entries, tracks their use and their blobs, and holds leases.
 
@@ -85,6 +93,17 @@ class Index(Protocol):
 
     def get_if_complete(self, ids: Sequence[EntryId]) -> list[Record] | None:
         """Does what `get` does, or returns None if the index is incomplete, in one round trip."""
+
+    def look_up(self, ids: Sequence[EntryId], max_bytes: int) -> Looked | None:
+        """Like `get_if_complete`, but it stops after the record that takes it past `max_bytes`."""
+
+    def may_be_revoked(self, ids: Sequence[EntryId]) -> list[bool]:
+        """Spares a caller the records that surely have no purge or quarantine, if they are dear."""
+
+    def note(self, name: str, text: str, lease: Lease) -> None:
+        """Keeps a note until the index is cleared, or may have forgotten a write."""
+
+    def noted(self, name: str) -> str: ...
 
     def get(self, ids: Sequence[EntryId]) -> list[Record]:
         """Returns each entry's record. An unknown entry has an empty one."""
@@ -129,7 +148,13 @@ class Index(Protocol):
     def add_purge(self, rule: PurgeRule) -> None:
         """Adds a purge's rule. Of the rules with one selector, only the latest is kept."""
 
-    def purges(self) -> list[PurgeRule]: ...
+    def purges(self, since: float = 0.0) -> list[PurgeRule]: ...
+
+    def begin_purge(self, purge: Purging) -> None: ...
+
+    def end_purge(self, purge: Purging) -> None: ...
+
+    def unfinished_purges(self) -> list[Purging]: ...
 
     def drop_purges(self, made_by: float) -> None: ...
 

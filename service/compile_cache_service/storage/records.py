@@ -3,16 +3,20 @@
 These are msgpack maps: a field may be added if it has a default.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct, msgpack, structs
 
 from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import Event
+from compile_cache.store_format import layout
+from compile_cache.store_format.purge_rules import covers
 from compile_cache.store_format.records import (
     BlobId,
     EntryId,
+    PurgeRule,
     Removal,
     Variant,
     Withdrawals,
@@ -41,6 +45,23 @@ class PinChanges(Struct, frozen=True):
     entries: list[EntryId]
 
 
+class Purging(Struct, frozen=True):
+    """The durable record of a purge that has not reached its end."""
+
+    rule: PurgeRule
+    by: str = ""
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(msgpack.encode(self.rule)).hexdigest()[:32]
+        return f"{layout.record_position(layout.PURGING, self.rule.at)}-{digest}"
+
+
+def indexed(variant: Variant) -> Variant:
+    """Returns the variant without its key's parts, which are large and only explain misses."""
+    return structs.replace(variant, manifest=structs.replace(variant.manifest, parts={}))
+
+
 class Facet(NamedTuple):
     """A field and a value by which entries are listed. The value has been through `fold_label`."""
 
@@ -64,6 +85,11 @@ class Record(Struct, frozen=True):
     @property
     def is_empty(self) -> bool:
         return not (self.variants or self.removals or self.pin)
+
+    @property
+    def size(self) -> int:
+        """Returns the bytes that the record itself takes."""
+        return 0 if self.is_empty else len(msgpack.encode(self))
 
     @property
     def pinned(self) -> bool:
@@ -155,6 +181,15 @@ class Record(Struct, frozen=True):
             for removal in self.removals
         )
 
+    def after(self, purges: Sequence[PurgeRule]) -> "Record":
+        """Returns the record as it will be once these purges have reached it."""
+        record = self
+        for rule in purges:
+            older = (v for v in record.variants if v.stored_at < rule.at)
+            if gone := [v for v in older if covers(rule, self.id, v.origin, v.stored_at)]:
+                record = record.without(gone).with_removal(Removal("purged", rule.at))
+        return record
+
     def with_pin(self, new: PinState) -> "Record":
         return structs.replace(self, pin=max(new, self.pin or new))
 
@@ -167,6 +202,11 @@ class LoggedEvent(Struct, frozen=True):
     # Without its `parts`, which are kept once for each key.
     event: Event
     received_at: float
+
+    @property
+    def weight(self) -> int:
+        """Returns how many events of the usual size this one counts as, against the log's limit."""
+        return 1 + (len(self.event.reason) + len(self.event.remedy)) // 512
 
     @property
     def time(self) -> float:

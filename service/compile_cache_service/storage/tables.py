@@ -64,6 +64,8 @@ class Batch:
 
     def __init__(self) -> None:
         self.expected: dict[Cell, Row | None] = {}
+        # Where memory is scarce, the size of each new row is added to this cell of the batch.
+        self.account: Cell | None = None
         self.removed: list[Cell] = []
         self.rows: dict[Table, dict[Field, Row]] = {}
 

@@ -38,7 +38,9 @@ def audit(since: float | None, limit: int, as_json: bool, url: str) -> None:
         log = Actions(log.actions + page.actions, page.cursor)
         if page.cursor is None:
             break
-    rows = [[moment(a.time), a.actor or "-", a.address, a.action, _details(a)] for a in log.actions]
+    rows = [
+        [moment(a.time), a.actor or "-", a.address, _action(a), _details(a)] for a in log.actions
+    ]
     headings = ["Time", "Token", "From", "Action", "Details"]
     print_answer(log, as_json, ruled(headings, rows, "No admin actions were found."))
 
@@ -57,3 +59,9 @@ def _value(name: str, value: object) -> str:
     if isinstance(value, int | float) and name.endswith("_seconds"):
         return duration(value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _action(action: Action) -> str:
+    return (
+        action.action + {None: "", True: " (finished)", False: " (not finished)"}[action.finished]
+    )

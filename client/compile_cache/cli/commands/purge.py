@@ -54,7 +54,7 @@ def purge(
     """Remove the entries that match every filter given.
 
     KEY may be the start of a key. Machines drop their own copies of what is purged, and
-    purging a key lifts its quarantine. A purge that was interrupted can be run again.
+    purging a key lifts its quarantine. Once confirmed, it runs to its end on the server.
     """
     if key is not None and key_option is not None:
         raise click.UsageError("give the key once, as an argument or with --key")
@@ -98,10 +98,19 @@ def _run(connection: Connection, request: Purge) -> Purged:
             except Failure as failure:
                 if request.dry_run or step_request.after is None:
                     raise
-                message = f"{failure}; purged {_describe(total)} so far, run it again to finish"
+                message = (
+                    f"{failure}; purged {_describe(total)} so far, and the server will finish it"
+                )
                 raise Failure(message, failure.exit_code) from None
-            for field in ("entries", "variants", "stored_bytes", "quarantines_lifted", "pinned"):
+            for field in (
+                "entries",
+                "variants",
+                "stored_bytes",
+                "quarantines_lifted",
+                "pinned",
+            ):
                 setattr(total, field, getattr(total, field) + getattr(step, field))
+            total.needed_by_pins = total.needed_by_pins or step.needed_by_pins
             total.sample = (total.sample + step.sample)[:PURGE_SAMPLE]
             if step.next is None:
                 return total
@@ -127,4 +136,7 @@ def _describe(result: Purged) -> str:
         words += f", {result.pinned:,} of them pinned"
     if result.quarantines_lifted:
         words += f", lifting {counted(result.quarantines_lifted, 'quarantine')}"
+    if isinstance(result.needed_by_pins, int):
+        pinned = counted(result.needed_by_pins, "other pinned entry", "other pinned entries")
+        words += f", without which {pinned} will miss"
     return words

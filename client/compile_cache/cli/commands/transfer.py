@@ -22,6 +22,7 @@ from compile_cache.stores.archive import BadArchive, Reader, Unfinished
 
 _WHY_SKIPPED = {
     "exists": "already stored",
+    "too_large": "its manifest is over this server's limit",
     "purged": "purged on this server; --restore-purged brings them back",
     "quarantined": "quarantined on this server; purging a key lifts that",
 }

@@ -6,6 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import get_args
 from urllib.parse import urlsplit
@@ -123,15 +124,21 @@ class ServerChecks:
         try:
             self._connection = Connection(self._settings.url)
             self._connection.get("/healthz", {}, _Health)
-            fix = "See the server's log: Redis or S3 is failing, or the index is being rebuilt."
-            date = self._connection.request("GET", "/readyz").headers.get("Date")
+            fix = "See the server's log: its store is failing, or its index is being rebuilt."
+            ready = self._connection.request("GET", "/readyz")
         except Failure as error:
             if "--allowed-host" in str(error):  # a proxy may refuse with the same status
                 fix = f"Start the server with --allowed-host {self._address.hostname}."
             # Without the advice that follows the cause, which is for other commands.
             yield failed("server", str(error).partition("; start a server")[0], fix)
             return
-        yield ok("server", "The server is ready, and reaches its index and its store.")
+        date, problems = ready.headers.get("Date"), []
+        with suppress(msgspec.DecodeError):  # a proxy may answer this route itself
+            problems = msgspec.json.decode(ready.data, type=_Health).problems
+        for problem in problems:
+            yield warning("server", f"It is ready, but {problem}.", "Tell the server's operator.")
+        if not problems:
+            yield ok("server", "The server is ready, and reaches its index and its store.")
         skew = abs(time.time() - parsedate_to_datetime(date).timestamp()) if date else 0
         if skew > _CLOCK_SLACK_SECONDS:
             detail = f"The server's clock and this machine's differ by {duration(skew)}."
@@ -219,6 +226,7 @@ class ServerChecks:
 
 class _Health(msgspec.Struct):
     status: str
+    problems: list[str] = []
 
 
 def _ignore(*_: object) -> None:

@@ -88,7 +88,18 @@ class Importer:
             raise Failure(message, ExitCode.UNAVAILABLE)
 
     def _offer(self, namespace: str, batch: list[_Located]) -> list[_Located]:
-        """Returns those whose blobs the server lacks."""
+        """Returns those whose blobs the server lacks. A manifest over its limit is left out."""
+        try:
+            return self._publish(namespace, batch)
+        except Failure as error:
+            if error.status != 413:
+                raise
+        if len(batch) > 1:
+            return [lacking for each in batch for lacking in self._offer(namespace, [each])]
+        note(self.skipped, "too_large", namespace, batch[0].offer.manifest.ref)
+        return []
+
+    def _publish(self, namespace: str, batch: list[_Located]) -> list[_Located]:
         response = self._connection.request(
             "POST",
             f"/v1/namespaces/{namespace}/publish",

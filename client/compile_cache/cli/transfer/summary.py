@@ -56,8 +56,8 @@ class Contents(Struct, kw_only=True):
             yield skip_line("The export left out", reason, group)
         if not self.covers_reads:
             yield (
-                "The server had no events of the job, so the file holds what the job wrote and "
-                "not what it only read."
+                "The file may be incomplete. The server had no events of the job, or not all, so "
+                "it holds what the job wrote and may lack what it only read."
             )
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from fastapi import APIRouter, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from compile_cache.protocol.limits import MAX_BLOB_BYTES
 from compile_cache.protocol.names import DIGEST_PATTERN
 from compile_cache.store_format.layout import blob_name
 from compile_cache.store_format.records import BlobId
+from compile_cache_service.api.admission import on_thread
 from compile_cache_service.api.bodies import refuse_declared_excess
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.streams import Stream
@@ -32,23 +32,25 @@ def blob_routes(context: Context) -> APIRouter:
     async def get_blob(digest: str, request: Request) -> Response:
         _, namespace = context.authorize(request, "read")
         chain = context.access.chain(namespace)
-        return await context.run(_answer_download, chain, _parse_digest(digest), presign_above)
+        return await context.serve(
+            "reads", _answer_download, chain, _parse_digest(digest), presign_above
+        )
 
     @router.put("/blobs/{digest}")
     async def put_blob(digest: str, request: Request) -> Response:
         _, namespace = context.authorize(request, "write")
         blob = BlobId(namespace, _parse_digest(digest))
         refuse_declared_excess(request, "a blob", MAX_BLOB_BYTES)
-        with closing(await context.run(blobs.Upload, blob)) as upload:
+        with closing(blobs.Upload(context.backend, blob)) as upload:
             # The socket gives small pieces, and each switch to a thread is slow.
             pending = bytearray()
             async for chunk in request.stream():
                 pending += chunk
                 if len(pending) >= CHUNK_BYTES:
-                    await run_in_threadpool(upload.write, bytes(pending))
+                    await on_thread("writes", upload.write, bytes(pending))
                     pending.clear()
-            await run_in_threadpool(upload.write, bytes(pending))
-            await run_in_threadpool(upload.commit)
+            await on_thread("writes", upload.write, bytes(pending))
+            await context.serve("writes", upload.commit)
         return Response(status_code=204)
 
     return router

@@ -8,7 +8,7 @@ from msgspec import Struct, structs, to_builtins
 from compile_cache.protocol.admin import JSON_CONTENT_TYPE, Purge, parse_key_prefix
 from compile_cache.protocol.inventory import DEFAULT_PAGE_ENTRIES, MAX_PAGE_ENTRIES, Collect, Pin
 from compile_cache.protocol.limits import MAX_LABEL_LENGTH
-from compile_cache.store_format.records import Selector, fold_label
+from compile_cache.store_format.records import fold_label
 from compile_cache_service.access import audit
 from compile_cache_service.access.caller import Caller
 from compile_cache_service.access.control import AccessControl
@@ -22,6 +22,7 @@ from compile_cache_service.cache.admin.purge import purge
 from compile_cache_service.cache.search import Query
 from compile_cache_service.errors import Invalid, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
+from compile_cache_service.storage.records import Purging
 
 _TEXT_FILTERS = ("key", "namespace", "kind", "job", "writer", "function", "search", "pinned")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -75,10 +76,11 @@ def entry_routes(context: Context) -> APIRouter:
     async def post_purge(request: Request) -> Response:
         caller, message = await read_admin_request(request, Purge)
 
-        def announce(selector: Selector) -> None:
-            audit.record(context.backend, caller, "purge", to_builtins(selector) or {"all": True})
+        def announce(purging: Purging) -> None:
+            details = to_builtins(purging.rule.selector) or {"all": True}
+            audit.record(context.backend, caller, "purge", details, purging.name)
 
-        return json_response(await context.run(purge, message, caller.name, announce))
+        return json_response(await context.run(purge, message, caller.name, announce, chain_of))
 
     @router.post("/pins")
     async def post_pins(request: Request) -> Response:

@@ -7,6 +7,7 @@ from compile_cache_service.api.routes.namespaces import optional_namespace, read
 from compile_cache_service.api.streams import Stream
 from compile_cache_service.cache.admin.export import archive
 from compile_cache_service.cache.admin.export_plan import plan_job, plan_namespaces
+from compile_cache_service.reports import jobs
 
 
 def export_routes(context: Context) -> APIRouter:
@@ -22,7 +23,10 @@ def export_routes(context: Context) -> APIRouter:
         if job is None:
             plan = await context.run(plan_namespaces, namespace, scope, chain)
         else:
-            plan = await context.run(plan_job, job, namespace, scope, chain)
+            counted = await context.run(
+                jobs.events_of, scope, job, context.settings.event_ttl_seconds
+            )
+            plan = await context.run(plan_job, job, namespace, scope, chain, counted)
         return Stream(archive(context.backend, plan))
 
     return router

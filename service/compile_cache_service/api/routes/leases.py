@@ -18,12 +18,12 @@ def lease_routes(context: Context) -> APIRouter:
         # A reader may wait for others, but nobody waits for a reader.
         claim.take &= caller.may("write", namespace)
         chain = context.access.chain(namespace)
-        return msgpack_response(await context.run_on_index(leases.claim, chain, claim))
+        return msgpack_response(await context.serve("index", leases.claim, chain, claim))
 
     @router.post("/renew")
     async def post_renew(request: Request) -> Response:
         _, namespace = context.authorize(request, "write")
-        await context.run_on_index(leases.renew, namespace, await read_message(request, Renewal))
+        await context.serve("index", leases.renew, namespace, await read_message(request, Renewal))
         return Response(status_code=204)
 
     return router

@@ -7,6 +7,7 @@ alone, and an idle server answers at once.
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 
 from compile_cache.protocol.limits import MAX_BATCH
 from compile_cache_service.cache.lookup_batch import LookupRequest, LookupResponse
@@ -20,8 +21,13 @@ class LookupQueue:
     """Answers one batch of lookups at a time. Equal lookups in a batch share one answer."""
 
     def __init__(
-        self, look_up_batch: Callable[[Sequence[LookupRequest]], list[LookupResponse]]
+        self,
+        look_up_batch: Callable[[Sequence[LookupRequest]], list[LookupResponse]],
+        threads: Executor | None = None,
+        rest_after: Callable[[list[LookupResponse], float], float] = lambda *_: 0.0,
     ) -> None:
+        """`rest_after` gives the pause after a batch, from its answers and its seconds."""
+        self._threads, self._rest_after = threads, rest_after
         self._look_up_batch = look_up_batch
         self._waiting: _Waiting = {}
         self._task: asyncio.Task[None] | None = None
@@ -37,9 +43,11 @@ class LookupQueue:
     async def _work(self) -> None:
         loop = asyncio.get_running_loop()
         while batch := self._take():
+            start = loop.time()
             try:
-                # This avoids the routes' threads, which may all be waiting for S3.
-                answers = await loop.run_in_executor(None, self._look_up_batch, list(batch))
+                answers = await loop.run_in_executor(
+                    self._threads, self._look_up_batch, list(batch)
+                )
             except Exception as error:
                 # Those behind would only wait out the same timeout, one batch after another.
                 failed, self._waiting = [*batch.values(), *self._waiting.values()], {}
@@ -50,6 +58,8 @@ class LookupQueue:
                     for future in futures:
                         if not future.done():
                             future.set_result(answer)
+                if rest := self._rest_after(answers, loop.time() - start):
+                    await asyncio.sleep(rest)
         self._task = None
 
     def _take(self) -> _Waiting:

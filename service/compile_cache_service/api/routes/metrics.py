@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 from prometheus_client import Metric, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
-from starlette.concurrency import run_in_threadpool
 
+from compile_cache_service.api.admission import on_thread
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.request_metrics import RequestMetrics
 from compile_cache_service.errors import Unavailable
@@ -39,6 +39,6 @@ def metrics_routes(context: Context, requests: RequestMetrics) -> APIRouter:
     @router.get("/metrics")
     async def get_metrics(request: Request) -> Response:
         context.caller(request).require("read", None)
-        return Response(await run_in_threadpool(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await on_thread("reads", scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

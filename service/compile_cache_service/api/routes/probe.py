@@ -19,7 +19,9 @@ def probe_routes(context: Context) -> APIRouter:
     @router.post("/v1/namespaces/{namespace}/probe")
     async def post_probe(request: Request) -> Response:
         context.authorize(request, "write")
-        return msgpack_response(await context.run(_echo, await read_message(request, Probe)))
+        return msgpack_response(
+            await context.serve("writes", _echo, await read_message(request, Probe))
+        )
 
     return router
 

@@ -16,7 +16,9 @@ def publish_routes(context: Context) -> APIRouter:
         caller, namespace = context.authorize(request, "write")
         offers = (await read_message(request, Publish)).offers
         chain = context.access.chain(namespace)
-        verdicts = await context.run(publish, context.publishers, chain, offers, caller.name)
+        verdicts = await context.serve(
+            "writes", publish, context.publishers, chain, offers, caller.name
+        )
         return msgpack_response(Published(verdicts))
 
     @router.post("/quarantine")
@@ -24,7 +26,7 @@ def publish_routes(context: Context) -> APIRouter:
         # It removes entries, so a token that may only read could empty the cache with it.
         caller, namespace = context.authorize(request, "write")
         message = await read_message(request, Quarantine)
-        await context.run(quarantine, namespace, message, caller.name)
+        await context.serve("writes", quarantine, namespace, message, caller.name)
         return Response(status_code=204)
 
     return router

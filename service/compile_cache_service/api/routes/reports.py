@@ -1,19 +1,22 @@
 """The routes that take jobs' events and report on them."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext
 
 from fastapi import APIRouter, Request, Response
 from msgspec import structs
-from starlette.concurrency import run_in_threadpool
 
 from compile_cache.protocol.admin import Explained
 from compile_cache.protocol.events import Report
+from compile_cache.protocol.limits import MAX_USUAL_REPORT_BYTES
 from compile_cache.protocol.reports import MAX_PAGE, Causes, Job, Jobs, Overview, Stats
-from compile_cache_service.api.bodies import json_response, read_message
+from compile_cache.store_format.inbox import Posted
+from compile_cache_service.api import admission
+from compile_cache_service.api.admission import on_thread
+from compile_cache_service.api.bodies import declared_size, json_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.routes.report_query import Query
-from compile_cache_service.errors import Invalid, Unavailable
+from compile_cache_service.errors import IndexAway, Invalid, Unavailable
 from compile_cache_service.reports import csv_export, ingest, jobs, overview
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.reports.explanations.explain import explain_job, explain_key
@@ -87,23 +90,29 @@ def report_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1")
     views = _Views(context)
 
+    def record(namespace: str, report: Report) -> None:
+        backend = context.backend
+        try:
+            if not context.maintenance.outage.cause:
+                return ingest.record(backend, namespace, report, context.settings.event_ttl_seconds)
+        except IndexAway as error:
+            context.maintenance.outage.begin(str(error))
+        return backend.inbox.post(Posted(namespace, report))
+
     @router.post("/namespaces/{namespace}/events")
     async def post_events(request: Request) -> Response:
         # A job that may only read has hits and misses to report too.
         _, namespace = context.authorize(request, "read")
-        report = await read_message(request, Report)
-        # Needs no index, so the errors that jobs meet during a rebuild are still counted.
-        kept = context.settings.event_ttl_seconds
-        await context.on_index_thread(
-            partial(ingest.record, context.backend, namespace, report, kept)
-        )
+        is_heavy = not 0 < declared_size(request) <= MAX_USUAL_REPORT_BYTES
+        async with admission.current.get().lane.paced() if is_heavy else nullcontext():
+            await on_thread("index", record, namespace, await read_message(request, Report))
         return Response(status_code=204)
 
     def add_json(name: str, view: Callable[[Query], object]) -> None:
         @router.get(f"/{name}")
         async def get_json(request: Request) -> Response:
             query = Query(request.query_params, context.caller(request))
-            return json_response(await run_in_threadpool(view, query))
+            return json_response(await on_thread("reads", view, query))
 
     def add_csv(name: str, table: Callable[[Query], bytes]) -> None:
         headers = {
@@ -114,7 +123,7 @@ def report_routes(context: Context) -> APIRouter:
         @router.get(f"/{name}.csv")
         async def get_csv(request: Request) -> Response:
             query = Query(request.query_params, context.caller(request), paged=False)
-            content = await run_in_threadpool(table, query)
+            content = await on_thread("reads", table, query)
             return Response(content, headers=headers, media_type="text/csv")
 
     add_json("stats", views.stats)

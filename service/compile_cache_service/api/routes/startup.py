@@ -16,7 +16,7 @@ from compile_cache_service.api.context import Context
 from compile_cache_service.cache import prefetch_lists
 from compile_cache_service.cache.key_directory import directory
 from compile_cache_service.cache.revocations import revocations
-from compile_cache_service.errors import Unavailable
+from compile_cache_service.errors import ServiceError
 
 _ATTEMPTS = 8
 # A job's ranks start together, and one read of the store answers them all.
@@ -33,7 +33,7 @@ def startup_routes(context: Context) -> APIRouter:
 
     async def read_usages(chain: tuple[str, ...], names: list[str]) -> Recalled:
         try:
-            return Recalled(await context.run(prefetch_lists.recall, chain, names))
+            return Recalled(await context.serve("reads", prefetch_lists.recall, chain, names))
         finally:
             loop = asyncio.get_running_loop()
             loop.call_later(_SHARED_SECONDS, recalls.pop, (chain, tuple(names)), None)
@@ -46,12 +46,14 @@ def startup_routes(context: Context) -> APIRouter:
         try:
             for name in message.names:
                 for attempt in range(_ATTEMPTS):
-                    if await context.run(prefetch_lists.remember, namespace, name, message.usage):
+                    if await context.serve(
+                        "writes", prefetch_lists.remember, namespace, name, message.usage
+                    ):
                         break
                     await asyncio.sleep(random.uniform(0, 0.05 * 2**attempt))
                 for outdated in [asked for asked in recalls if name in asked[1]]:
                     del recalls[outdated]
-        except Unavailable as error:
+        except ServiceError as error:
             log.info("a job's usage was not recorded: %s", error)
 
     @router.post("/usage/recall")
@@ -73,17 +75,17 @@ def startup_routes(context: Context) -> APIRouter:
     async def post_revocations(request: Request) -> Response:
         chain = chain_for(request, "read")
         holdings = await read_message(request, Holdings)
-        return msgpack_response(await context.run_on_index(revocations, chain, holdings))
+        return msgpack_response(await context.serve("index", revocations, chain, holdings))
 
     @router.post("/directory")
     async def post_directory(request: Request) -> Response:
         chain = chain_for(request, "read")
         within = (await read_message(request, DirectoryRequest)).within_seconds
         if within is not None:
-            return msgpack_response(await context.run_on_index(directory, chain, within))
+            return msgpack_response(await context.serve("index", directory, chain, within))
         # Ranks that ask together share one listing. The margin of their next request covers it.
         if chain not in listings:
-            listings[chain] = asyncio.create_task(context.run_on_index(directory, chain, None))
+            listings[chain] = asyncio.create_task(context.serve("index", directory, chain, None))
             listings[chain].add_done_callback(lambda _: listings.pop(chain))
         return msgpack_response(await asyncio.shield(listings[chain]))
 

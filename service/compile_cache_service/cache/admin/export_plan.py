@@ -38,14 +38,21 @@ class Plan(NamedTuple):
 
 
 def plan_job(
-    backend: Backend, job: str, namespace: str | None, scope: Scope, chain: ChainOf
+    backend: Backend,
+    job: str,
+    namespace: str | None,
+    scope: Scope,
+    chain: ChainOf,
+    counted: float = 0.0,
 ) -> Plan:
+    """`counted` is how many events the job is known to have had, which the log may have dropped."""
     job = job.strip()
     if not 0 < len(job) <= MAX_LABEL_LENGTH:
         raise Invalid(f"the job to export must have 1 to {MAX_LABEL_LENGTH} characters")
     # Each key that the job looked up, and whether it ever hit.
     looked_up: dict[EntryId, bool] = {}
     for logged in backend.events.of_job(job):
+        counted -= logged.namespace in scope
         if logged.event.key and logged.namespace in scope:
             entry = EntryId(logged.event.key, logged.namespace, logged.event.kind)
             looked_up[entry] = looked_up.get(entry, False) or logged.event.outcome == "hit"
@@ -68,7 +75,7 @@ def plan_job(
         created_at=time.time(),
         job=job,
         namespace=namespace,
-        covers_reads=bool(looked_up),
+        covers_reads=bool(looked_up) and counted <= 0,
         expected_bytes=sum(sizes),
     )
     return Plan(header, contents)
@@ -88,12 +95,20 @@ def plan_namespaces(backend: Backend, namespace: str | None, scope: Scope, chain
 
 
 def _of_namespaces(backend: Backend, scope: Scope, chain: ChainOf) -> Iterator[Chosen | Omitted]:
-    """Yields the variants page by page, and remembers only those from trusted namespaces."""
+    """Yields the variants page by page, and remembers only what is borrowed or missing."""
     borrowed: set[EntryId] = set()
     for page in _pages(backend, scope, chain):
         own = [Chosen(r.id.namespace, v) for r in page for v in reversed(r.variants)]
         yield from own
-        needs = [entry for entry in _needs(own) if len(chain(entry.namespace)) > 1]
+        wanted = list(dict.fromkeys(_needs(own)))
+        stored = (
+            bool(r.variants) for batch in batched(wanted, BATCH) for r in backend.index.get(batch)
+        )
+        needs = [
+            entry
+            for entry, is_stored in zip(wanted, stored, strict=True)
+            if len(chain(entry.namespace)) > 1 or not is_stored
+        ]
         for each in _with_needs(backend, chain, needs, borrowed, set()):
             if isinstance(each, Omitted) or each.variant.namespace != each.namespace:
                 yield each

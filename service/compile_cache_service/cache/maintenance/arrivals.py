@@ -13,7 +13,7 @@ from compile_cache_service.errors import Busy
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
 from compile_cache_service.storage.record_io import read_objects
-from compile_cache_service.storage.records import PinChanges
+from compile_cache_service.storage.records import PinChanges, Purging
 
 # What no server has read within this time is deleted by `cachectl gc`.
 KEPT_SECONDS = 7 * 86400.0
@@ -44,7 +44,8 @@ def _admit(backend: Backend, notices: Mapping[str, Notice], lease: Lease) -> Non
     settle(backend, [*changed, *coming], lease)
     unmet, oldest = _unmet(backend, notices), time.time() - UPLOAD_GRACE_SECONDS
     expired = [name for name in unmet if layout.time_of_record(name) < oldest]
-    backend.index.set_loose([blob for name in expired for blob in unmet[name]], 0.0)
+    for name, blobs in unmet.items():
+        backend.index.set_loose(list(blobs), layout.time_of_record(name) + UPLOAD_GRACE_SECONDS)
     backend.inbox.done([name for name in notices if name not in unmet] + expired)
 
 
@@ -70,6 +71,9 @@ def _apply_records(backend: Backend, names: list[str]) -> None:
     for rules in read_objects(backend, of(layout.PURGES), PurgeRule):
         for rule in (rule for each in rules.values() for rule in each):
             backend.index.add_purge(rule)
+    for purges in read_objects(backend, of(layout.PURGING), Purging):
+        for purge in (purge for each in purges.values() for purge in each):
+            backend.index.begin_purge(purge)
     for notes in read_objects(backend, of(layout.WITHDRAWALS), Withdrawals):
         for note in (note for each in notes.values() for note in each):
             _apply(backend, note)

@@ -5,13 +5,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from compile_cache.protocol.inventory import Collect
-from compile_cache_service.cache.maintenance import arrivals
+from compile_cache_service.cache.catalog import holding
+from compile_cache_service.cache.maintenance import arrivals, summaries
 from compile_cache_service.cache.maintenance.eviction import is_over_a_limit
 from compile_cache_service.cache.maintenance.gc import GarbageCollector
+from compile_cache_service.cache.maintenance.outage import Outage
 from compile_cache_service.cache.maintenance.rebuild import rebuild
-from compile_cache_service.errors import Busy, Unavailable
+from compile_cache_service.errors import Busy, IndexAway, Rebuilding, Unavailable
+from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.inbox import POLL_SECONDS
 from compile_cache_service.storage.index import Lease
 from compile_cache_service.waiting import wait_for
@@ -26,6 +30,10 @@ FULL_GC_DELAY_SECONDS = 600.0
 REBUILD_WAIT_SECONDS = 0.5
 # Every step can be cut off anywhere, so a shutdown waits no longer than this for one.
 STOP_SECONDS = 5.0
+SUMMARY_SECONDS = 10.0
+_CATCH_UP_ROUNDS = 5
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +44,7 @@ class MaintenanceThreads:
     Each kind of work has its own thread, so that a long one delays no other.
     """
 
-    def __init__(self, collector: GarbageCollector) -> None:
+    def __init__(self, collector: GarbageCollector, *other_work: Callable[[], None]) -> None:
         self._collector = collector
         self._backend = collector.backend
         retention = collector.retention
@@ -48,11 +56,13 @@ class MaintenanceThreads:
         self._has_turn = False
         self._wanted = threading.Event()
         self._stopping = threading.Event()
-        self._next_inbox = 0.0
-        jobs = [(self._watch, self._stopping), (self._restore, self._wanted)]
-        jobs += [(self._read_inbox, self._stopping)]
+        self._next_inbox = self._next_summary = self._next_rebuild = 0.0
+        self._advice: list[str] = []
+        self.outage = Outage(self._backend)
+        steady = [self._watch, self._read_inbox, *other_work]
         if not self._backend.is_visit:  # which collects only when it is told to
-            jobs += [(self._evict, self._stopping), (self._run_full_gc, self._stopping)]
+            steady += [self._evict, self._run_full_gc, self._summarise]
+        jobs = [(self._restore, self._wanted), *((work, self._stopping) for work in steady)]
         self._threads = [
             threading.Thread(target=self._repeat, args=job, name="maintenance", daemon=True)
             for job in jobs
@@ -72,7 +82,31 @@ class MaintenanceThreads:
     def require_index(self) -> None:
         """Raises unless the index is complete. A partial one would hide purges and quarantines."""
         if not wait_for(self._backend.index.is_complete, self._wanted, REBUILD_WAIT_SECONDS):
-            raise Unavailable("the index is being rebuilt from the store; try again shortly")
+            raise Rebuilding
+
+    def serve(self, work: Callable[[Backend], T], *, checks_index: bool = False) -> T:
+        """Does a job's request, from the store if need be. It may be begun more than once."""
+        backend = self._backend
+        if not self.outage.cause:
+            try:
+                if checks_index:
+                    with suppress(Rebuilding):
+                        return work(backend)
+                self.require_index()
+                return work(backend)
+            except Unavailable as error:
+                if backend.fallback is None or not (
+                    isinstance(error, IndexAway) or self._is_lost()
+                ):
+                    raise
+                self.outage.begin(str(error))
+        assert backend.fallback
+        return work(backend.fallback.instead_of(backend))
+
+    def _is_lost(self) -> bool:
+        with suppress(Unavailable):
+            return not self._backend.index.is_complete()
+        return True
 
     def _repeat(self, work: Callable[[], None], wake: threading.Event) -> None:
         last_complaint = ""
@@ -94,7 +128,12 @@ class MaintenanceThreads:
             wake.wait(TICK_SECONDS)
 
     def _watch(self) -> None:
-        self._backend.index.verify()
+        with self.outage.asking():
+            self._backend.index.verify()
+        advice = self._backend.advice()
+        for line in set(advice) - set(self._advice):
+            log.warning("%s", line)
+        self._advice = advice
         self._backend.tidy()
         self._flush_uses()
 
@@ -104,15 +143,42 @@ class MaintenanceThreads:
 
     def _restore(self) -> None:
         self._wanted.clear()
-        if not self._backend.index.is_complete():
-            rebuild(self._backend, self._stopping.is_set)
+        # In a Redis that is too small and evicts, each rebuild would undo itself.
+        is_hopeless = time.monotonic() < self._next_rebuild and self._backend.advice()
+        if not is_hopeless and not self._backend.index.is_complete():
+            try:
+                rebuild(self._backend, self._stopping.is_set)
+            except Unavailable:
+                self._next_rebuild = time.monotonic() + INTERVAL_SECONDS
+                raise
 
     def _read_inbox(self) -> None:
         index = self._backend.index
-        if time.monotonic() >= self._next_inbox and index.is_complete():
+        if self.outage.cause and index.is_complete():
+            # What was published or quarantined meanwhile must be in the index before it serves.
+            for _ in range(_CATCH_UP_ROUNDS):
+                began = time.monotonic()
+                arrivals.admit(self._backend)
+                if time.monotonic() - began < TICK_SECONDS:
+                    break
+            self.outage.end()
+            arrivals.admit(self._backend)
+        elif time.monotonic() >= self._next_inbox and index.is_complete():
             if index.acquire(Lease.new(["chore/inbox/turn"], POLL_SECONDS - TICK_SECONDS)):
                 arrivals.admit(self._backend, wait_seconds=0)
             self._next_inbox = time.monotonic() + POLL_SECONDS - TICK_SECONDS
+
+    def _summarise(self) -> None:
+        backend = self._backend
+        if time.monotonic() >= self._next_summary and backend.index.is_complete():
+            began = time.monotonic()
+            with holding(backend, ["chore/summarise"], 0, Busy()) as lease:
+                if summaries.are_due(backend):
+                    summaries.write(backend, lease)
+            # It takes at most a tenth of a worker's time.
+            self._next_summary = time.monotonic() + max(
+                SUMMARY_SECONDS, 9 * (time.monotonic() - began)
+            )
 
     def _evict(self) -> None:
         backend, retention = self._backend, self._collector.retention

@@ -91,6 +91,15 @@ def _excess(retention: Retention, sizes: Counter[str], namespace: str | None) ->
     return max(of_namespaces, sizes.total() - retention.max_bytes)
 
 
+def _equal_share(sizes: list[int], room: float) -> float:
+    """Returns the size to which the larger namespaces must shrink for all to fit."""
+    for place, size in enumerate(sorted(sizes)):
+        if size > (share := room / (len(sizes) - place)):
+            return share
+        room -= size
+    return math.inf
+
+
 class _EvictionPass:
     """One pass of eviction. Its methods yield the size of each entry that they remove."""
 
@@ -121,17 +130,25 @@ class _EvictionPass:
 
         if size() <= limit:
             return
-        while size() > limit and (candidates := self._least_recently_used(namespaces, math.inf)):
+        while size() > limit:
+            # Only what is above an equal share goes, so that no namespace can push out another.
+            share = _equal_share([self.sizes[name] for name in namespaces], limit * LOW_WATER)
+            spare = {
+                name: self.sizes[name] - share for name in namespaces if self.sizes[name] > share
+            }
+            if not (candidates := self._least_recently_used(spare, math.inf)):
+                return
             # No other entry should make room for one that can never fit.
             chosen = [candidate for candidate in candidates if candidate.stored_bytes > limit]
             if not chosen:
                 wanted = size() - limit * LOW_WATER
-                order = eviction_order(candidates, time.time())
                 # The rest of a full window is weighed again, against the entries behind it.
-                for candidate in islice(order, WINDOW // 2):
-                    chosen.append(candidate)
-                    if (wanted := wanted - candidate.stored_bytes) <= 0:
-                        break
+                for candidate in islice(eviction_order(candidates, time.time()), WINDOW // 2):
+                    if spare[candidate.id.namespace] > 0:
+                        spare[candidate.id.namespace] -= candidate.stored_bytes
+                        chosen.append(candidate)
+                        if (wanted := wanted - candidate.stored_bytes) <= 0:
+                            break
             yield from self._remove(chosen, "the cache was over its size limit")
 
     def _least_recently_used(self, namespaces: Collection[str], used_by: float) -> list[Candidate]:

@@ -10,19 +10,12 @@ from compile_cache.store_format.purge_rules import Rules
 from compile_cache.store_format.records import Removal, Variant, Withdrawals
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.blobs import forget_lost
-from compile_cache_service.cache.catalog import (
-    BATCH,
-    indexed,
-    rules_for,
-    scan,
-    withdraw,
-    write_lock,
-)
+from compile_cache_service.cache.catalog import BATCH, rules_since, scan, withdraw, write_lock
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.index import Change, Lease
 from compile_cache_service.storage.objects import READ_BATCH, decoded_objects
 from compile_cache_service.storage.record_io import write_record
-from compile_cache_service.storage.records import Record
+from compile_cache_service.storage.records import Record, indexed
 
 
 class _Listing:
@@ -129,7 +122,7 @@ def _take(backend: Backend, variants: list[Variant], lease: Lease, dry_run: bool
             for variant in variants
             if backend.store.size(layout.blob_name(variant.blob_id)) == variant.manifest.blob.size
         ]
-        rules = rules_for(backend, [variant.entry_id for variant in whole])
+        rules = rules_since(backend, (variant.stored_at for variant in whole))
         if dry_run:
             records = backend.index.get([variant.entry_id for variant in whole])
             return sum(

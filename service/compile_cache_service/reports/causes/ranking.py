@@ -4,6 +4,7 @@ Explaining a miss reads manifests from the store, which a job's report must not 
 therefore queue, and `explain_queued` moves each into the sums exactly once.
 """
 
+import functools
 import re
 import time
 from collections import defaultdict
@@ -20,7 +21,7 @@ from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.reports import DEFAULT_PAGE, Causes, RankedCause
 from compile_cache.store_format.records import fold_label
 from compile_cache_service.cache.scope import Scope
-from compile_cache_service.reports import periods
+from compile_cache_service.reports import allowance, periods
 from compile_cache_service.reports.causes import frame_links, lost
 from compile_cache_service.reports.causes.frame_links import Sum
 from compile_cache_service.reports.counters import rounded
@@ -103,11 +104,17 @@ def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -
     tables, now = backend.events.tables, time.time()
     is_swamped = tables.sizes([QUEUE.name])[0] > MAX_QUEUED
     known: dict[Hashable, Explanation] = {}
-    batch = Batch()
+    batches: dict[str, Batch] = {}
+    is_spent = functools.cache(lambda namespace: allowance.is_spent(backend, namespace, kept))
     for field, amounts in sorted(tables.some(QUEUE.name, _EXPLAINED_TOGETHER)):
         queued = _Queued(*field)
-        logged = queued.logged
-        if is_swamped:
+        logged, namespace = queued.logged, queued.namespace
+        batch = batches[namespace] = batches.get(namespace) or allowance.charged_batch(
+            namespace, kept
+        )
+        if is_spent(namespace):
+            why, batch.account = explanation_of(logged, "unknown", allowance.REASON), None
+        elif is_swamped:
             why = explanation_of(logged, "unknown", "too many misses were waiting to be explained")
         else:
             removal = removal_behind(logged, neighbours)
@@ -122,7 +129,8 @@ def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -
         _add(batch, run, logged, why, amounts, now, kept)
         batch.expected[QUEUE.name, field] = amounts
         batch.removed.append((QUEUE.name, field))
-    tables.apply(batch)
+    for batch in batches.values():
+        tables.apply(batch)
 
 
 def _abridged(why: Explanation) -> Explanation:

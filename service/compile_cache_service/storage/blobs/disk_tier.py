@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import IO
 
+from compile_cache_service.batching import in_parallel
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.blob_store import (
     CHUNK_BYTES,
@@ -75,7 +76,7 @@ class DiskTier:
         return self._cold.open(name)
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
-        return list(self._readers.map(self._read, names))
+        return in_parallel(self._readers, self._read, names)
 
     def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
         return [None] * len(names)

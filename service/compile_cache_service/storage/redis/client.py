@@ -8,7 +8,7 @@ from typing import Any
 import redis
 from redis.sentinel import SentinelConnectionPool
 
-from compile_cache_service.errors import Invalid
+from compile_cache_service.errors import IndexAway, Invalid
 from compile_cache_service.storage.failures import unavailable_on
 from compile_cache_service.storage.index import UsageKey
 from compile_cache_service.storage.redis.pool import open_pool
@@ -21,7 +21,7 @@ AFTER_ALL = "~"
 class RedisClient:
     """A pool of connections to the Redis primary, and the prefix of this cache's keys."""
 
-    def __init__(self, url: str, cache_name: str) -> None:
+    def __init__(self, url: str, cache_name: str, *, may_be_down: bool = False) -> None:
         """Caches with different names can share one Redis."""
         self._prefix = f"compile-cache:v1:{{{short_hash(cache_name)}}}:"
         self.watch = PrimaryWatch(self.key("epoch"), self.key("index:complete"))
@@ -30,6 +30,12 @@ class RedisClient:
             self._redis = redis.Redis(connection_pool=self._pool)
             with self.session() as db:
                 db.ping()
+        except IndexAway as error:
+            is_down = isinstance(error.__cause__, redis.ConnectionError | redis.TimeoutError)
+            if not (may_be_down and is_down) or isinstance(
+                error.__cause__, redis.AuthenticationError
+            ):
+                raise
         except (ValueError, TypeError):
             # Their messages may quote a password.
             raise Invalid(
@@ -58,13 +64,17 @@ class RedisClient:
             finally:
                 self._pool.release(connection)
 
+    def share(self, wanted: int, fraction: float) -> int:
+        """Returns `wanted` bytes, or that fraction of Redis's maxmemory if it is less."""
+        return min(wanted, int(self.watch.limit * fraction) or wanted)
+
     def key(self, name: str) -> str:
         return self._prefix + name
 
     @contextmanager
     def session(self) -> Iterator[Any]:
         """Yields the client and translates its errors. redis-py's own types mix in asyncio's."""
-        with unavailable_on("Redis", redis.RedisError):
+        with unavailable_on("Redis", redis.RedisError, kind=IndexAway):
             yield self._redis
 
     def script(self, source: str) -> Any:

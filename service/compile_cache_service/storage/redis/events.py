@@ -11,41 +11,71 @@ from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, s
 from compile_cache_service.storage.redis.lru import RedisLru
 from compile_cache_service.storage.redis.tables import RedisTables
 
-# `order` remembers "job/key/number/time" so that an old event can be taken out of both sets.
+# Each namespace has a list of "job/key/number/weight/time", by which an old event is taken out of
+# both sets. The list without a namespace was written by an older release, and has no weights.
 _COMMON = """
-local last, order, bodies, by_job, by_key = unpack(KEYS)
-local function forget_oldest()
-    local job, key, number = string.match(redis.call('LPOP', order), '^(%x*)/(%x*)/(%d+)')
-    redis.call('HDEL', bodies, number)
-    redis.call('ZREM', by_job, job .. '/' .. number)
-    redis.call('ZREM', by_key, key .. '/' .. number)
+local last, order, bodies, by_job, by_key, weights, total = unpack(KEYS)
+local function forget_oldest(namespace)
+    local list = namespace and order .. ':' .. namespace or order
+    local oldest = redis.call('LPOP', list) or ''
+    local job, key, number, weight = string.match(oldest, '^(%x*)/(%x*)/(%d+)/(%d+)')
+    if number then
+        redis.call('HDEL', bodies, number)
+        redis.call('ZREM', by_job, job .. '/' .. number)
+        redis.call('ZREM', by_key, key .. '/' .. number)
+    end
+    if not namespace then return end
+    if redis.call('EXISTS', list) == 0 then
+        weight = redis.call('ZSCORE', weights, namespace)
+        redis.call('ZREM', weights, namespace)
+    else
+        redis.call('ZINCRBY', weights, -weight, namespace)
+    end
+    redis.call('DECRBY', total, weight)
 end
 """
-# ARGV is the limit, then the job, key, time and body of each event. At most 2,000 go in one call:
-# a limit that was lowered is reached gradually, without stalling Redis.
+# ARGV is the limit, then the namespace, job, key, weight, time and body of each event. A limit that
+# was lowered is reached gradually, without stalling Redis.
 _APPEND = """
-local count = (#ARGV - 1) / 4
+local count, added = (#ARGV - 1) / 6, 0
 local before = redis.call('INCRBY', last, count) - count
 for n = 1, count do
-    local job, key, time, body = unpack(ARGV, 4 * n - 2, 4 * n + 1)
+    local namespace, job, key, weight, time, body = unpack(ARGV, 6 * n - 4, 6 * n + 1)
     local number = string.format('%016d', before + n)
-    redis.call('RPUSH', order, job .. '/' .. key .. '/' .. number .. '/' .. time)
+    local line = table.concat({job, key, number, weight, time}, '/')
+    redis.call('RPUSH', order .. ':' .. namespace, line)
+    redis.call('ZINCRBY', weights, weight, namespace)
     redis.call('HSET', bodies, number, body)
     redis.call('ZADD', by_job, '0', job .. '/' .. number)
     if key ~= '' then redis.call('ZADD', by_key, '0', key .. '/' .. number) end
+    added = added + weight
 end
-for _ = 1, math.min(2000, redis.call('LLEN', order) - tonumber(ARGV[1])) do forget_oldest() end
+redis.call('INCRBY', total, added)
+for _ = 1, added + 1000 do
+    local old = redis.call('LLEN', order)
+    if old + redis.call('GET', total) <= tonumber(ARGV[1]) then break end
+    local largest = redis.call('ZREVRANGE', weights, 0, 0)[1]
+    if old == 0 and not largest then return redis.call('DEL', total) end
+    forget_oldest(old == 0 and largest)
+end
 """
 _FORGET = """
-for forgotten = 0, ARGV[2] - 1 do
-    local oldest = redis.call('LINDEX', order, 0)
-    if not oldest or tonumber(string.match(oldest, '[^/]+$')) >= tonumber(ARGV[1]) then
-        return forgotten
+local forgotten, namespaces = 0, redis.call('ZRANGE', weights, 0, -1)
+for n = 0, #namespaces do
+    local namespace = namespaces[n]
+    while forgotten < tonumber(ARGV[2]) do
+        local oldest = redis.call('LINDEX', namespace and order .. ':' .. namespace or order, 0)
+        local time = oldest and tonumber(string.match(oldest, '[^/]+$'))
+        if not time or time >= tonumber(ARGV[1]) then break end
+        forget_oldest(namespace)
+        forgotten = forgotten + 1
     end
-    forget_oldest()
 end
-return tonumber(ARGV[2])
+return forgotten
 """
+# An event of weight 1 takes up to about this much. Events and parts each get a share of Redis.
+_EVENT_BYTES = 1000
+_SHARE_OF_REDIS = 1 / 8
 
 _decode_event = msgpack.Decoder(LoggedEvent).decode
 
@@ -58,24 +88,31 @@ class RedisEventLog:
     ) -> None:
         self._client = client
         self._max_events = max_events
-        self._keys = [
-            client.key(f"events:{name}") for name in ("last", "order", "bodies", "by-job", "by-key")
-        ]
-        self._bodies, self._by_job, self._by_key = self._keys[2:]
+        names = ("last", "order", "bodies", "by-job", "by-key", "weights", "weight")
+        self._keys = [client.key(f"events:{name}") for name in names]
+        self._bodies, self._by_job, self._by_key = self._keys[2:5]
         self._append = client.script(_COMMON + _APPEND)
         self._forget = client.script(_COMMON + _FORGET)
         self.tables = RedisTables(client)
-        self._parts = RedisLru(client, "events:parts", max_parts_bytes)
+        self._parts = RedisLru(client, "events:parts", max_parts_bytes, _SHARE_OF_REDIS)
 
     def append(self, events: Sequence[LoggedEvent]) -> None:
         jobs = {label: _job(label) for label in {logged.source.job for logged in events}}
         fields = [
             field
             for e in events
-            for field in (jobs[e.source.job], e.event.key or "", e.received_at, msgpack.encode(e))
+            for field in (
+                e.namespace,
+                jobs[e.source.job],
+                e.event.key or "",
+                e.weight,
+                e.received_at,
+                msgpack.encode(e),
+            )
         ]
+        limit = self._client.share(self._max_events * _EVENT_BYTES, _SHARE_OF_REDIS) // _EVENT_BYTES
         with self._client.session():
-            self._append(self._keys, [self._max_events, *fields])
+            self._append(self._keys, [limit, *fields])
 
     def forget(self, received_before: float) -> int:
         with self._client.session():

@@ -12,10 +12,11 @@ from msgspec import msgpack
 from redis import WatchError
 
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule, Selector
-from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, UsageKey, Use
-from compile_cache_service.storage.records import SEARCHABLE, Facet, Record
+from compile_cache_service.errors import StorageFull, Unavailable
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Looked, UsageKey, Use
+from compile_cache_service.storage.records import SEARCHABLE, Facet, Purging, Record
 from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, add_usage, short_hash
+from compile_cache_service.storage.redis.merger import Merger
 
 # KEYS are the epoch and the lease's names; ARGV its token and milliseconds, and the primary. A
 # name holds "token/epoch". The epoch is set here too, because a flush takes it.
@@ -43,12 +44,27 @@ if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('SREM', KEYS[2], ARGV[1]) 
 _COUNT_HITS = """
 if redis.call('ZSCORE', KEYS[1], ARGV[1]) then redis.call('HINCRBY', KEYS[2], ARGV[1], ARGV[2]) end
 """
+# KEYS are the mark of completeness, the records and the running purges; ARGV is a size, then ids.
+_LOOK_UP = """
+if redis.call('EXISTS', KEYS[1]) == 0 then return false end
+local found, room = {redis.call('HVALS', KEYS[3])}, tonumber(ARGV[1])
+for i = 2, #ARGV do
+    found[i] = redis.call('HGET', KEYS[2], ARGV[i]) or ''
+    room = room - #found[i]
+    if room < 0 then break end
+end
+return found
+"""
 # Members in one command, so that none holds Redis up for long.
 _CHUNK = 5000
 # More values than this take too long to search.
 _MAX_SEARCHED_VALUES = 200_000
+# An entry takes about this much of Redis beside its record.
+_ENTRY_BYTES = 1200
+_SHARE_WHEN_TIGHT = 1 / 20
 
 _decode_record = msgpack.Decoder(Record).decode
+_decode_purge = msgpack.Decoder(Purging).decode
 _decode_selector = msgpack.Decoder(Selector).decode
 
 
@@ -60,11 +76,16 @@ class RedisIndex:
         self._acquire = client.script(_ACQUIRE)
         self._release = client.script(_RELEASE)
         self._count_hits = client.script(_COUNT_HITS)
+        self._look_up = client.script(_LOOK_UP)
         self._complete = client.watch.complete_key
         self._epoch = client.watch.epoch_key
         # Hashes: entry to record, and usage key to number.
         self._records = client.key("index:records")
         self._usage = client.key("index:usage")
+        # Hashes: a name to a running purge or a note, and a namespace to its records' bytes.
+        self._purging = client.key("index:purging")
+        self._notes = client.key("index:notes")
+        self._bytes = client.key("index:bytes")
         # Sets in lexical order: entries, and "blob/entry" pairs.
         self._ids = client.key("index:ids")
         self._referrers = client.key("index:referrers")
@@ -112,6 +133,45 @@ class RedisIndex:
             was_complete, found, is_complete = pipeline.execute()
         return _decoded(ids, found) if was_complete and is_complete else None
 
+    def look_up(self, ids: Sequence[EntryId], max_bytes: int) -> Looked | None:
+        keys = [self._complete, self._records, self._purging]
+        with self._client.session():
+            if not (answer := self._look_up(keys, [max_bytes, *map(str, ids)])):
+                return None
+        purges, *found = answer
+        rules = [_decode_purge(purge).rule for purge in purges]
+        return Looked(_decoded(ids[: len(found)], found), sum(map(len, found)), rules)
+
+    def may_be_revoked(self, ids: Sequence[EntryId]) -> list[bool]:
+        return [True] * len(ids)
+
+    def note(self, name: str, text: str, lease: Lease) -> None:
+        epoch = self._epoch_name()
+        with self._while_held(lease) as transaction:
+            transaction.hset(self._notes, name, f"{epoch} {text}")
+
+    def noted(self, name: str) -> str:
+        with self._client.session() as db:
+            epoch, _, text = (db.hget(self._notes, name) or b"").decode().partition(" ")
+        return str(text) if epoch == self._epoch_name() else ""
+
+    def _epoch_name(self) -> str:
+        with self._client.session() as db:
+            return str((db.hget(self._epoch, "name") or b"").decode())
+
+    def require_room(self, namespace: str) -> None:
+        """Keeps the last of Redis's memory for purges, and for the namespaces that hold little."""
+        if (watch := self._client.watch).is_tight:
+            self._client.verify()  # it may have been given more room just now
+        if watch.is_tight:
+            with self._client.session() as db:
+                held = int(db.hget(self._bytes, namespace) or 0)
+            if held > watch.limit * _SHARE_WHEN_TIGHT:
+                raise StorageFull(
+                    f"Redis is nearly full, and the namespace {namespace} has a large share of "
+                    "it; purge, set --max-size, or raise Redis's maxmemory"
+                )
+
     def get(self, ids: Sequence[EntryId]) -> list[Record]:
         if not ids:
             return []
@@ -122,11 +182,21 @@ class RedisIndex:
     def put(self, changes: Sequence[Change], lease: Lease) -> None:
         growth: Counter[UsageKey] = Counter()
         with self._while_held(lease) as transaction:
+            # New records' commands can go in any order, and a rebuild has little else.
+            merger = Merger(transaction) if all(it.before.is_empty for it in changes) else None
+            sizes: Counter[str] = Counter()
             for change in changes:
-                self._apply(transaction, change)
+                self._apply(merger or transaction, change)
                 growth.update(change.usage())
+                sizes[change.after.id.namespace] += _footprint(change.after) - _footprint(
+                    change.before
+                )
+            if merger:
+                merger.flush()
+            for namespace, size in sizes.items():
+                transaction.hincrby(self._bytes, namespace, size)
             add_usage(transaction, self._usage, growth)
-        self._client.watch.note_write()
+        self._client.watch.note_write(sizes.total())
 
     def ids(self, key_prefix: str, after: EntryId | None, limit: int) -> list[EntryId]:
         start, end = f"({after or key_prefix}", f"({key_prefix}{AFTER_ALL}"
@@ -212,10 +282,23 @@ class RedisIndex:
             db.zadd(self._purges, {msgpack.encode(rule.selector): rule.at}, gt=True)
         self._client.watch.note_write()
 
-    def purges(self) -> list[PurgeRule]:
+    def purges(self, since: float = 0.0) -> list[PurgeRule]:
         with self._client.session() as db:
-            found = db.zrange(self._purges, 0, -1, withscores=True)
+            found = db.zrangebyscore(self._purges, since, "+inf", withscores=True)
         return [PurgeRule(_decode_selector(selector), at) for selector, at in found]
+
+    def begin_purge(self, purge: Purging) -> None:
+        with self._client.session() as db:
+            db.hset(self._purging, purge.name, msgpack.encode(purge))
+        self._client.watch.note_write()
+
+    def end_purge(self, purge: Purging) -> None:
+        with self._client.session() as db:
+            db.hdel(self._purging, purge.name)
+
+    def unfinished_purges(self) -> list[Purging]:
+        with self._client.session() as db:
+            return [_decode_purge(purge) for purge in db.hvals(self._purging)]
 
     def drop_purges(self, made_by: float) -> None:
         with self._client.session() as db:
@@ -339,6 +422,10 @@ class RedisIndex:
     def _used(self, namespace: str) -> str:
         """Names the set of a namespace's stored entries, which is sorted by their last use."""
         return self._client.key(f"index:used:{namespace}")
+
+
+def _footprint(record: Record) -> int:
+    return record.size and record.size + _ENTRY_BYTES
 
 
 def _decoded(ids: Sequence[EntryId], found: list[bytes | None]) -> list[Record]:

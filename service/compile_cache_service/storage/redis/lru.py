@@ -48,7 +48,10 @@ for _, name in ipairs(ARGV) do forget(name) end
 class RedisLru:
     """Maps names to bytes, and drops the least recently used to stay within `max_bytes`."""
 
-    def __init__(self, client: RedisClient, name: str, max_bytes: int) -> None:
+    def __init__(
+        self, client: RedisClient, name: str, max_bytes: int, share_of_redis: float = 0.25
+    ) -> None:
+        self._share = share_of_redis
         self._client = client
         self._max_bytes = max_bytes
         self._keys = [client.key(f"{name}:{part}") for part in ("values", "order", "meta")]
@@ -72,7 +75,7 @@ class RedisLru:
         if items:
             flat = [each for item in items.items() for each in item]
             with self._client.session():
-                self._put(self._keys, [self._max_bytes, *flat])
+                self._put(self._keys, [self._client.share(self._max_bytes, self._share), *flat])
 
     def clear(self) -> None:
         with self._client.session() as db:

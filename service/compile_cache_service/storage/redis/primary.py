@@ -14,6 +14,7 @@ import redis
 
 # Allows for replicas' clocks, and for the time between a write's arrival in the store and here.
 _MARGIN_SECONDS = 1.0
+_TIGHT = 0.8
 # KEYS are the epoch and the mark of completeness. ARGV is the primary, the time of the caller's
 # last write to another one, the time now, and a name for a new epoch. DEL comes first because a
 # full Redis lets a script go on once it has written.
@@ -36,10 +37,32 @@ class PrimaryWatch:
         self.complete_key = complete_key
         # Changes whenever Redis may have lost data.
         self.primary = ""
-        self.is_full = False
+        # Its maxmemory, or 0, and what it uses of that.
+        self.limit = self._used = 0
+        self._policy = "noeviction"
         self._last_write = 0.0
 
-    def note_write(self) -> None:
+    @property
+    def is_tight(self) -> bool:
+        return 0 < self.limit * _TIGHT < self._used
+
+    def advice(self) -> list[str]:
+        found = []
+        if self.is_tight:
+            found.append(
+                f"Redis is too small: over {_TIGHT:.0%} of its maxmemory of "
+                f"{self.limit / 1e6:,.0f} MB is in use; raise that, or lower --max-size"
+            )
+        if self.limit and self._policy != "noeviction":
+            found.append(
+                f"Redis evicts keys when it is full, by its maxmemory-policy {self._policy}, and "
+                "so loses statistics and leases or the whole index; set it to noeviction"
+            )
+        return found
+
+    def note_write(self, growth: int = 0) -> None:
+        """`growth` counts until Redis is next asked, as a second of publishes could fill it."""
+        self._used += max(0, growth)
         self._last_write = time.time() + _MARGIN_SECONDS
 
     def on_connect(self, connection: Any) -> None:
@@ -53,7 +76,8 @@ class PrimaryWatch:
         info = dict(line.split(":", 1) for line in lines if ":" in line)
         if info.get("role", "master") != "master":
             raise redis.ConnectionError("it is a replica, not the primary")
-        self.is_full = 0 < int(info.get("maxmemory", 0)) < int(info.get("used_memory", 0))
+        self.limit, self._used = int(info.get("maxmemory", 0)), int(info.get("used_memory", 0))
+        self._policy = info.get("maxmemory_policy", "noeviction")
         primary = _identity(info)
         # While two primaries were up, this server may have written to the one that lost.
         last_write = self._last_write if primary != self.primary else 0.0

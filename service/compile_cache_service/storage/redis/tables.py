@@ -19,7 +19,8 @@ from compile_cache_service.storage.tables import (
 
 # ARGV[1] is a batch in msgpack, which names tables by their place in KEYS.
 _APPLY = """
-local expected, removed, tables, kept_examples = unpack(cmsgpack.unpack(ARGV[1]))
+local expected, removed, tables, kept_examples, account = unpack(cmsgpack.unpack(ARGV[1]))
+local growth = 0
 
 local function examples(old, new)
     local seen = {}
@@ -55,9 +56,15 @@ for _, each in ipairs(tables) do
     for field, row in pairs(rows) do
         local old = redis.call('HGET', key, field)
         if old then row = merge(rules, cmsgpack.unpack(old), row) end
-        redis.call('HSET', key, field, cmsgpack.pack(row))
+        local packed = cmsgpack.pack(row)
+        redis.call('HSET', key, field, packed)
+        growth = growth + #packed - (old and #old or -#field - 100)
     end
     if expiry > 0 then redis.call('EXPIREAT', key, expiry) end
+end
+if account[1] then
+    local spent = cmsgpack.unpack(redis.call('HGET', KEYS[account[1]], account[2]))[1]
+    redis.call('HSET', KEYS[account[1]], account[2], cmsgpack.pack({spent + growth}))
 end
 for _, cell in ipairs(removed) do redis.call('HDEL', KEYS[cell[1]], cell[2]) end
 return 1
@@ -86,7 +93,8 @@ class RedisTables:
             (place(name), rules, math.ceil(until), {field_text(f): row for f, row in rows.items()})
             for (name, rules, until), rows in batch.rows.items()
         ]
-        packed = msgpack.encode([expected, removed, tables, KEPT_EXAMPLES])
+        account = [place(batch.account[0]), field_text(batch.account[1])] if batch.account else []
+        packed = msgpack.encode([expected, removed, tables, KEPT_EXAMPLES, account])
         with self._client.session():
             return bool(self._apply([self._key(name) for name in places], [packed]))
 

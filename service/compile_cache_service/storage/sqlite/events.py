@@ -1,5 +1,7 @@
 """The event log of an embedded server."""
 
+import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -18,6 +20,18 @@ CREATE TABLE IF NOT EXISTS events (
 );
 CREATE INDEX IF NOT EXISTS by_job ON events (job);
 CREATE INDEX IF NOT EXISTS by_key ON events (key);
+CREATE TABLE IF NOT EXISTS owners (number INTEGER PRIMARY KEY, namespace TEXT, weight INTEGER);
+CREATE INDEX IF NOT EXISTS by_owner ON owners (namespace, number);
+CREATE TABLE IF NOT EXISTS weights (namespace TEXT PRIMARY KEY, weight INTEGER) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS event_owned AFTER INSERT ON owners BEGIN
+    INSERT INTO weights VALUES (new.namespace, new.weight)
+        ON CONFLICT (namespace) DO UPDATE SET weight = weight + excluded.weight;
+END;
+CREATE TRIGGER IF NOT EXISTS event_removed AFTER DELETE ON events BEGIN
+    UPDATE weights SET weight = weight - (SELECT weight FROM owners WHERE number = old.number)
+        WHERE namespace = (SELECT namespace FROM owners WHERE number = old.number);
+    DELETE FROM owners WHERE number = old.number;
+END;
 CREATE TABLE IF NOT EXISTS parts (number INTEGER PRIMARY KEY, id TEXT UNIQUE, parts BLOB);
 CREATE TABLE IF NOT EXISTS parts_size (single INTEGER PRIMARY KEY, bytes INTEGER);
 INSERT OR IGNORE INTO parts_size VALUES (1, 0);
@@ -38,27 +52,44 @@ class SqliteEventLog:
         self.tables = SqliteTables(self._database)
         self._max_events = max_events
         self._max_parts_bytes = max_parts_bytes
+        with self._database.transaction() as db:  # an older release's events have no owners
+            query = (
+                "SELECT number, event FROM events WHERE number NOT IN (SELECT number FROM owners)"
+            )
+            for number, packed in db.execute(query).fetchall():
+                _own(db, number, _decode_event(packed))
 
     def close(self) -> None:
         self._database.close()
 
     def append(self, events: Sequence[LoggedEvent]) -> None:
-        rows = [
-            (fold_label(e.source.job), e.event.key, e.received_at, msgpack.encode(e))
-            for e in events
-        ]
         with self._database.transaction() as db:
-            db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", rows)
-            db.execute(
-                "DELETE FROM events WHERE number <= (SELECT max(number) FROM events) - ?",
-                [self._max_events],
-            )
+            for each in events:
+                row = (
+                    fold_label(each.source.job),
+                    each.event.key,
+                    each.received_at,
+                    msgpack.encode(each),
+                )
+                added = db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", row)
+                _own(db, added.lastrowid, each)
+            weights = Counter(dict(db.execute("SELECT * FROM weights WHERE weight > 0")))
+            for _ in range(excess := weights.total() - self._max_events):
+                namespace = max(weights, key=weights.__getitem__)
+                query = (
+                    "SELECT number, weight FROM owners WHERE namespace = ? ORDER BY number LIMIT 1"
+                )
+                number, weight = db.execute(query, [namespace]).fetchone()
+                db.execute("DELETE FROM events WHERE number = ?", [number])
+                weights[namespace] -= weight
+                if (excess := excess - weight) <= 0:
+                    break
 
     def forget(self, received_before: float) -> int:
         with self._database.transaction() as db:
             return db.execute(
                 "DELETE FROM events WHERE received_at < ? "
-                "AND number < (SELECT min(number) FROM events) + ?",
+                "AND number IN (SELECT number FROM events ORDER BY number LIMIT ?)",
                 [received_before, PAGE],
             ).rowcount
 
@@ -103,3 +134,7 @@ class SqliteEventLog:
                 return
             yield from (_decode_event(event) for _, event in rows)
             last = rows[-1][0]
+
+
+def _own(db: sqlite3.Connection, number: int | None, logged: LoggedEvent) -> None:
+    db.execute("INSERT INTO owners VALUES (?, ?, ?)", [number, logged.namespace, logged.weight])

@@ -9,8 +9,8 @@ from msgspec import msgpack
 
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
 from compile_cache_service.errors import Unavailable
-from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, UsageKey, Use
-from compile_cache_service.storage.records import SEARCHABLE, Facet, Record
+from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Looked, UsageKey, Use
+from compile_cache_service.storage.records import SEARCHABLE, Facet, Purging, Record
 from compile_cache_service.storage.sqlite.database import Database
 
 # Leases are temporary: one process owns the folder, so none outlives it.
@@ -25,6 +25,9 @@ CREATE TABLE IF NOT EXISTS referrers (blob TEXT, id TEXT, PRIMARY KEY (blob, id)
 CREATE TABLE IF NOT EXISTS loose (blob TEXT PRIMARY KEY, due REAL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_due ON loose (due);
 CREATE TABLE IF NOT EXISTS purges (selector BLOB PRIMARY KEY, at REAL, rule BLOB);
+CREATE INDEX IF NOT EXISTS by_time ON purges (at);
+CREATE TABLE IF NOT EXISTS purging (name TEXT PRIMARY KEY, purge BLOB);
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, text TEXT);
 CREATE TABLE IF NOT EXISTS listings (
     field TEXT, value TEXT, position TEXT, PRIMARY KEY (field, value, position)
 ) WITHOUT ROWID;
@@ -44,7 +47,7 @@ CREATE TEMP TABLE leases (name TEXT PRIMARY KEY, token TEXT, expires REAL) WITHO
 
 _OF_FACET = "FROM listings WHERE field = ? AND value = ?"
 _REBUILT_TABLES = (
-    "entries functions referrers loose purges listings searchable uses tallies"
+    "entries functions referrers loose purges listings searchable uses tallies purging notes"
 ).split()
 
 _decode_record = msgpack.Decoder(Record).decode
@@ -87,6 +90,31 @@ class SqliteIndex:
 
     def get_if_complete(self, ids: Sequence[EntryId]) -> list[Record] | None:
         return self.get(ids) if self.is_complete() else None
+
+    def look_up(self, ids: Sequence[EntryId], max_bytes: int) -> Looked | None:
+        records, size = [], 0
+        with self._database.transaction() as db:
+            state = db.execute("SELECT purge FROM complete LEFT JOIN purging").fetchall()
+            for entry in ids if state else ():
+                row = db.execute("SELECT record FROM entries WHERE id = ?", [str(entry)]).fetchone()
+                records.append(_decode_record(row[0]) if row else Record(entry))
+                if (size := size + (len(row[0]) if row else 0)) > max_bytes:
+                    break
+        rules = [msgpack.decode(purge, type=Purging).rule for (purge,) in state if purge]
+        return Looked(records, size, rules) if state else None
+
+    def may_be_revoked(self, ids: Sequence[EntryId]) -> list[bool]:
+        return [True] * len(ids)
+
+    def note(self, name: str, text: str, lease: Lease) -> None:
+        with self._database.transaction() as db:
+            _require_held(db, lease)
+            db.execute("REPLACE INTO notes VALUES (?, ?)", [name, text])
+
+    def noted(self, name: str) -> str:
+        with self._database.transaction() as db:
+            row = db.execute("SELECT text FROM notes WHERE name = ?", [name]).fetchone()
+        return row[0] if row else ""
 
     def get(self, ids: Sequence[EntryId]) -> list[Record]:
         query = "SELECT record FROM entries WHERE id = ?"
@@ -189,10 +217,24 @@ class SqliteIndex:
             )
         self._database.sync()
 
-    def purges(self) -> list[PurgeRule]:
+    def purges(self, since: float = 0.0) -> list[PurgeRule]:
         with self._database.transaction() as db:
-            rows = db.execute("SELECT rule FROM purges").fetchall()
+            rows = db.execute("SELECT rule FROM purges WHERE at >= ?", [since]).fetchall()
         return [msgpack.decode(rule, type=PurgeRule) for (rule,) in rows]
+
+    def begin_purge(self, purge: Purging) -> None:
+        with self._database.transaction() as db:
+            db.execute("REPLACE INTO purging VALUES (?, ?)", [purge.name, msgpack.encode(purge)])
+        self._database.sync()
+
+    def end_purge(self, purge: Purging) -> None:
+        with self._database.transaction() as db:
+            db.execute("DELETE FROM purging WHERE name = ?", [purge.name])
+
+    def unfinished_purges(self) -> list[Purging]:
+        with self._database.transaction() as db:
+            rows = db.execute("SELECT purge FROM purging").fetchall()
+        return [msgpack.decode(purge, type=Purging) for (purge,) in rows]
 
     def drop_purges(self, made_by: float) -> None:
         with self._database.transaction() as db:

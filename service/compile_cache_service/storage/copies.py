@@ -1,0 +1,42 @@
+"""Keeps a copy of many small objects that never change in one, so that reading them is one request.
+
+The objects themselves stay the truth: a copy counts only for a name that the caller has listed.
+"""
+
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+import zstandard
+
+from compile_cache_service.errors import Unavailable
+from compile_cache_service.storage.blob_store import BlobStore
+
+FOLDER = "v1/copies/"
+# Fewer objects than this are read about as quickly by themselves.
+WORTH_A_COPY = 32
+
+
+def read_all(store: BlobStore, subject: str, names: Sequence[str]) -> dict[str, bytes]:
+    """Leaves out what is gone. It writes the copy again if that lacked many."""
+    known: dict[str, bytes] = {}
+    if len(names) >= WORTH_A_COPY:
+        [packed] = store.read_many([FOLDER + subject])
+        with suppress(zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError):
+            known = msgspec.msgpack.decode(
+                zstandard.decompress(packed or b""), type=dict[str, bytes]
+            )
+    lacking = [name for name in names if name not in known]
+    read = zip(lacking, store.read_many(lacking), strict=True)
+    known |= {name: content for name, content in read if content is not None}
+    found = {name: known[name] for name in names if name in known}
+    if len(lacking) >= WORTH_A_COPY:
+        with suppress(Unavailable):
+            write(store, subject, found)
+    return found
+
+
+def write(store: BlobStore, subject: str, objects: dict[str, bytes]) -> None:
+    packer = zstandard.ZstdCompressor(write_checksum=True)
+    store.put(FOLDER + subject, io.BytesIO(packer.compress(msgspec.msgpack.encode(objects))))
