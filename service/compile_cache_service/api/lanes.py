@@ -22,7 +22,7 @@ Work = Literal["index", "fallback", "reads", "writes"]
 THREADS = 32
 # After a very large request, its lane waits this many times as long before the next one, so that
 # such requests slow few of the other lanes' lookups.
-_REST_FACTOR, _LONGEST_REST_SECONDS = 100, 20.0
+_REST_FACTOR, _LONGEST_REST_SECONDS = 200, 60.0
 # A lane that has been alone for this long does not rest.
 _ALONE_SECONDS = 10.0
 

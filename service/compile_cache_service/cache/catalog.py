@@ -42,13 +42,14 @@ def holding(
 ) -> Iterator[Lease]:
     """Holds a lease on these names in a complete index, or raises `if_busy` after the wait."""
     lease = Lease.new(names, LEASE_SECONDS)
-    deadline = time.monotonic() + wait_seconds
+    start = time.monotonic()
     pause = 0.002
     while not backend.index.acquire(lease):
-        if time.monotonic() >= deadline:
+        if (waited := time.monotonic() - start) >= wait_seconds:
             raise if_busy
-        time.sleep(random.uniform(0, pause))
-        pause = min(2 * pause, 0.1)
+        time.sleep(min(random.uniform(0, pause), wait_seconds - waited))
+        # After a second its holder has probably died, and many who kept asking would slow others.
+        pause = min(2 * pause, 0.1 if waited < 1 else 2.0)
     try:
         # From here on a loss of the index also takes the lease, which the write then notices.
         if not backend.index.is_complete():
