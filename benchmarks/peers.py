@@ -32,6 +32,7 @@ class Peer(str, Enum):
     ARCHIVE = "archive"
     BUCKET = "bucket"
     DISTANT = "distant"
+    WARM = "warm"
     WARM_DISK = "warm-disk"
     REDIS = "redis"
     MEGA_CACHE = "mega-cache"
@@ -72,6 +73,7 @@ class Contest:
             Peer.ARCHIVE: lambda: self._direct(str(self._archive)),
             Peer.BUCKET: self._bucket,
             Peer.DISTANT: lambda: self._fresh(round_trip_seconds=DISTANT_SECONDS),
+            Peer.WARM: self._warm,
             Peer.WARM_DISK: self._warm_disk,
             Peer.REDIS: self._redis,
             Peer.MEGA_CACHE: self._mega_cache,
@@ -125,6 +127,17 @@ class Contest:
         assert self._server_port is not None
         variables = partial(_client_variables, mode=mode)
         return self._through_proxy(self._server_port, variables, round_trip_seconds)
+
+    def _warm(self) -> Run:
+        if self._server_port is None:
+            self._cold()
+        assert self._server_port is not None
+        with fresh_machine() as machine:
+            for _ in range(2):
+                run = measure(
+                    self._workload, machine, self._compiler, _client_variables(self._server_port)
+                )
+        return run
 
     def _direct(self, url: str, variables: Mapping[str, str] = {}) -> Run:
         self._seed(url, variables)

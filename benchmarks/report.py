@@ -16,6 +16,7 @@ _PEER_TITLES = {
     Peer.WARM_DISK: "Warm local disk",
     Peer.COLD: "This cache, cold",
     Peer.FRESH: "This cache, fresh machine",
+    Peer.WARM: "This cache, warm machine",
     Peer.FOLDER: "This cache, from a folder",
     Peer.ARCHIVE: "This cache, from an archive",
     Peer.BUCKET: "This cache, a bucket 30 ms away",

@@ -100,7 +100,20 @@ def _without_a_server(peer: Peer, added_seconds: float) -> tuple[Target, Target]
     )
 
 
+def _claim_of(peer: Peer, stock: Peer) -> Target:
+    def error(results: Results) -> float:
+        claimed = results.median(peer, lambda run: (run.client or {})["saved_seconds"])
+        return abs(claimed / _excess(results, stock, peer, "first_step_seconds") - 1)
+
+    title = f"{peer.value.capitalize()} machine: error in the time that it says it saved"
+    return Target(
+        title, needs=(peer, stock), figure=error, compare=le, bound=0.25, template="{:.0%}"
+    )
+
+
 TARGETS = (
+    _claim_of(Peer.FRESH, Peer.NO_CACHE),
+    _claim_of(Peer.WARM, Peer.WARM_DISK),
     Target(
         "Fresh machine: lookups that did not hit, worst run",
         needs=(Peer.FRESH,),

@@ -159,8 +159,9 @@ def as_label(text: str, limit: int = MAX_LABEL_LENGTH) -> str:
 
 def _default_job(environment: Mapping[str, str]) -> str:
     for name in ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"):
-        # "none" is torchrun's id when none was given.
-        if (job := environment.get(name, "").strip()) not in ("", "none"):
+        # When it is given no id, torchrun has "none" or makes up a UUID.
+        job = environment.get(name, "").strip()
+        if not re.fullmatch(r"|none|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", job):
             return job
     return script_name()
 

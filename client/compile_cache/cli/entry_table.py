@@ -30,6 +30,8 @@ def entry_table(entries: Sequence[EntryRow], if_empty: str = "") -> list[str]:
 
 
 def _state(entry: EntryRow) -> str:
+    if entry.is_foreign:
+        return "read through"
     if entry.status != "stored":
         return entry.status
     return "pinned" if entry.pinned else ""

@@ -17,7 +17,13 @@ from compile_cache.cli.options import (
 from compile_cache.cli.text import SHORT_KEY, counted, duration
 from compile_cache.protocol.admin import Explanation
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
-from compile_cache.protocol.reports import MAX_PAGE, RankedCause
+from compile_cache.protocol.reports import (
+    MAX_PAGE,
+    Activity,
+    RankedCause,
+    describe_ranks,
+    ranges_of,
+)
 from compile_cache.quantities import parse_span
 
 # Longer lists are cut short here; --json has them whole.
@@ -88,10 +94,23 @@ def reason_lines(explanation: Explanation) -> Iterator[str]:
         yield f"  {reason}"
     if len(explanation.reasons) > MAX_REASONS:
         yield f"  and {len(explanation.reasons) - MAX_REASONS} more; use --json to see them all"
+    if explanation.where:
+        yield f"  at {explanation.where}"
     if explanation.nearest_key:
         yield f"  (compared with {explanation.nearest_key[:SHORT_KEY]})"
     if explanation.remedy:
         yield f"  To cache it: {explanation.remedy}"
+    elif explanation.advice:
+        yield f"  What to do: {explanation.advice}"
+
+
+def served(counts: Activity) -> str:
+    return f"{counts.functions_served:,} of {counts.functions:,}"
+
+
+def kept_note(kept_seconds: float | None, since: str | None, what: str) -> Iterator[str]:
+    if kept_seconds and since:
+        yield f"{what} are kept for only {kept_seconds / 86400:.3g} days; see --event-ttl."
 
 
 def cause_lines(cause: RankedCause, *, name_jobs: bool) -> Iterator[str]:
@@ -100,5 +119,10 @@ def cause_lines(cause: RankedCause, *, name_jobs: bool) -> Iterator[str]:
     yield ""
     yield Heading(f"{duration(cause.compile_seconds)}  {subject}: {outcome_words(cause)}")
     yield from reason_lines(cause)
+    ranks = listed("rank", describe_ranks(ranges_of(cause.ranks)), len(cause.ranks))
     if name_jobs and cause.jobs:
-        yield f"  Seen in: {', '.join(cause.jobs)}"
+        names = [f"{each.job} run {each.run}" for each in cause.runs] or cause.jobs
+        names[0] += f" ({ranks})" * bool(cause.ranks)
+        yield f"  Seen in: {', '.join(names)}"
+    elif cause.ranks:
+        yield f"  On {ranks}"

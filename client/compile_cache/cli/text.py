@@ -32,7 +32,10 @@ def latency(seconds: float) -> str:
 
 
 def percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.1%}"
+    """Says 0% and 100% only when they are exact."""
+    if fraction is None:
+        return "-"
+    return f"{min(max(fraction, 0.001), 0.999) if 0 < fraction < 1 else fraction:.1%}"
 
 
 def shortened(text: str, length: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from compile_cache.core import pace
 from compile_cache.core.directory import KeyDirectory
 from compile_cache.core.fetcher import CachedResponse
 from compile_cache.core.local import LocalCopy
@@ -184,6 +185,12 @@ class Catalog:
             self._local.touch(manifest)
         else:
             self._local.add(LocalCopy(manifest, time.time(), downloaded=True))
+
+    def had_before_launch(self, manifest: Manifest) -> bool:
+        """Tells a warm machine from one where another rank has only just fetched the entry."""
+        copies = self._local.copies(manifest.ref)
+        launched_at = pace.started_at()
+        return any(it.manifest.blob == manifest.blob and it.time < launched_at for it in copies)
 
     def _has_copy(self, manifest: Manifest) -> bool:
         wanted = manifest.variant, manifest.blob, manifest.signature

@@ -18,9 +18,24 @@ class _Spans(threading.local):
     def __init__(self) -> None:
         # For each open span, this holds the seconds taken by the spans within it.
         self.inner_seconds: list[float] = []
+        self.built_seconds = 0.0
 
 
 _spans = _Spans()
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Surrounds a build, which is no part of the latency of a lookup that needed it."""
+    start, before = time.perf_counter(), _spans.built_seconds
+    try:
+        yield
+    finally:
+        _spans.built_seconds = before + time.perf_counter() - start
+
+
+def built_seconds() -> float:
+    return _spans.built_seconds
 
 
 class Cost:

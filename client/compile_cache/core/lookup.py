@@ -5,13 +5,13 @@ A lookup's faults stop here: code below raises freely, inside `absorbing` or `st
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
-from compile_cache.core import faults
+from compile_cache.core import costs, faults, pace
 from compile_cache.core.bundle import Files, pack, unpack
 from compile_cache.core.catalog import Variants
 from compile_cache.core.costs import Cost
@@ -23,7 +23,7 @@ from compile_cache.errors import Bypass, ServerTimeout, without_frames
 from compile_cache.keys.key import SCHEME_PART, key_of, variant_of
 from compile_cache.log import logger, warn_once
 from compile_cache.protocol.entries import Blob, Manifest, Quarantine, Ref
-from compile_cache.protocol.events import Event
+from compile_cache.protocol.events import GRAPH_KINDS, Event
 from compile_cache.protocol.leases import Proposal, edition_of
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
 from compile_cache.protocol.names import digest_of
@@ -39,6 +39,9 @@ listeners: list[Callable[[Event], None]] = []
 
 # One claim may only show that our answer was stale, and the next may then lead to a wait.
 _MAX_CLAIMS = 3
+_INSTANT_SECONDS = 0.1
+# This detail of a manifest is the part of its compile that PyTorch's own caches do not spare.
+WHEN_WARM = "seconds on a warm disk"
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Lookup:
         self._nested = nested
         self._start = time.perf_counter()
         self._end: float | None = None
+        self._built_before = costs.built_seconds()
+        self._built_seconds: float | None = None
+        # This is asked for the user's file and line, unless the lookup hits.
+        self.where: Callable[[], str] = str
         self._failure: Exception | None = None
         self._answers: dict[str | None, Variants] = {}
         # `candidates` has considered the editions in `_seen`. Those in `_gone` have no blob.
@@ -102,6 +109,10 @@ class Lookup:
     @property
     def has_failed(self) -> bool:
         return self._failure is not None
+
+    @property
+    def bypass(self) -> Bypass | None:
+        return self._failure if isinstance(self._failure, Bypass) else None
 
     @property
     def failure_reason(self) -> str:
@@ -161,7 +172,8 @@ class Lookup:
                 return loaded
             self.no_hit()
             start = time.perf_counter()
-            built = build()
+            with costs.building():
+                built = build()
             with self.storing():
                 if self.key and (files := files_of(built)) is not None:
                     seconds = time.perf_counter() - start
@@ -270,7 +282,12 @@ class Lookup:
         self.compile_seconds = manifest.compile_seconds
         is_new = (manifest.ref, manifest.variant) not in self.session.paid_for
         self.session.paid_for.add((manifest.ref, manifest.variant))
-        saved = max(0.0, manifest.compile_seconds - seconds) if used and is_new else 0.0
+        avoided = manifest.compile_seconds
+        with self.absorbing():
+            # PyTorch alone would have found its own copy here, and done only what that leaves.
+            if not candidate.downloaded and self.session.catalog.had_before_launch(manifest):
+                avoided = sum(map(float, manifest.details.get(WHEN_WARM, ())))
+        saved = max(0.0, avoided - seconds) if used and is_new else 0.0
         with self.absorbing():
             self.session.catalog.remember(manifest)
         if candidate.downloaded:
@@ -286,6 +303,7 @@ class Lookup:
     def stop_clock(self) -> None:
         """Keeps the compile out of a lookup's time, where the outcome is known only after it."""
         self._end = time.perf_counter()
+        self._built_seconds = costs.built_seconds() - self._built_before
 
     def no_hit(self) -> None:
         failure = self._failure
@@ -326,6 +344,8 @@ class Lookup:
         """Makes the manifest and blob. The `condition` and dependencies identify the variant."""
         self.check_unspoiled()
         self.cost.stored(compile_seconds)
+        if time.perf_counter() - self._start > _INSTANT_SECONDS:
+            compile_seconds *= pace.share_of_a_core()
         data = pack(files)
         manifest = Manifest(
             kind=self.kind,
@@ -416,7 +436,15 @@ class Lookup:
         if not self.finished:
             self.finished = True
             seconds = (self._end or time.perf_counter()) - self._start
+            built = self._built_seconds
+            built = costs.built_seconds() - self._built_before if built is None else built
             fields |= {"seconds": seconds, "waited_seconds": self.waited_seconds}
+            fields["built_seconds"] = min(seconds, max(0.0, built))
+            is_outermost = self.kind in GRAPH_KINDS and not (self._nested or self.cost.within_graph)
+            fields["outermost"] = is_outermost and not self.function.endswith(" (backward)")
+            if fields["outcome"] != "hit":
+                with suppress(Exception):
+                    fields["where"] = as_label(self.where())
             self.cost.looked_up(self._emit(nested=self._nested, **fields))
 
     def _emit(self, reason: str = "", remedy: str = "", **fields: Any) -> Event:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from compile_cache.core.headline import Headline
 from compile_cache.protocol.events import Event, counter_of
 
 _KEPT_EVENTS = 100_000
@@ -45,6 +46,10 @@ class Stats:
     job: str = ""
     rank: int = 0
     events: tuple[Event, ...] = field(default=(), repr=False)
+    # These count compiled functions, and those of them that were served whole.
+    functions: int = 0
+    functions_served: int = 0
+    not_served: str = ""  # why the main function was compiled, if it was
 
     def summary(self) -> str:
         lookups = {
@@ -62,6 +67,9 @@ class Stats:
             + "".join(f", {_counted(count, noun)}" for noun, count in rare.items() if count)
             + f"; saved {self.saved_seconds:.1f} s"
             + (f"; waited {self.waited_seconds:.1f} s" if self.waited_seconds else "")
+            + f"; {self.functions_served} of {_counted(self.functions, 'function')} served"
+            * bool(self.functions)
+            + f"; {self.not_served}" * bool(self.not_served)
         )
 
 
@@ -72,6 +80,7 @@ class StatsRecorder:
         self._lock = threading.Lock()
         self._totals: Counter[str] = Counter()
         self._events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
+        self._headline = Headline()
         self._timing = threading.local()
 
     def add(self, name: str, amount: Any = 1) -> None:
@@ -79,6 +88,8 @@ class StatsRecorder:
             self._totals[name] += amount
 
     def record(self, event: Event) -> None:
+        with self._lock:
+            self._headline.note(event)
         if (counter := counter_of(event)) is None:
             return
         self.add(counter)
@@ -123,4 +134,12 @@ class StatsRecorder:
     def stats(self, job: str, rank: int) -> Stats:
         with self._lock:
             totals: dict[str, Any] = dict(self._totals)
-            return Stats(**totals, job=job, rank=rank, events=tuple(self._events))
+            return Stats(
+                **totals,
+                job=job,
+                rank=rank,
+                events=tuple(self._events),
+                functions=self._headline.functions,
+                functions_served=self._headline.functions_served,
+                not_served=self._headline.why_not_served(),
+            )

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import threading
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from compile_cache.backends.base import USEFUL_BYTES_PER_SECOND, Backend
+from compile_cache.core import launch
 from compile_cache.core.local import LocalCopy, LocalTier
 from compile_cache.core.stats import StatsRecorder
 from compile_cache.core.wait_budget import QUICK_SECONDS, Backoff, WaitBudget
@@ -27,6 +29,7 @@ from compile_cache.protocol.entries import Blob, Manifest, Offer, Quarantine, Re
 from compile_cache.protocol.events import TOOLCHAIN, Event, Report
 from compile_cache.protocol.limits import MAX_BATCH, MAX_MESSAGE_BYTES, MAX_USUAL_REPORT_BYTES, MIB
 from compile_cache.protocol.usage import Remember
+from compile_cache.settings import as_label, script_name
 from compile_cache.stores.request_pool import RequestPool
 
 T = TypeVar("T")
@@ -84,6 +87,7 @@ class Uploader:
         self._on_failure = on_failure
         self._usage_news = usage_news
         self._started = time.time()
+        self._launch, self._script = launch.identity(os.environ), as_label(script_name())
         self._watch_until = 0.0
         self._reported_at = -math.inf
         self._events: deque[Event] = deque()
@@ -201,7 +205,10 @@ class Uploader:
             # Events are dropped before they are sent, since a report sent twice would count twice.
             for _ in batch:
                 self._events.popleft()
-            report, self._reported_at = Report(self._source, batch, self._started), time.monotonic()
+            report, self._reported_at = (
+                Report(self._source, batch, self._started, self._launch, self._script),
+                time.monotonic(),
+            )
             try:
                 self._timed(lambda: self._backend.report(report))  # noqa: B023
             except (ServerBusy, ServerUnreachable):

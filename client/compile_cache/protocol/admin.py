@@ -79,6 +79,9 @@ class Explanation(Struct, kw_only=True):
     events: int = 0
     # This is the time of the earliest event, in seconds since the epoch.
     time: float = 0.0
+    run: int = 0  # the number of the job's run that had that event, if it is known
+    where: str = ""  # the user's file and line
+    advice: str = ""  # what to do, where the job gave no `remedy`
 
 
 class EntrySummary(Struct, kw_only=True):

@@ -1,6 +1,6 @@
 """Defines the events that clients report about their lookups."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -40,11 +40,15 @@ class Event(Struct, kw_only=True, omit_defaults=True):
     # A nested lookup was made while loading another entry, whose `saved_seconds` includes its own.
     # With `compile_seconds`, it was made within a graph's compile, whose cost includes its own.
     nested: bool = False
+    # Nothing was being compiled around this lookup of a graph. A frame's is always outermost.
+    outermost: bool = False
+    where: Label = ""  # the user's file and line that this function was compiled for
     reason: Text = ""
     remedy: Text = ""  # what to change to avoid a bypass
     bytes: Count = 0  # the compressed size of the entry's blob
     seconds: Seconds = 0.0  # what the lookup took, with fetching and loading
     waited_seconds: Seconds = 0.0  # the part of `seconds` spent waiting for another's compile
+    built_seconds: Seconds = 0.0  # the part spent building what its key needs, such as probes
     saved_seconds: Seconds = 0.0  # the compile time avoided, net of `seconds`
     # A miss carries the key's parts, from which the service explains it.
     parts: Parts = {}
@@ -58,6 +62,9 @@ class Report(Struct):
     events: Annotated[list[Event], Meta(max_length=MAX_BATCH)]
     # The process's start time tells one launch of a job from the next. It is 0 if unknown.
     started: Seconds = 0.0
+    # The ranks of one launch share this, as far as their launcher tells.
+    launch: Label = ""
+    script: Label = ""
 
 
 def counter_of(event: Event) -> str | None:
@@ -65,3 +72,9 @@ def counter_of(event: Event) -> str | None:
     if event.compile_seconds is not None:
         return None
     return "local_hits" if event.outcome == "hit" and event.local else _COUNTERS[event.outcome]
+
+
+def is_of_function(event: Event) -> bool:
+    """Tells whether this is the one lookup that decides if a compiled function is served whole."""
+    is_lookup = event.compile_seconds is None and event.outcome in get_args(LookupOutcome)
+    return is_lookup and (event.kind == "frame" or event.outermost)

@@ -14,6 +14,7 @@ from compile_cache.protocol.parts import Parts
 
 DEFAULT_PAGE_ENTRIES = 50
 MAX_PAGE_ENTRIES = 1000
+SORTS = ("stored", "name", "variants", "size", "compile", "hits", "used")
 # This release's client stores these kinds. A server accepts others; the list only catches typos.
 KINDS = (
     "frame",
@@ -50,6 +51,8 @@ class EntryRow(Struct, kw_only=True):
     used_at: float | None = None
     pinned: bool = False
     status: Literal["stored", "purged", "quarantined", "evicted", "absent"] = "stored"
+    # It was read through to, in a namespace that the caller may not read. Its origin is left out.
+    is_foreign: bool = False
 
 
 class EntryPage(Struct, kw_only=True):
@@ -57,13 +60,17 @@ class EntryPage(Struct, kw_only=True):
 
     The query takes `key` (its start), `function` (any part), `job`, `kind`, `namespace`, `writer`,
     `pinned` (true or false), `search` (a part of a function or job, or the start of a key),
-    `limit` and `after`. Letter case does not matter.
+    `job_contains`, `limit` and `after`. Letter case does not matter.
+
+    With `sort`, which is one of SORTS with a minus for descending, it pages by `offset` instead.
     """
 
     entries: list[EntryRow] = []
     # This is the next page's `after`, or None on the last. A page is short, or even empty, when the
     # search ran out of time before it ran out of entries.
     next: str | None = None
+    # With `sort`, this is how many match, unless they are too many to count.
+    total: int | None = None
 
 
 class VariantDetails(Struct, kw_only=True):

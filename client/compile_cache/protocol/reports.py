@@ -44,6 +44,11 @@ class Activity(Struct, kw_only=True):
     served_bytes: int = 0
     evictions: int = 0  # variants removed by a size limit or a time-to-live
     evicted_bytes: int = 0
+    # These count compiled functions, and those that were served whole. Kernels are not among them.
+    functions: int = 0
+    functions_served: int = 0
+    # This is the time saved over that plus the time spent compiling or waiting, if there is any.
+    avoided_share: float | None = None
 
     @property
     def lookups(self) -> int:
@@ -108,6 +113,11 @@ class Overview(Stats, kw_only=True):
     series: list[Point] = []
 
 
+class RunName(Struct, frozen=True):
+    job: str
+    run: int
+
+
 class RankedCause(Explanation, kw_only=True):
     """Sums the events of one cause. `time`, the differences and the lists are recent examples."""
 
@@ -115,10 +125,12 @@ class RankedCause(Explanation, kw_only=True):
     functions: list[str] = field(default_factory=list)
     # This is the compile time that followed these events, without that of inner graph layers.
     compile_seconds: float = 0.0
+    # These had it, the latest first. `ranks` are those of the first.
+    runs: list[RunName] = field(default_factory=list)
 
 
 class Causes(Struct, kw_only=True):
-    """Answers `GET /v1/causes?since=&limit=&offset=` and `/v1/causes.csv`, costliest first."""
+    """Answers `GET /v1/causes?since=&outcome=&limit=&offset=` and its CSV, costliest first."""
 
     causes: list[RankedCause] = []
     # These three cover every page.
@@ -128,6 +140,8 @@ class Causes(Struct, kw_only=True):
     start: float | None = None
     # This is True while some misses are still to be explained. They are in none of the above.
     catching_up: bool = False
+    # This is set if the range goes further back than causes are kept.
+    kept_seconds: float | None = None
 
 
 class JobSummary(Activity, kw_only=True):
@@ -141,6 +155,7 @@ class JobSummary(Activity, kw_only=True):
     last_time: float = 0.0
     rank_count: int = 0
     disagreeing_ranks: int = 0
+    script: str = ""
 
 
 class Jobs(Struct, kw_only=True):
@@ -148,6 +163,8 @@ class Jobs(Struct, kw_only=True):
 
     jobs: list[JobSummary] = []
     total: int = 0
+    # This is set if the range goes further back than runs are kept.
+    kept_seconds: float | None = None
 
 
 class Rank(Activity, kw_only=True):
@@ -175,7 +192,7 @@ class Step(Struct, kw_only=True):
     waits: int = 0
     ranks: list[tuple[int, int]] = []  # inclusive ranges, as in [[0, 6], [8, 1023]]
     rank_count: int = 0
-    # These ranks had a different outcome from most that compiled the function.
+    # These ranks compiled more of the function than others did.
     disagrees: bool = False
     # Each is summed over the ranks.
     lookup_seconds: float = 0.0
@@ -188,6 +205,7 @@ class Job(JobSummary, kw_only=True):
     """Answers `GET /v1/job?job=&run=&limit=&offset=`, `/v1/timeline.csv` and `/v1/ranks.csv`.
 
     `run` defaults to the latest. `limit` and `offset` page the steps, which are in order of start.
+    `rank`, and `outcome=missed` for all but hits, narrow them first.
     """
 
     runs: list[int] = []  # the runs of this name that are kept, latest first

@@ -83,6 +83,8 @@ class Removal(Struct, frozen=True):
     by: str = ""
     # An eviction keeps these, because a later purge must still reach the copies on machines.
     origins: tuple[Origin, ...] = ()
+    # The entry's name, which would otherwise go with its manifests.
+    function: str = ""
 
 
 class Withdrawals(Struct, frozen=True):

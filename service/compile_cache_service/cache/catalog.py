@@ -116,6 +116,7 @@ def withdraw(
 
 
 def _with_origins(removal: Removal, gone: list[Variant]) -> Removal:
+    removal = structs.replace(removal, function=gone[0].manifest.function if gone else "")
     if removal.cause != "evicted":
         return removal
     return structs.replace(removal, origins=tuple(sorted({variant.origin for variant in gone})))

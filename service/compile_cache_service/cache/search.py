@@ -35,6 +35,7 @@ class Query:
     # `function` matches any part of a function's name. `text` matches a job's name too.
     function: str | None = None
     text: str | None = None
+    job_contains: str | None = None
 
     @property
     def exact_facets(self) -> list[Facet]:
@@ -48,11 +49,16 @@ class Query:
     @property
     def searches(self) -> list[tuple[tuple[str, ...], str]]:
         """Returns each text to search for, with the fields of which one must contain it."""
-        wanted = [(("function",), self.function), (SEARCHABLE, self.text)]
+        wanted = [
+            (("function",), self.function),
+            (SEARCHABLE, self.text),
+            (("job",), self.job_contains),
+        ]
         return [(fields, text) for fields, text in wanted if text]
 
     def admits(self, record: Record) -> bool:
-        facets = record.facets
+        needs_facets = self.job or self.writer or self.searches
+        facets = record.facets if needs_facets else {Facet("kind", record.id.kind)}
         return (
             bool(record.variants)
             and (self.namespaces is None or record.id.namespace in self.namespaces)

@@ -45,6 +45,7 @@ def without_detail(report: Report) -> Report:
             function="",
             reason="" if event.outcome == "hit" else REASON,
             remedy="",
+            where="",
         )
         for event in report.events
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, zip_longest
 from typing import Any
 
-from compile_cache.protocol.events import Event, counter_of
+from compile_cache.protocol.events import Event, counter_of, is_of_function
 from compile_cache.protocol.reports import Latency
 from compile_cache_service.storage.tables import Row
 
@@ -24,7 +24,10 @@ COLUMN = {name: place for place, name in enumerate(ACTIVITY)}
 CHANGES = len(ACTIVITY)
 LATENCY_SUM = CHANGES + 1
 HISTOGRAM = LATENCY_SUM + 1
-WIDTH = HISTOGRAM + len(LATENCY_BOUNDS) + 1
+# Rows of older releases end before these two.
+FUNCTIONS = HISTOGRAM + len(LATENCY_BOUNDS) + 1
+FUNCTIONS_SERVED = FUNCTIONS + 1
+WIDTH = FUNCTIONS_SERVED + 1
 
 
 def new_row() -> Row:
@@ -41,6 +44,9 @@ def count(row: Row, event: Event) -> None:
     row[COLUMN[counter]] += 1
     if counter not in _LOOKUPS:
         return
+    if is_of_function(event):
+        row[FUNCTIONS] += 1
+        row[FUNCTIONS_SERVED] += event.outcome == "hit"
     if counter == "hits":
         # As a float, which no sum can overflow.
         row[COLUMN["served_bytes"]] += float(event.bytes)
@@ -55,8 +61,8 @@ def count(row: Row, event: Event) -> None:
 
 
 def own_seconds(event: Event) -> float:
-    """Returns what a lookup took, apart from waiting for another machine."""
-    return max(0.0, event.seconds - event.waited_seconds)
+    """Returns what a lookup took, apart from waiting for another machine or for a build."""
+    return max(0.0, event.seconds - event.waited_seconds - event.built_seconds)
 
 
 def total(rows: Iterable[Row]) -> Row:
@@ -68,19 +74,26 @@ def rounded(seconds: float) -> float:
     return round(float(seconds), 6)
 
 
+def brief(row: Row) -> Row:
+    """Leaves out the columns that a run does not keep."""
+    return row[:CHANGES] + row[FUNCTIONS:]
+
+
 def activity(row: Sequence[float]) -> dict[str, Any]:
-    """Returns a row as the fields of an `Activity`."""
+    """Returns a brief row as the fields of an `Activity`."""
     fields: dict[str, Any] = {
         name: rounded(value) if name.endswith("_seconds") else int(value)
-        for name, value in zip(ACTIVITY, row, strict=False)
+        for name, value in zip((*ACTIVITY, "functions", "functions_served"), row, strict=False)
     }
     lookups = sum(row[: len(_LOOKUPS)])
     fields["hit_rate"] = (fields["hits"] + fields["local_hits"]) / lookups if lookups else None
+    whole = fields["saved_seconds"] + fields["compile_seconds"] + fields["waited_seconds"]
+    fields["avoided_share"] = rounded(fields["saved_seconds"] / whole) if whole else None
     return fields
 
 
 def cumulative_histogram(row: Row) -> list[float]:
-    return list(accumulate(row[HISTOGRAM:WIDTH]))
+    return list(accumulate(row[HISTOGRAM:FUNCTIONS]))
 
 
 def latency(row: Row) -> Latency | None:

@@ -21,7 +21,9 @@ from compile_cache.protocol.reports import (
     describe_ranks,
 )
 
-_ACTIVITY = Activity.__struct_fields__
+# Newer columns come last in every table, so that none moves.
+_NEWER = ("functions", "functions_served", "avoided_share")
+_ACTIVITY = [name for name in Activity.__struct_fields__ if name not in _NEWER]
 _TIMES = ("time", "start", "end", "first_time", "last_time")
 # A formula, even behind blanks or in the full-width forms that some spreadsheets accept; or what
 # would be turned into a number or a date, as the job 1e5 or the version 2.10 would.
@@ -39,25 +41,26 @@ def stats_table(stats: Stats, by: str) -> bytes:
         | {by: group}
         for group, counts in stats.by(by).items()
     )
-    return _table([by, *_ACTIVITY, *latencies, *stored], rows)
+    return _table([by, *_ACTIVITY, *latencies, *stored, *_NEWER], rows)
 
 
 def series_table(overview: Overview) -> bytes:
-    return _struct_table(["time", *_ACTIVITY], overview.series)
+    return _struct_table(["time", *_ACTIVITY, *_NEWER], overview.series)
 
 
 def causes_table(causes: Causes) -> bytes:
     columns = "compile_seconds events namespace kind outcome cause functions reasons remedy"
-    return _struct_table([*columns.split(), "jobs", "keys", "nearest_key", "time"], causes.causes)
+    rows = (structs.replace(it, remedy=it.remedy or it.advice) for it in causes.causes)
+    return _struct_table([*columns.split(), "jobs", "keys", "nearest_key", "time", "where"], rows)
 
 
 def jobs_table(jobs: Jobs) -> bytes:
     columns = "namespace job run torch_version first_time last_time rank_count disagreeing_ranks"
-    return _struct_table([*columns.split(), *_ACTIVITY], jobs.jobs)
+    return _struct_table([*columns.split(), *_ACTIVITY, *_NEWER, "script"], jobs.jobs)
 
 
 def ranks_table(job: Job) -> bytes:
-    return _struct_table(["rank", "host", "disagrees", *_ACTIVITY], job.ranks)
+    return _struct_table(["rank", "host", "disagrees", *_ACTIVITY, *_NEWER], job.ranks)
 
 
 def timeline_table(job: Job) -> bytes:

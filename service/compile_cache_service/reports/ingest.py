@@ -47,7 +47,11 @@ def record(
     tables.apply(batch)
     served = (e for e in events if counter_of(e) == "hits")
     backend.recency.count_hits([EntryId(e.key, namespace, e.kind) for e in served if e.key])
-    logged = [LoggedEvent(namespace, source, _as_logged(e), now) for e in events if counter_of(e)]
+    logged = [
+        LoggedEvent(namespace, source, _as_logged(e), now, run.number)
+        for e in events
+        if counter_of(e)
+    ]
     backend.events.append(logged)
 
 

@@ -2,19 +2,20 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
-from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank
+from compile_cache.protocol.reports import Job, Jobs, JobSummary, Rank, Step
 from compile_cache.store_format.records import fold_label
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import NotFound
 from compile_cache_service.reports import allowance, counters
 from compile_cache_service.reports.causes import ranking
-from compile_cache_service.reports.runs import RUNS, Run
+from compile_cache_service.reports.runs import RUNS, SCRIPTS, Run
 from compile_cache_service.reports.timeline import Timeline
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.tables import Row, Rows, Tables
+from compile_cache_service.storage.tables import Field, Row, Rows, Tables
 
 # Timelines are read in batches, so that an export of every job never holds them all.
 _READ_TOGETHER = 50
@@ -22,11 +23,16 @@ _READ_TOGETHER = 50
 
 def list_jobs(backend: Backend, scope: Scope, search: str, since: float, page: slice) -> Jobs:
     tables, words = backend.events.tables, fold_label(search).split()
-    found = [each for each in _runs(tables, scope, since) if all(w in each[0][1] for w in words)]
+    found, scripts = _runs(tables, scope, since), _scripts(tables)
+    if words:
+        names = (f"{field[1]} {fold_label(scripts.get(field, ''))}" for field, _ in found)
+        found = [
+            each for each, name in zip(found, names, strict=True) if all(w in name for w in words)
+        ]
     runs = {Run(*field): row for field, row in found[page]}
     sizes = tables.sizes([run.table("ranks").name for run in runs])
     jobs = {
-        run: JobSummary(**_summary(run, row), rank_count=size)
+        run: JobSummary(**_summary(run, row), rank_count=size, script=scripts.get(run.field, ""))
         for (run, row), size in zip(runs.items(), sizes, strict=True)
     }
     several = [run for run, job in jobs.items() if job.rank_count > 1]
@@ -38,10 +44,22 @@ def list_jobs(backend: Backend, scope: Scope, search: str, since: float, page: s
 
 
 def one_job(
-    backend: Backend, scope: Scope, name: str, number: int | None, kept: float, page: slice
+    backend: Backend,
+    scope: Scope,
+    name: str,
+    number: int | None,
+    kept: float,
+    page: slice,
+    wanted: Callable[[Step], bool] = bool,
 ) -> Job:
     tables, folded = backend.events.tables, fold_label(name)
-    runs = {Run(*field): row for field, row in _runs(tables, scope, kept) if field[1] == folded}
+    recent, scripts = _runs(tables, scope, kept), _scripts(tables)
+    if all(field[1] != folded for field, _ in recent):  # it may be the name of a job's script
+        by_script = (
+            field[1] for field, _ in recent if fold_label(scripts.get(field, "")) == folded
+        )
+        folded = next(by_script, folded)
+    runs = {Run(*field): row for field, row in recent if field[1] == folded}
     if not runs:
         raise NotFound(f"the job {name.strip()!r} has no recent events{scope.message_suffix}")
     # If several namespaces have a job of this name, the one that was active last is shown.
@@ -53,7 +71,7 @@ def one_job(
     parts = [run.table(part).name for part in ("ranks", "graphs", "kernels", "causes")]
     ranks, graphs, kernels, causes = tables.read(parts)
     timeline = Timeline(graphs, kernels)
-    steps, odd = timeline.steps(), timeline.disagreeing
+    steps, odd = list(filter(wanted, timeline.steps())), timeline.disagreeing
     return Job(
         **_summary(run, runs[run]),
         rank_count=len(ranks),
@@ -65,9 +83,14 @@ def one_job(
         ],
         steps=steps[page],
         total_steps=len(steps),
-        causes=ranking.of_run(causes, runs[run][0]),
+        causes=ranking.of_run(tables, run, causes, runs[run][0]),
+        script=scripts.get(run.field, ""),
         catching_up=ranking.is_behind(tables),
     )
+
+
+def _scripts(tables: Tables) -> dict[Field, str]:
+    return {field: row[0] for field, row in tables.read([SCRIPTS.name])[0]}
 
 
 def _runs(tables: Tables, scope: Scope, since: float) -> Rows:

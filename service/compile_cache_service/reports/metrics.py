@@ -38,6 +38,8 @@ _COUNTERS = {
     "served_bytes": "Compressed size of the entries that hit.",
     "evictions": "Variants removed by a size limit or a time-to-live.",
     "evicted_bytes": "Size of the variants that were evicted.",
+    "functions": "Compiled functions that jobs looked up.",
+    "functions_served": "Compiled functions that were served whole.",
 }
 _GAUGES = {
     "entries": "Keys that have a variant.",
@@ -70,7 +72,7 @@ def fleet_metrics(backend: Backend) -> list[Metric]:
 
 
 def _counters(totals: dict[tuple[str, str], Row]) -> Iterator[Metric]:
-    activities = {labels: counters.activity(row) for labels, row in totals.items()}
+    activities = {labels: counters.activity(counters.brief(row)) for labels, row in totals.items()}
     lookups = CounterMetricFamily(
         f"{PREFIX}lookups", f"Lookups that jobs reported.{_SHARED}", labels=[*_LABELS, "outcome"]
     )

@@ -46,9 +46,8 @@ def _first_period(since: float | None, now: float) -> Period | None:
 
 
 def _point(period: Period, rows: Rows, scope: Scope) -> Point:
-    width = len(counters.ACTIVITY)
-    columns = zip([0] * width, *(row for field, row in rows if field[0] in scope), strict=False)
-    return Point(time=period.start, **counters.activity(list(map(sum, columns))))
+    row = counters.total(row for field, row in rows if field[0] in scope)
+    return Point(time=period.start, **counters.activity(counters.brief(row)))
 
 
 def _broken_down(
@@ -87,4 +86,4 @@ def _by(sums: dict[Field, Row], place: int) -> dict[str, Counts]:
 
 def _fields(rows: Iterable[Row]) -> dict[str, Any]:
     row = counters.total(rows)
-    return {**counters.activity(row), "latency": counters.latency(row)}
+    return {**counters.activity(counters.brief(row)), "latency": counters.latency(row)}

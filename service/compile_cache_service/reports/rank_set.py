@@ -18,6 +18,16 @@ class RankSet:
     def union(cls, sets: Iterable["RankSet"]) -> "RankSet":
         return cls(pair for each in sets for pair in each._masks.items())
 
+    def __and__(self, other: "RankSet") -> "RankSet":
+        return RankSet(
+            (block, mask & other._masks.get(block, 0)) for block, mask in self._masks.items()
+        )
+
+    def __sub__(self, other: "RankSet") -> "RankSet":
+        return RankSet(
+            (block, mask & ~other._masks.get(block, 0)) for block, mask in self._masks.items()
+        )
+
     def __len__(self) -> int:
         return sum(mask.bit_count() for mask in self._masks.values())
 

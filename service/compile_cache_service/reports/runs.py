@@ -27,6 +27,7 @@ _STRAGGLER_SECONDS = 10 * MINUTE
 
 # The job as it was spelled, its torch version, its first and last time, then `counters.ACTIVITY`.
 RUNS = Table("runs", "==<>+")
+SCRIPTS = Table("scripts", "=")
 _RULES = {
     # By rank: its host, then `counters.ACTIVITY`.
     "ranks": "=+",
@@ -36,6 +37,8 @@ _RULES = {
     # By cause, kind and link: the run's own latest time and explanation, examples of functions
     # and of keys, events and compile seconds.
     "causes": ">=~~+",
+    # By cause and block of ranks.
+    "cause-ranks": "|",
 }
 # The columns of a step.
 START, END, MASK, NESTED, REASON, EVENTS, LOCAL_HITS, WAITS = range(8)
@@ -71,29 +74,42 @@ class Run:
 def join(
     tables: Tables, batch: Batch, namespace: str, report: Report, now: float, until: float
 ) -> Run:
-    """Returns a process's run: the job's latest, unless another process had its rank there.
+    """Returns a process's run: its launch's latest, unless another process had its rank there.
 
-    Ranks that race to begin the next run all arrive at the same number.
+    That tells apart launches that their launcher does not, such as those of an older client.
     """
     job, rank = fold_label(report.source.job), report.source.rank
     job_runs = Table(f"job/{digest(namespace, job)}", ">", until)
+    launch = (
+        Table(f"{job_runs.name}/{digest(report.launch)}", ">", until) if report.launch else job_runs
+    )
     # Each day has its own table, so that a job which is relaunched for ever keeps few processes.
     processes = Table(f"{job_runs.name}/{int(report.started // DAY)}", "<", until)
-    process = (rank, report.started)
-    known, latest, ranks_run = tables.get(
-        [(processes.name, process), (job_runs.name, ()), (job_runs.name, (rank,))]
-    )
-    if known:
-        number = known[0]
-    elif latest is None:
-        number = 1
-    else:
-        is_taken = ranks_run is not None and ranks_run[0] == latest[0]
-        is_late = min(report.started, now) > latest[1] + _STRAGGLER_SECONDS
-        number = latest[0] + (is_taken or is_late)
+    process, last_time = (rank, report.started), max(event.time for event in report.events)
+    cells: list[tuple[str, Field]] = [(processes.name, process), (launch.name, (rank,))]
+    cells += [(launch.name, ()), (job_runs.name, ()), (job_runs.name, ("runs",))]
+    while True:
+        known, ranks_run, latest, without_launch, count = tables.get(cells)
+        if known:
+            number = known[0]
+            break
+        is_taken = ranks_run and latest and ranks_run[0] == latest[0]
+        if latest and not is_taken and min(report.started, now) <= latest[1] + _STRAGGLER_SECONDS:
+            number = latest[0]
+            break
+        # Of the ranks that race to begin a run one wins, and the others then find it.
+        number, claim = 1 + max((without_launch or [0])[0], (count or [0])[0]), Batch()
+        claim.expected[job_runs.name, ("runs",)] = count
+        claim.add(job_runs, ("runs",), [number])
+        claim.add(launch, (), [number, last_time])
+        if tables.apply(claim):
+            break
     batch.add(processes, process, [number])
-    batch.add(job_runs, (rank,), [number])
-    batch.add(job_runs, (), [number, max(event.time for event in report.events)])
+    batch.add(launch, (rank,), [number])
+    batch.add(launch, (), [number, last_time])
+    batch.add(job_runs, ("runs",), [number])
+    if report.script and not known:
+        batch.add(SCRIPTS, (namespace, job, number), [report.script])
     return Run(namespace, job, number)
 
 
@@ -108,7 +124,7 @@ def add_events(
         _add_to_step(steps, event, source.rank)
     for field, row in steps.items():
         batch.add(graphs if field[0] in GRAPH_KINDS else kernels, field, row)
-    activity = sums[: len(counters.ACTIVITY)]
+    activity = counters.brief(sums)
     first, last = min(row[0] for row in steps.values()), max(row[1] for row in steps.values())
     batch.add(
         RUNS,
@@ -157,6 +173,6 @@ def prune(tables: Tables, before: float) -> None:
     gone = [Run(*field) for field, row in rows if row[3] < before]
     gone += [Run(*field) for *_, field in sorted(ranked)[MAX_RUNS:]]
     batch = Batch()
-    batch.removed += [(RUNS.name, run.field) for run in gone]
+    batch.removed += [(table.name, run.field) for run in gone for table in (RUNS, SCRIPTS)]
     tables.apply(batch)
     tables.drop([run.table(part).name for run in gone for part in _RULES])

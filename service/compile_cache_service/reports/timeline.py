@@ -33,12 +33,16 @@ class _RankGroup:
     disagrees: bool = False
 
     @property
+    def end(self) -> float:
+        return float(max(row[runs.END] for row in self.rows))
+
+    @property
     def start(self) -> float:
         return float(min(row[runs.START] for row in self.rows))
 
 
 class Timeline:
-    """A run's lookups and compiles, and the ranks whose outcomes differed from the majority's."""
+    """A run's lookups and compiles, and the ranks that compiled what others were spared."""
 
     def __init__(self, graphs: Rows, kernels: Rows) -> None:
         self._graphs, self._kernels = _rank_groups(graphs), _rank_groups(kernels)
@@ -46,9 +50,7 @@ class Timeline:
         for group in self._graphs:
             if group.outcome in _LOOKUP_OUTCOMES:
                 of_function[group.kind, group.function].append(group)
-        for groups in of_function.values():
-            _mark_minorities(groups)
-        self.disagreeing = RankSet.union(each.ranks for each in self._graphs if each.disagrees)
+        self.disagreeing = RankSet.union(map(_mark_stragglers, of_function.values()))
 
     def steps(self) -> list[Step]:
         """Returns the steps in order. Disagreeing ranks that differ only by key share one step."""
@@ -89,30 +91,41 @@ def _rank_groups(rows: Rows) -> list[_RankGroup]:
     return groups
 
 
-def _mark_minorities(groups: list[_RankGroup]) -> None:
-    """Marks what fewer than half of a function's ranks did. The lowest rank breaks a tie."""
-    if len(groups) == 1:
-        return
+def _mark_stragglers(groups: list[_RankGroup]) -> RankSet:
+    """Returns the ranks that compiled a function more often than others did, and marks their steps.
+
+    Ranks whose keys differ by design all hit, or all compile, and so are not among them.
+    """
+    hits = {group.key: group for group in groups if group.outcome == "hit"}
+    compiled = [
+        it for it in groups if it.outcome != "hit" and not _is_for_all(it, hits.get(it.key))
+    ]
     everyone = RankSet.union(group.ranks for group in groups)
-    total, lowest = len(everyone), everyone.ranges()[0][0]
-    # One rank compiling while the others wait for its result is how they agree.
-    shared = {s.key for s in groups if any(row[runs.WAITS] for row in s.rows)}
-    # So is one compiling what the others then find, which is all that a layer with no lease does.
-    first_miss = {s.key: s.start for s in groups if s.outcome == "miss"}
-    late = {
-        s.key
-        for s in groups
-        if s.outcome == "hit" and first_miss.get(s.key, 0.0) > s.start + _TOGETHER_SECONDS
-    }
-    shared |= first_miss.keys() - late
-    by_result: dict[Hashable, list[_RankGroup]] = defaultdict(list)
-    for s in groups:
-        by_result[s.key, "hit" if s.outcome == "miss" and s.key in shared else s.outcome].append(s)
-    for alike in by_result.values():
-        ranks = alike[0].ranks if len(alike) == 1 else RankSet.union(s.ranks for s in alike)
-        if 2 * len(ranks) + (lowest in ranks) <= total:
-            for group in alike:
-                group.disagrees = True
+    # The ranks at each place compiled more often than that place's number.
+    levels: list[RankSet] = []
+    for group in compiled:
+        carried = group.ranks
+        for place, level in enumerate(levels):
+            levels[place], carried = RankSet.union([level, carried]), carried & level
+            if not len(carried):
+                break
+        else:
+            levels.append(carried)
+    stragglers = next((level for level in levels if len(level) < len(everyone)), RankSet())
+    for group in compiled:
+        group.disagrees = not len(group.ranks - stragglers)
+    return stragglers
+
+
+def _is_for_all(miss: _RankGroup, hit: _RankGroup | None) -> bool:
+    """One rank compiling what the others wait for, or find later, is how they agree."""
+    if miss.outcome != "miss" or hit is None:
+        return False
+    if any(row[runs.WAITS] for row in hit.rows):
+        return True
+    if any(row[runs.REASON] for row in miss.rows):  # it saw the others' variant, which did not fit
+        return hit.end >= miss.end
+    return miss.start <= hit.start + _TOGETHER_SECONDS
 
 
 def _step(groups: list[_RankGroup]) -> Step:

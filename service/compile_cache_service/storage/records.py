@@ -202,6 +202,8 @@ class LoggedEvent(Struct, frozen=True):
     # Without its `parts`, which are kept once for each key.
     event: Event
     received_at: float
+    # The number of the job's run, or 0 if it is not known.
+    run: int = 0
 
     @property
     def weight(self) -> int:

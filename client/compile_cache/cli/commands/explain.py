@@ -1,6 +1,8 @@
 """`cachectl explain`"""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 import click
 
@@ -11,6 +13,7 @@ from compile_cache.cli.options import text, value_option
 from compile_cache.cli.reporting import listed, title
 from compile_cache.cli.text import SHORT_KEY, counted, duration, size
 from compile_cache.protocol.admin import EntrySummary, Explained, Explanation, parse_key_prefix
+from compile_cache.protocol.causes import precedence, subject_of
 from compile_cache.protocol.reports import Causes, describe_ranks, ranges_of
 
 DEFAULT_CAUSES = 10
@@ -66,10 +69,14 @@ def explain(
         reporting.print_csv(Connection(url), "causes", query)
         return
     answer: Causes | Explained
+    lines: Iterator[str]
     if is_ranking:
         page = {"limit": str(limit or DEFAULT_CAUSES), "offset": str(offset)}
         answer = Connection(url).get("/v1/causes", query | page, Causes)
-        lines = _ranking_lines(answer, offset)
+        lines = chain(
+            _ranking_lines(answer, offset),
+            reporting.kept_note(answer.kept_seconds, since, "Causes"),
+        )
     else:
         answer = Connection(url).get("/v1/explain", query, Explained)
         lines = _lines(answer)
@@ -98,14 +105,27 @@ def _lines(answer: Explained) -> Iterator[str]:
         yield from map(_entry_line, answer.entries)
         if not answer.entries:
             yield "  It is not stored."
-    for explanation in answer.explanations:
+    for explanation, along in _by_change(answer.explanations):
         yield ""
         yield from _explanation_lines(explanation, name_jobs=answer.key is not None)
+        if along:
+            yield f"  The same cause accounts for its {' and '.join(along)} lookups."
     if answer.routine_misses:
         kinds = sorted(answer.routine_misses.items())
         misses = [counted(count, f"{kind} miss", f"{kind} misses") for kind, count in kinds]
         yield ""
         yield f"Kernels and probes: {', '.join(misses)}"
+
+
+def _by_change(explanations: list[Explanation]) -> Iterator[tuple[Explanation, list[str]]]:
+    """Yields each that stands for a change, with the other layers that went the same way."""
+    alike = defaultdict(list)
+    for each in explanations:
+        alike[subject_of(each), each.run].append(each)
+    for each in explanations:
+        others = alike[subject, each.run] if (subject := subject_of(each)) else []
+        if all(precedence(each) <= precedence(other) for other in others):
+            yield each, sorted({other.kind for other in others} - {each.kind})
 
 
 def _entry_line(entry: EntrySummary) -> str:

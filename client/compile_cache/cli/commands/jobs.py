@@ -1,6 +1,7 @@
 """`cachectl jobs`"""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import click
 
@@ -12,7 +13,7 @@ from compile_cache.cli.reporting import listed, more
 from compile_cache.cli.text import counted, duration, percent, shortened
 from compile_cache.protocol.events import GRAPH_KINDS
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
-from compile_cache.protocol.reports import Job, Jobs, Step, describe_ranks, ranges_of
+from compile_cache.protocol.reports import Job, Jobs, JobSummary, Step, describe_ranks, ranges_of
 
 MAX_FUNCTION_LENGTH = 48
 MAX_CAUSES = 5
@@ -20,7 +21,7 @@ MAX_CAUSES = 5
 
 @click.command()
 @click.argument("job", type=text, required=False)
-@value_option("--search", "WORDS", "List only jobs whose name contains these words.")
+@value_option("--search", "WORDS", "List only jobs whose name or script contains these words.")
 @reporting.since_option
 @value_option("--run", "NUMBER", "Show this run of JOB instead of its latest.", click.IntRange(1))
 @click.option("--ranks", is_flag=True, help="Show JOB's ranks instead of its timeline.")
@@ -55,9 +56,13 @@ def jobs(
         reporting.print_csv(connection, name, query)
         return
     answer: Jobs | Job
+    lines: Iterator[str]
     if job is None:
         answer = connection.get("/v1/jobs", query, Jobs)
-        lines = _list_lines(answer, offset, is_filtered=bool(search or since or offset))
+        lines = chain(
+            _list_lines(answer, offset, is_filtered=bool(search or since or offset)),
+            reporting.kept_note(answer.kept_seconds, since, "Runs"),
+        )
     else:
         answer = connection.get("/v1/job", query, Job)
         lines = _job_lines(answer, offset, ranks=ranks, kernels=kernels)
@@ -69,26 +74,56 @@ def _list_lines(answer: Jobs, offset: int, *, is_filtered: bool) -> Iterator[str
         advice = "A job appears here once it compiles with COMPILE_CACHE_URL set."
         yield "No job matches." if is_filtered else f"No job has run recently. {advice}"
         return
-    rows = [["Job", "Run", "Namespace", "Last seen", "Ranks", "Rate", "Saved", "Compiling", ""]]
+    rows = [
+        [
+            "Job",
+            "Run",
+            "Namespace",
+            "Last seen",
+            "Ranks",
+            "Avoided",
+            "Served",
+            "Saved",
+            "Compiling",
+            "",
+        ]
+    ]
     rows += [
         [
-            *(job.job, str(job.run), job.namespace, moment(job.last_time), f"{job.rank_count:,}"),
-            *(percent(job.hit_rate), duration(job.saved_seconds), duration(job.compile_seconds)),
+            *(
+                _name(job),
+                str(job.run),
+                job.namespace,
+                moment(job.last_time),
+                f"{job.rank_count:,}",
+            ),
+            *(
+                percent(job.avoided_share),
+                reporting.served(job),
+                duration(job.saved_seconds),
+                duration(job.compile_seconds),
+            ),
             counted(job.disagreeing_ranks, "rank disagrees", "ranks disagree")
             if job.disagreeing_ranks
             else "",
         ]
         for job in answer.jobs
     ]
-    yield from table(rows, "<><<>>>><")
+    yield from table(rows, "<><<>>>>><")
     yield from more(len(answer.jobs), offset, answer.total, "run")
+
+
+def _name(job: JobSummary) -> str:
+    return job.job + f" ({job.script})" * (job.script not in ("", job.job))
 
 
 def _job_lines(job: Job, offset: int, *, ranks: bool, kernels: bool) -> Iterator[str]:
     place = "" if job.namespace == DEFAULT_NAMESPACE else f" in {job.namespace}"
     torch = f", torch {job.torch_version}" if job.torch_version else ""
-    yield Heading(f"Job {job.job}{place}, run {job.run}")
+    yield Heading(f"Job {_name(job)}{place}, run {job.run}")
     yield f"  {counted(job.rank_count, 'rank')} from {moment(job.first_time)}{torch}"
+    avoided, served = percent(job.avoided_share), reporting.served(job)
+    yield f"  {avoided} of compile time avoided; {served} functions served"
     waited = f", waited {duration(job.waited_seconds)}" if job.waits else ""
     yield (
         f"  {percent(job.hit_rate)} of {counted(job.lookups, 'lookup')} hit; together the ranks "
@@ -96,7 +131,7 @@ def _job_lines(job: Job, offset: int, *, ranks: bool, kernels: bool) -> Iterator
     )
     if odd := [rank.rank for rank in job.ranks if rank.disagrees]:
         which = listed("rank", describe_ranks(ranges_of(odd)), len(odd))
-        yield f"  ! {which.capitalize()} had other outcomes or keys than most ranks."
+        yield f"  ! {which.capitalize()} compiled what other ranks did not have to."
     yield ""
     yield from _rank_lines(job) if ranks else _timeline_lines(job, offset, kernels=kernels)
 

@@ -13,7 +13,7 @@ from compile_cache.cli.connection import Connection
 from compile_cache.cli.failure import ExitCode, Failure
 from compile_cache.cli.listing import Heading, moment, print_answer, print_lines, table
 from compile_cache.cli.options import json_option, namespace_option, url_option, value_option
-from compile_cache.cli.reporting import csv_option, print_csv, refuse_together, since_option
+from compile_cache.cli.reporting import csv_option, print_csv, refuse_together, served, since_option
 from compile_cache.cli.text import aligned, counted, duration, latency, percent, printable, size
 from compile_cache.protocol.reports import Counts, Stats, parse_grouping
 from compile_cache.quantities import parse_seconds
@@ -109,12 +109,17 @@ def _lines(answer: Stats, by: str) -> Iterator[str]:
 
 def _summary(answer: Stats) -> Iterator[tuple[str, str]]:
     """What is rare is left out while it is zero, as `ccache -s` does."""
+    yield "Compile time avoided", percent(answer.avoided_share)
+    yield "Functions served", served(answer)
     yield "Time saved", duration(answer.saved_seconds)
     yield "Time compiling", duration(answer.compile_seconds)
     if answer.waits:
         waits = counted(answer.waits, "wait")
         yield "Time waiting", f"{duration(answer.waited_seconds)} in {waits} for other machines"
-    yield "Hit rate", f"{percent(answer.hit_rate)} of {counted(answer.lookups, 'lookup')}"
+    yield (
+        "Hit rate",
+        f"{percent(answer.hit_rate)} of {counted(answer.lookups, 'lookup')}, in all layers",
+    )
     yield "Hits", f"{answer.hits:,} ({size(answer.served_bytes)} served)"
     for name in ("local_hits", "misses", "bypasses", "errors"):
         yield name.replace("_", " ").capitalize(), f"{getattr(answer, name):,}"

@@ -149,6 +149,7 @@ class _Kernel:
                 return
             if self.lookup.load(self._load):
                 return
+            self.lookup.stop_clock()  # it may now wait long for its turn to be built
             build = functools.partial(self._build_once, self._loader())
             started = self._submit(build) if self._submit else None
             self._build = started.result if isinstance(started, Future) else build

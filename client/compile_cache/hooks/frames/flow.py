@@ -3,6 +3,7 @@
 import functools
 import importlib
 import time
+import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from typing import Any
 import msgspec
 import torch
 
+from compile_cache.core import pace
 from compile_cache.core.bundle import Files
-from compile_cache.core.lookup import Candidate, Lookup
+from compile_cache.core.lookup import WHEN_WARM, Candidate, Lookup
 from compile_cache.core.session import Session
 from compile_cache.hooks import collective_timeout, compat, function_names, structured_trace
 from compile_cache.hooks.frames import key, policy
@@ -86,7 +88,8 @@ def _resolve(frame_key: GraphKey, options: dict[str, Any], name: str) -> Parts:
 
 def compile_frame(session: Session, frame: Frame, trace_it: Callable[[], Any], load: Load) -> Any:
     structured_trace.listen()
-    lookup, miss = Lookup(session, KIND, _function_name(frame)), None
+    lookup, miss = Lookup(session, KIND, function_names.remembered(_function_name(frame))), None
+    lookup.where = functools.partial(function_names.in_users_code, _own_code(frame))
     with lookup.cost.span(), collections_rare(), ExitStack() as stack:
         stack.callback(lookup.release)
         with lookup.absorbing():
@@ -111,14 +114,24 @@ def _keyed(lookup: Lookup, frame: Frame) -> _Miss | None:
     return _Miss(lookup, frame, found) if lookup.set_key(lambda: found.parts) else None
 
 
+def _wrapped_by(frame: Frame) -> Any:
+    is_wrapper = frame.code.co_name in _WRAPPERS and frame.code.co_freevars
+    inner = (frame.locals.get(name) for name in ("fn", "func", "f") if is_wrapper)
+    return next(filter(callable, inner), None)
+
+
 def _function_name(frame: Frame) -> str:
-    code = frame.code
-    if code.co_name in _WRAPPERS and code.co_freevars:
-        for name in ("fn", "func", "f"):
-            if callable(inner := frame.locals.get(name)):
-                is_module = isinstance(inner, torch.nn.Module)
-                return f"{type(inner).__name__}.forward" if is_module else _name_of(inner)
-    return function_names.of_code(code)
+    if (inner := _wrapped_by(frame)) is None:
+        return function_names.of_code(frame.code)
+    return (
+        f"{type(inner).__name__}.forward" if isinstance(inner, torch.nn.Module) else _name_of(inner)
+    )
+
+
+def _own_code(frame: Frame) -> Any:
+    inner = _wrapped_by(frame)
+    function = type(inner).forward if isinstance(inner, torch.nn.Module) else inner
+    return function.__code__ if type(function) is types.FunctionType else frame.code
 
 
 def _name_of(function: Any) -> str:
@@ -178,10 +191,10 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
     recorded = Recording(lookup.function, watch_backend=miss.dependencies.watching)
     if frame.has_own_backend:
         recorded.run_own_backend = functools.partial(own_backend.run, frame)
+    start = time.perf_counter()
     # A trace would import the compiler piece by piece, and slowly, since it is observed.
     with lookup.absorbing(), lookup.session.recorder.untimed(), collection_paused():
         importlib.import_module("torch._inductor.compile_fx")
-    start = time.perf_counter()
     result = None
     try:
         with recording.into(recorded):
@@ -297,5 +310,6 @@ def _store(
         seconds + sum(graph.lookup.compile_seconds for graph in needed),
         condition=opaque(msgspec.msgpack.encode(condition)),
         dependencies=relied_on,
+        details={WHEN_WARM: [f"{seconds * pace.share_of_a_core():.3f}"]},
         needs=kernels if files else [graph.lookup.ref for graph in needed],
     )

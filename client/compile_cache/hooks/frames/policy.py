@@ -151,7 +151,10 @@ class Refusal(enum.Enum):
         "its backend sets the Inductor option {}, which a hit would need for the backward",
         "Set that option outside the backend.",
     )
-    GRAPH_BYPASSED = "its graph bypasses the AOTAutograd layer", "See that graph's own reason."
+    GRAPH_BYPASSED = (
+        "its graph bypasses the AOTAutograd layer",
+        "Mend the fault that the job warned of.",
+    )
     GRAPH_INPUT = "its graph takes a {}"
     GRAPH_CONSTANT = "its graph holds a {} of this process"
     GRAPH_DETAIL = "its graph depends on PyTorch's {}, which a frame's key lacks", _REPORT

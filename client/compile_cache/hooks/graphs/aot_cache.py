@@ -193,7 +193,9 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
         graph.check_storable()
         held = {needed.lookup.key for needed in graphs if needed.lookup.is_held}
         if not all(map(no_op_graphs.is_key, set(inner) - held - _WITHOUT_ENTRIES)):
-            raise Bypass("a graph that it needs is not stored", "See that graph's own reason.")
+            cause = next(filter(None, (needed.lookup.bypass for needed in graph.inner)), None)
+            remedy = "Mend what `cachectl jobs` shows for this function's fx layer."
+            raise Bypass("a graph that it needs is not stored", cause.remedy if cause else remedy)
         content = content or entry_pickle.dumps(entry, graph.borrowed)
         if _guards_added() > graph.guards_before:
             raise Bypass(

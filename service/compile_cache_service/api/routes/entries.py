@@ -16,15 +16,27 @@ from compile_cache_service.access.secret import holds_token
 from compile_cache_service.api.bodies import json_response, read_message
 from compile_cache_service.api.context import Context
 from compile_cache_service.api.routes.namespaces import optional_namespace, readable_scope
+from compile_cache_service.api.routes.report_query import Query as ReportQuery
 from compile_cache_service.cache.admin import inventory
 from compile_cache_service.cache.admin.pins import pin
 from compile_cache_service.cache.admin.purge import purge
+from compile_cache_service.cache.admin.sorting import Sorter
 from compile_cache_service.cache.search import Query
 from compile_cache_service.errors import Invalid, parse_or_invalid
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import Purging
 
-_TEXT_FILTERS = ("key", "namespace", "kind", "job", "writer", "function", "search", "pinned")
+_TEXT_FILTERS = (
+    "key",
+    "namespace",
+    "kind",
+    "job",
+    "writer",
+    "function",
+    "search",
+    "pinned",
+    "job_contains",
+)
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 AdminRequest = TypeVar("AdminRequest", Purge, Pin, Collect)
@@ -32,7 +44,7 @@ AdminRequest = TypeVar("AdminRequest", Purge, Pin, Collect)
 
 def entry_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1")
-    chain_of = context.access.chain
+    chain_of, sorter = context.access.chain, Sorter()
 
     async def read_admin_request(
         request: Request, kind: type[AdminRequest]
@@ -59,7 +71,13 @@ def entry_routes(context: Context) -> APIRouter:
             pinned=_TRUTH.get(pinned or ""),
             function=given.get("function"),
             text=given.get("search"),
+            job_contains=given.get("job_contains"),
         )
+        if order := request.query_params.get("sort", "").strip().lower():
+            offset = ReportQuery(request.query_params, caller).whole_number("offset") or 0
+            return json_response(
+                await context.run(sorter.page, query, order, offset, _limit(request))
+            )
         after = request.query_params.get("after", "")
         return json_response(await context.run(inventory.page, query, after, _limit(request)))
 
@@ -69,7 +87,9 @@ def entry_routes(context: Context) -> APIRouter:
         given = _filters(request)
         namespaces = readable_scope(caller, given.get("namespace")).namespaces
         return json_response(
-            await context.run(inventory.details, key, namespaces, given.get("kind"), chain_of)
+            await context.run(
+                inventory.details, key, namespaces, given.get("kind"), chain_of, caller.readable
+            )
         )
 
     @router.post("/purge")
@@ -80,7 +100,10 @@ def entry_routes(context: Context) -> APIRouter:
             details = to_builtins(purging.rule.selector) or {"all": True}
             audit.record(context.backend, caller, "purge", details, purging.name)
 
-        return json_response(await context.run(purge, message, caller.name, announce, chain_of))
+        result = await context.run(purge, message, caller.name, announce, chain_of)
+        if not message.dry_run:
+            sorter.forget()
+        return json_response(result)
 
     @router.post("/pins")
     async def post_pins(request: Request) -> Response:
@@ -123,7 +146,7 @@ def _refuse_secrets(access: AccessControl, message: Struct) -> None:
 def _filters(request: Request) -> dict[str, str]:
     """Returns the filters in lower case, without the blank ones that a form sends for "any"."""
     query = request.query_params
-    if unknown := query.keys() - {*_TEXT_FILTERS, "after", "limit"}:
+    if unknown := query.keys() - {*_TEXT_FILTERS, "after", "limit", "sort", "offset"}:
         raise Invalid(
             f"{min(unknown)[:80]!r} is not a filter; the filters are {', '.join(_TEXT_FILTERS)}"
         )

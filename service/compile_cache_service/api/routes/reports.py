@@ -9,7 +9,7 @@ from msgspec import structs
 from compile_cache.protocol.admin import Explained
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.limits import MAX_USUAL_REPORT_BYTES
-from compile_cache.protocol.reports import MAX_PAGE, Causes, Job, Jobs, Overview, Stats
+from compile_cache.protocol.reports import MAX_PAGE, Causes, Job, Jobs, Overview, Stats, Step
 from compile_cache.store_format.inbox import Posted
 from compile_cache_service.api import admission
 from compile_cache_service.api.admission import on_thread
@@ -55,18 +55,31 @@ class _Views:
     def causes(self, query: Query) -> Causes:
         self._statistics.require_history()
         self._statistics.catch_up()
-        return ranking.ranked(self._backend, query.scope, self._recent(query), query.page())
+        outcome = (query.text("outcome") or "").strip().lower()
+        found = ranking.ranked(
+            self._backend, query.scope, self._recent(query), query.page(), outcome
+        )
+        return structs.replace(found, kept_seconds=self._limit_of(query))
 
     def jobs(self, query: Query) -> Jobs:
         search = query.text("search") or ""
-        return jobs.list_jobs(self._backend, query.scope, search, self._recent(query), query.page())
+        found = jobs.list_jobs(
+            self._backend, query.scope, search, self._recent(query), query.page()
+        )
+        return structs.replace(found, kept_seconds=self._limit_of(query))
 
     def job(self, query: Query) -> Job:
         if (name := query.text("job")) is None:
             raise Invalid("give the name of a job, as in ?job=train")
         self._statistics.catch_up()
         run, page = query.whole_number("run"), query.page(MAX_PAGE)
-        return jobs.one_job(self._backend, query.scope, name, run, self._kept, page)
+        rank, only_missed = query.whole_number("rank"), query.text("outcome") == "missed"
+
+        def is_wanted(step: Step) -> bool:
+            has_rank = rank is None or any(low <= rank <= high for low, high in step.ranks)
+            return has_rank and not (only_missed and step.outcome == "hit")
+
+        return jobs.one_job(self._backend, query.scope, name, run, self._kept, page, is_wanted)
 
     def explanation(self, query: Query) -> Explained:
         key, job = query.text("key"), query.text("job")
@@ -81,6 +94,9 @@ class _Views:
     def _require_sums(self) -> None:
         self._context.maintenance.require_index()
         self._statistics.require_history()
+
+    def _limit_of(self, query: Query) -> float | None:
+        return self._kept if query.since is None or query.since > self._kept else None
 
     def _recent(self, query: Query) -> float:
         return self._kept if query.since is None else min(query.since, self._kept)

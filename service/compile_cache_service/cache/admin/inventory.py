@@ -70,6 +70,7 @@ def _row(record: Record, use: Use) -> EntryRow:
         row.compile_seconds, row.hits, row.used_at = record.compile_seconds, use.hits, use.at
     else:
         row.status = record.removals[0].cause if record.removals else "absent"
+        row.function = next((it.function for it in record.removals if it.function), "")
     return row
 
 
@@ -79,10 +80,14 @@ def details(
     namespaces: Collection[str] | None,
     kind: str | None,
     chain_of: ChainOf,
+    readable: Collection[str] | None = None,
 ) -> EntryDetails:
     record = _one_entry(backend, resolve_key(backend, text, namespaces), namespaces, kind)
     needs = list(needed_by(backend, [record], chain_of))
     [row, *needs_rows] = rows(backend, [record, *needs[:MAX_PAGE_ENTRIES]])
+    for need in needs_rows:
+        if readable is not None and need.namespace not in readable:
+            need.is_foreign, need.job, need.writer, need.hits, need.used_at = True, "", "", 0, None
     pin = record.pin if record.pinned else None
     return EntryDetails(
         **structs.asdict(row),

@@ -1,6 +1,6 @@
-"""Charges the compile time of a changed graph to the frame's miss that says why it changed.
+"""Charges a function's compile time, in all layers, to the one cause that says why it compiled.
 
-The two are explained separately and arrive in any order, so they are joined when they are read.
+Its layers are explained separately and arrive in any order, so they are joined when they are read.
 """
 
 from collections import defaultdict
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from compile_cache.protocol.admin import Explanation
+from compile_cache.protocol.causes import precedence, subject_of
 from compile_cache_service.reports.runs import Run, digest
 
 
@@ -22,28 +23,27 @@ class Sum(NamedTuple):
 
 
 def link_of(run: Run, why: Explanation) -> str:
-    """Returns an id that a frame's miss shares with the graphs that it explains, or ""."""
-    if why.kind == "frame":
-        is_linked = why.cause in ("changed", "no_variant")
-    else:
-        is_linked = [each.subject for each in why.differences] == ["the graph"]
-    return digest(*run.field, why.function.removesuffix(" (backward)")) if is_linked else ""
+    """Returns an id that the layers of one change share, and this one's precedence, or ""."""
+    subject = subject_of(why)
+    return f"{digest(*run.field, *subject)}/{precedence(why)}" if subject else ""
 
 
 def totals(sums: Iterable[Sum]) -> tuple[dict[str, int], dict[str, float]]:
-    """Returns events and seconds by cause. A frame's reasons share its graphs' time evenly."""
-    sums = list(sums)
-    frames: dict[str, set[str]] = defaultdict(set)
-    for each in sums:
-        if each.link and each.kind == "frame":
-            frames[each.link].add(each.cause)
+    """Returns events and seconds by cause. Causes of equal precedence share the rest evenly."""
+    linked: dict[str, list[tuple[int, Sum]]] = defaultdict(list)
     events: dict[str, int] = defaultdict(int)
     costs: dict[str, float] = defaultdict(float)
     for each in sums:
-        if each.kind != "frame" and (reasons := frames.get(each.link)):
-            for cause in reasons:
-                costs[cause] += each.seconds / len(reasons)
-        else:
+        # An older release linked only frames, and the graphs within them.
+        link, _, place = each.link.partition("/")
+        linked[link].append((int(place or each.kind != "frame") if link else 0, each))
+    for members in linked.values():
+        first = min(place for place, _ in members)
+        standing = {each.cause for place, each in members if place == first}
+        rest = sum(each.seconds for place, each in members if place != first)
+        for each in (each for place, each in members if place == first):
             events[each.cause] += each.events
             costs[each.cause] += each.seconds
+        for cause in standing:
+            costs[cause] += rest / len(standing)
     return events, costs

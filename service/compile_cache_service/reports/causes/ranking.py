@@ -9,7 +9,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec import json, structs
@@ -18,13 +18,14 @@ from compile_cache.protocol.admin import Difference, Explanation
 from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import GRAPH_KINDS, Event
 from compile_cache.protocol.limits import MAX_TEXT_LENGTH
-from compile_cache.protocol.reports import DEFAULT_PAGE, Causes, RankedCause
+from compile_cache.protocol.reports import DEFAULT_PAGE, Causes, RankedCause, RunName
 from compile_cache.store_format.records import fold_label
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.reports import allowance, periods
 from compile_cache_service.reports.causes import frame_links, lost
 from compile_cache_service.reports.causes.frame_links import Sum
 from compile_cache_service.reports.counters import rounded
+from compile_cache_service.reports.explanations.advice import advice_for
 from compile_cache_service.reports.explanations.event import (
     explain_event,
     explanation_of,
@@ -32,18 +33,19 @@ from compile_cache_service.reports.explanations.event import (
 )
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder
 from compile_cache_service.reports.periods import MINUTE, Period
+from compile_cache_service.reports.rank_set import RankSet
 from compile_cache_service.reports.runs import Run, digest
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.records import LoggedEvent
-from compile_cache_service.storage.tables import Batch, Row, Rows, Table, Tables
+from compile_cache_service.storage.tables import MASK_BITS, Batch, Row, Rows, Table, Tables, merged
 
 QUEUE = Table("unexplained", "+")
 # Past this, as when the store is down for long, misses are counted without being explained.
 MAX_QUEUED = 200_000
 MAX_DIFFERENCES = 50
 _EXPLAINED_TOGETHER = 1000
-# These causes read the same for every function, so functions share one row.
-_CAUSES_OF_ANY_FUNCTION = ("first_seen", "purged", "evicted", "unknown")
+_OWN_PARTS = ("the graph", "the function's code")
+_MAX_LISTED_RANKS = 4096
 
 
 class _Queued(NamedTuple):
@@ -59,6 +61,8 @@ class _Queued(NamedTuple):
     reason: str
     # A miss's compile time gets its own row, so that no row changes while it is being explained.
     is_sequel: bool
+    rank: int = 0
+    where: str = ""
 
     @property
     def logged(self) -> LoggedEvent:
@@ -69,8 +73,9 @@ class _Queued(NamedTuple):
             key=self.key or None,
             function=self.function,
             reason=self.reason,
+            where=self.where,
         )
-        return LoggedEvent(self.namespace, Source(job=self.job), event, self.time)
+        return LoggedEvent(self.namespace, Source(self.job, self.rank), event, self.time, self.run)
 
 
 def add_events(
@@ -82,7 +87,7 @@ def add_events(
             continue
         cost = event.compile_seconds or 0.0
         if event.outcome != "miss":
-            logged = LoggedEvent(run.namespace, source, event, now)
+            logged = LoggedEvent(run.namespace, source, event, now, run.number)
             # Addresses in an exception's text would make a cause of each process.
             reason = re.sub(r"\b0x[0-9a-f]{6,}", "0x...", event.reason) or "no reason was given"
             why = explanation_of(logged, "reported", reason)
@@ -90,7 +95,15 @@ def add_events(
         elif event.kind in GRAPH_KINDS or (is_sequel and event.kind != "job"):
             # A kernel's miss counts only when its sequel shows that no graph bears its cost.
             count = int(not is_sequel or event.kind not in GRAPH_KINDS)
-            subject = (event.kind, event.function, event.key or "", event.reason, is_sequel)
+            subject = (
+                event.kind,
+                event.function,
+                event.key or "",
+                event.reason,
+                is_sequel,
+                source.rank,
+                event.where,
+            )
             queued = _Queued(event.time, run.namespace, source.job, run.number, *subject)
             batch.add(QUEUE, tuple(queued), [count, cost])
 
@@ -118,7 +131,7 @@ def explain_queued(backend: Backend, neighbours: NeighbourFinder, kept: float) -
             why = explanation_of(logged, "unknown", "too many misses were waiting to be explained")
         else:
             removal = removal_behind(logged, neighbours)
-            alike = (queued._replace(time=0, is_sequel=False), removal)
+            alike = (queued._replace(time=0, is_sequel=False, rank=0), removal)
             if alike not in known:
                 known[alike] = _abridged(explain_event(logged, removal, neighbours))
                 if removal:  # Its usual wording has an age, which would change.
@@ -158,14 +171,18 @@ def _add(
     now: float,
     kept: float,
 ) -> None:
-    is_personal = why.kind in GRAPH_KINDS and why.outcome in ("miss", "bypass", "store_failure")
-    function = why.function if is_personal and why.cause not in _CAUSES_OF_ANY_FUNCTION else ""
+    # One change is one cause in any number of functions, but each one's own code is its own.
+    is_personal = any(each.subject in _OWN_PARTS for each in why.differences)
+    function = why.function if is_personal else ""
     cause = digest(why.namespace, why.kind, function, why.outcome, why.reasons, why.remedy)
     functions, keys = [why.function], [logged.event.key] if logged.event.key else []
     # A range begins up to a step earlier than was asked for.
     until = (now + kept) // MINUTE * MINUTE + MINUTE + Period.first(kept, now).resolution.step
     example = [logged.time, json.encode(why).decode(), functions, [logged.source.job.strip()], keys]
-    batch.add(_details(cause, until), (), example)
+    runs = [json.encode(RunName(logged.source.job.strip(), run.number)).decode()]
+    batch.add(_details(cause, until), (), [*example, runs])
+    block, bit = divmod(logged.source.rank, MASK_BITS)
+    batch.add(run.table("cause-ranks", until), (cause, block), [1 << bit])
     field = (cause, why.kind, frame_links.link_of(run, why))
     batch.add(run.table("causes", until), field, [*example[:3], keys, *amounts])
     for period in periods.holding(logged.time, now):
@@ -173,7 +190,7 @@ def _add(
 
 
 def _details(cause: str, until: float = 0.0) -> Table:
-    """This table has one row: the latest time and explanation, then functions, jobs and keys."""
+    """This table has one row: the latest time and explanation, then functions, jobs, keys, runs."""
     return Table(f"cause/{cause}", ">=~", until)
 
 
@@ -182,7 +199,7 @@ def _sums(period: Period, until: float = 0.0) -> Table:
     return Table(f"causes/{period.name}", "+", until)
 
 
-def ranked(backend: Backend, scope: Scope, since: float, page: slice) -> Causes:
+def ranked(backend: Backend, scope: Scope, since: float, page: slice, outcome: str = "") -> Causes:
     tables, now = backend.events.tables, time.time()
     catching_up = is_behind(tables)
     first = Period.first(since, now)
@@ -195,14 +212,24 @@ def ranked(backend: Backend, scope: Scope, since: float, page: slice) -> Causes:
     gone = {cause.id: cause for cause in lost.causes(tables, scope, first, now, known)}
     for cause in gone.values():
         events[cause.id], costs[cause.id] = cause.events, cause.compile_seconds
-    order = _costliest(events, costs)[page]
+    order = _costliest(events, costs)
+    if not outcome:
+        order = order[page]
     details = tables.get([(_details(cause).name, ()) for cause in order])
+    causes = [
+        _described(cause, row, events[cause], costs[cause]) if row else gone[cause]
+        for cause, row in zip(order, details, strict=True)
+        if row or cause in gone
+    ]
+    if outcome:
+        causes = [cause for cause in causes if cause.outcome == outcome]
+        events, costs = (
+            {it.id: it.events for it in causes},
+            {it.id: it.compile_seconds for it in causes},
+        )
+        causes = causes[page]
     return Causes(
-        causes=[
-            _described(cause, row, events[cause], costs[cause]) if row else gone[cause]
-            for cause, row in zip(order, details, strict=True)
-            if row or cause in gone
-        ],
+        causes=_with_ranks(tables, causes),
         total=len(events),
         events=sum(events.values()),
         compile_seconds=rounded(sum(costs.values())),
@@ -211,11 +238,34 @@ def ranked(backend: Backend, scope: Scope, since: float, page: slice) -> Causes:
     )
 
 
-def of_run(rows: Rows, job: str) -> list[RankedCause]:
+def of_run(tables: Tables, run: Run, rows: Rows, job: str) -> list[RankedCause]:
     events, costs = frame_links.totals(Sum(*field, *row[4:]) for field, row in rows)
-    details = {field[0]: [*row[:3], [job], row[3]] for field, row in rows}
+    name = json.encode(RunName(job, run.number)).decode()
+    details: dict[str, Row] = {}
+    for (cause, *_), row in sorted(rows, key=lambda each: each[1][0]):
+        new = [*row[:3], [job], row[3], [name]]
+        details[cause] = merged(">=~", details[cause], new) if cause in details else new
     order = _costliest(events, costs)[:DEFAULT_PAGE]
-    return [_described(cause, details[cause], events[cause], costs[cause]) for cause in order]
+    return _with_ranks(tables, [_described(it, details[it], events[it], costs[it]) for it in order])
+
+
+def _with_ranks(tables: Tables, causes: list[RankedCause]) -> list[RankedCause]:
+    latest = {
+        cause.id: Run(cause.namespace, fold_label(cause.runs[0].job), cause.runs[0].run)
+        for cause in causes
+        if cause.runs
+    }
+    runs = list(set(latest.values()))
+    rows = dict(
+        zip(runs, tables.read([run.table("cause-ranks").name for run in runs]), strict=True)
+    )
+    for cause in causes:
+        cause.advice = advice_for(cause)
+        if run := latest.get(cause.id):
+            ranks = RankSet((block, row[0]) for (of, block), row in rows[run] if of == cause.id)
+            each = (rank for low, high in ranks.ranges() for rank in range(low, high + 1))
+            cause.ranks = list(islice(each, _MAX_LISTED_RANKS))
+    return causes
 
 
 def _costliest(events: dict[str, int], costs: dict[str, float]) -> list[str]:
@@ -223,7 +273,7 @@ def _costliest(events: dict[str, int], costs: dict[str, float]) -> list[str]:
 
 
 def _described(cause: str, details: Row, events: int, seconds: float) -> RankedCause:
-    latest, explanation, functions, jobs, keys = details
+    latest, explanation, functions, jobs, keys, *runs = details
     return structs.replace(
         json.decode(explanation, type=RankedCause),
         id=cause,
@@ -231,6 +281,7 @@ def _described(cause: str, details: Row, events: int, seconds: float) -> RankedC
         functions=functions,
         jobs=jobs,
         keys=keys,
+        runs=[json.decode(run, type=RunName) for each in runs for run in each],
         events=events,
         compile_seconds=rounded(seconds),
     )

@@ -54,6 +54,8 @@ def explanation_of(logged: LoggedEvent, cause: Cause, *reasons: str) -> Explanat
         reasons=list(reasons),
         remedy=event.remedy,
         time=logged.time,
+        run=logged.run,
+        where=event.where,
     )
 
 
@@ -75,7 +77,7 @@ def explain_event(
     if not parts or not stored:
         reason = "its key is new, and the parts to compare it by are not kept"
         return explanation_of(logged, "unknown", reason)
-    near = nearest(parts, event.function, logged.source.job, stored)
+    near = nearest(parts, event.function, logged.source.job, stored, *neighbours.used_by(logged))
     if near is None:
         return explanation_of(logged, "first_seen", "first seen")
     changes = describe_changes(parts, near.parts) or ["its key differs, but in no named part"]

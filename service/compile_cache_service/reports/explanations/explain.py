@@ -11,6 +11,7 @@ from compile_cache_service.cache.catalog import scan
 from compile_cache_service.cache.key_prefix import resolve_key
 from compile_cache_service.cache.scope import Scope
 from compile_cache_service.errors import Ambiguous, NotFound
+from compile_cache_service.reports.explanations.advice import advice_for
 from compile_cache_service.reports.explanations.event import (
     ago,
     describe_removal,
@@ -132,6 +133,7 @@ def _fold(groups: Iterable[_Group], neighbours: NeighbourFinder) -> list[Explana
         why.keys = list(dict.fromkeys(key for key in keys if key))
         why.jobs = sorted({job for group in members for job in group.jobs})
         why.ranks = sorted({rank for group in members for rank in group.ranks})
+        why.advice = advice_for(why)
         why.events = sum(group.events for group in members)
     return [why for why, _ in alike.values()]
 

@@ -1,7 +1,7 @@
 """Finds the stored entry that a missed key most resembles."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ import zstandard
 from compile_cache.protocol.parts import Parts, differing
 from compile_cache.store_format.layout import manifest_name
 from compile_cache.store_format.records import EntryId, Variant, fold_label
+from compile_cache_service.reports.runs import Run
 from compile_cache_service.storage.backend import Backend
-from compile_cache_service.storage.records import Record
+from compile_cache_service.storage.records import LoggedEvent, Record
 
 # A miss is compared with at most this many of its function's latest entries.
 MAX_CANDIDATES = 256
@@ -21,6 +22,7 @@ MAX_CANDIDATES = 256
 _PROGRAM = ("the graph", "the function's code")
 _INPUT_COUNT = "the number of inputs"
 _SHAPE = "the shape of "
+_GRAD_MODE = re.compile(r"(?i)grad[_ ](mode|enabled)")
 _INPUT = re.compile(r"\binputs?\b")
 
 
@@ -32,11 +34,36 @@ class Neighbour(NamedTuple):
     job: str
 
 
-def nearest(parts: Parts, function: str, job: str, stored: list[Neighbour]) -> Neighbour | None:
-    """Returns the entry that differs in the fewest parts, preferring those of the same program."""
+def nearest(
+    parts: Parts,
+    function: str,
+    job: str,
+    stored: list[Neighbour],
+    in_this_run: Collection[str] = (),
+    in_last_run: Collection[str] = (),
+) -> Neighbour | None:
+    """Returns the entry that differs least, preferring the same program and what the job used."""
+    # A run that both trains and evaluates has two programs, and neither is a change of the other.
+    modes = [subject for subject in parts if _GRAD_MODE.search(subject)]
+    stored = [
+        each
+        for each in stored
+        if each.key not in in_this_run or all(parts[s] == each.parts.get(s) for s in modes)
+    ]
     same = [each for each in stored if all(parts.get(s) == each.parts.get(s) for s in _PROGRAM)]
     related = same or [each for each in stored if _may_be_edited(parts, function, job, each)]
-    return min(related, key=lambda each: len(differing(parts, each.parts)), default=None)
+
+    def distance(other: Neighbour) -> tuple[int, int, bool, bool]:
+        subjects = differing(parts, other.parts)
+        words = sum(len(_words(parts.get(s)) ^ _words(other.parts.get(s))) for s in subjects)
+        is_strange = fold_label(job) != fold_label(other.job)
+        return len(subjects), words, other.key not in in_last_run, is_strange
+
+    return min(related, key=distance, default=None)
+
+
+def _words(value: str | None) -> set[str]:
+    return set(re.findall(r"\[[^]]*\]|[^\s,()]+", value or ""))
 
 
 def _may_be_edited(parts: Parts, function: str, job: str, other: Neighbour) -> bool:
@@ -61,6 +88,16 @@ class NeighbourFinder:
         self._chain = chain
         self._known: dict[EntryId, Neighbour | None] = {}
         self.record = lru_cache(4 * MAX_CANDIDATES)(self._record)
+        self._keys_of = lru_cache(16)(self._read_keys)
+
+    def used_by(self, logged: LoggedEvent) -> list[set[str]]:
+        """Returns the keys of graphs that the event's run looked up, and the run before it."""
+        job = fold_label(logged.source.job)
+        return [self._keys_of(Run(logged.namespace, job, logged.run - back)) for back in (0, 1)]
+
+    def _read_keys(self, run: Run) -> set[str]:
+        [rows] = self._backend.events.tables.read([run.table("graphs").name])
+        return {field[2] for field, _ in rows}
 
     def parts_of(self, entry: EntryId) -> Parts | None:
         """Returns a key's parts as reported with a miss, or else as they were published."""

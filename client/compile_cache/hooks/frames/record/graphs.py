@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from compile_cache.errors import Bypass
 from compile_cache.hooks import compat
 from compile_cache.hooks.frames.entry import Program, Step
 from compile_cache.hooks.frames.frame import Frame
@@ -146,6 +147,8 @@ def _user_code(value: Any) -> Iterator[Any]:
 
 def check_is_cached(graph: AotGraph, frame_key: GraphKey) -> None:
     if graph.lookup.key is None:
+        if cause := graph.lookup.bypass:
+            raise Bypass(f"{cause.reason}, so {Refusal.GRAPH_BYPASSED.reason}", cause.remedy)
         raise frame_bypass(Refusal.GRAPH_BYPASSED)
     if unknown := graph.key.pytorch_fields - frame_key.pytorch_fields - _DERIVED:
         raise frame_bypass(Refusal.GRAPH_DETAIL, min(unknown))

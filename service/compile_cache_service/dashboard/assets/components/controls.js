@@ -1,12 +1,13 @@
 // Inputs and buttons. Filters read and write the address, so that a view can be shared.
 
 import { html, useEffect, useRef, useState } from "../lib/html.js";
+import { useProblem } from "../lib/live.js";
 import { route, setParams } from "../lib/route.js";
 import { Icon } from "./icon.js";
 
 const TYPING_PAUSE_MS = 200;
 // A new filter starts again from the first page.
-export const FIRST_PAGE = { page: null, after: null };
+export const FIRST_PAGE = { page: null };
 
 /** `options` are pairs of a value and its label. */
 export function Select({ label, value, options, onChange }) {
@@ -66,22 +67,24 @@ export const Button = ({ icon, unavailable, onClick, children, ...rest }) => htm
 
 /** `file` is a function that promises a Blob. A plain link would not carry the token. */
 export function CsvButton({ name, file, unavailable }) {
-  const [state, setState] = useState({});
+  const [busy, setBusy] = useState(false);
+  const [error, setError] = useProblem();
   async function save() {
-    setState({ busy: true });
+    setBusy(true);
+    setError();
     try {
       const href = URL.createObjectURL(await file());
       Object.assign(document.createElement("a"), { href, download: `${name}.csv` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
-      setState({});
     } catch (error) {
-      setState({ error });
+      setError(error);
     }
+    setBusy(false);
   }
   return html`
-    ${state.error && html`<span class="text error" role="alert">No export: ${state.error.message}</span>`}
+    ${error && html`<span class="text error" role="alert">No export: ${error.message}</span>`}
     <${Button} icon="download" aria-label="Export ${name} as CSV" onClick=${save}
-      unavailable=${unavailable || state.busy}>CSV<//>`;
+      unavailable=${unavailable || busy}>CSV<//>`;
 }
 
 export function Command({ text }) {

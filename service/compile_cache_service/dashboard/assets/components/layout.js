@@ -1,5 +1,6 @@
 // The frames that views are built from.
 
+import { counted, duration } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
 import { Icon } from "./icon.js";
 
@@ -48,6 +49,12 @@ export const Notice = ({ tone = "error", role, children }) => html`
     <${Icon} name=${tone === "hit" ? "check" : "alert"} />
     <div>${children}</div>
   </div>`;
+
+/** `seconds` is set when the chosen range goes further back than the server keeps `what`. */
+export const KeptFor = ({ seconds, what }) => seconds && html`
+  <${Notice} tone="accent">
+    ${what} are kept for only ${seconds < 86400 ? duration(seconds) : counted(Math.round(seconds / 86400), "day")}, so older ones are not shown.
+  <//>`;
 
 export const Nothing = ({ title, children }) => html`
   <div class="nothing"><strong>${title}</strong><p class="muted">${children}</p></div>`;

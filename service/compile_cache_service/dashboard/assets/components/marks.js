@@ -38,6 +38,9 @@ export function OutcomeBar({ counts }) {
 export const HitRate = ({ counts }) => html`
   <span class="measured"><${OutcomeBar} counts=${counts} /><span>${percent(counts.hit_rate)}</span></span>`;
 
+export const Avoided = ({ counts }) => html`
+  <span class="measured"><${Meter} tone="hit" share=${counts.avoided_share ?? 0} /><span>${percent(counts.avoided_share)}</span></span>`;
+
 export const Legend = ({ items }) => html`
   <ul class="legend">
     ${items.map(({ label, tone, value }) => html`

@@ -2,21 +2,21 @@ import { useKeptPlace } from "../lib/place.js";
 import { count, counted, duration } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { route, setParams } from "../lib/route.js";
-import { Button } from "./controls.js";
+import { Button, FIRST_PAGE } from "./controls.js";
 import { Icon } from "./icon.js";
 
 /**
  * A column is `{label, cell(row), kind}`. Its `kind` holds any of: "main", the one that takes the
  * spare width; "number"; and "extra" or "wide", which a narrow or a middling screen leaves out.
+ * Given an `order`, such as "-size", a column with a `sort` can be chosen for the address's `sort`.
  */
-export function Table({ label, columns, rows, rowKey, rowTone }) {
+export function Table({ label, columns, rows, rowKey, rowTone, order }) {
   useKeptPlace();
   return html`
     <div class="table-frame">
       <table aria-label=${label}>
         <thead>
-          <tr>${columns.map(({ label, kind, hint }) => html`
-            <th scope="col" class=${kind} title=${hint}>${label}</th>`)}</tr>
+          <tr>${columns.map((column) => html`<${Heading} ...${column} order=${order} />`)}</tr>
         </thead>
         <tbody>
           ${rows.map((row, index) => html`
@@ -26,6 +26,16 @@ export function Table({ label, columns, rows, rowKey, rowTone }) {
         </tbody>
       </table>
     </div>`;
+}
+
+function Heading({ label, kind, hint, sort, order }) {
+  if (!(order && sort)) return html`<th scope="col" class=${kind} title=${hint}>${label}</th>`;
+  const direction = { [sort]: "ascending", [`-${sort}`]: "descending" }[order];
+  const descends = direction ? direction === "ascending" : kind.includes("number");
+  return html`
+    <th scope="col" class=${kind} title=${hint} aria-sort=${direction}>
+      <button class="sort" onClick=${() => setParams({ sort: descends ? `-${sort}` : sort, ...FIRST_PAGE })}>${label}</button>
+    </th>`;
 }
 
 function followRowLink({ target, currentTarget }) {
@@ -54,13 +64,13 @@ export function usePage(limit, param = "page") {
   return { limit, offset: (number - 1) * limit };
 }
 
-export function NumberedPager({ page: { limit, offset }, total, noun, param = "page" }) {
+export function NumberedPager({ page: { limit, offset }, total, noun, nouns, param = "page" }) {
   const number = offset / limit + 1;
   const last = Math.max(1, Math.ceil(total / limit));
   const goTo = (wanted) => () => setParams({ [param]: wanted > 1 ? wanted : null });
   const part = last > 1 && number <= last;
   const shown = part ? `${count(offset + 1)}–${count(Math.min(offset + limit, total))} of ` : "";
-  return html`<${Pager} summary=${shown + counted(total, noun)}
+  return html`<${Pager} summary=${shown + counted(total, noun, nouns)}
     onPrevious=${number > 1 && goTo(Math.min(number - 1, last))}
     onNext=${number < last && goTo(number + 1)} />`;
 }

@@ -12,7 +12,13 @@ export const compact = (number) => number.toLocaleString("en-US", { notation: "c
 export const counted = (number, one, many = `${one}s`) =>
   `${count(number)} ${number === 1 ? one : many}`;
 
-export const percent = (share) => (share == null ? NONE : `${fixed(share * 100, 1)}%`);
+/** Says 0% and 100% only when they are exact. */
+export function percent(share) {
+  if (share == null) return NONE;
+  return `${fixed(100 * (share > 0 && share < 1 ? Math.min(Math.max(share, 0.001), 0.999) : share), 1)}%`;
+}
+
+export const served = (counts) => `${count(counts.functions_served)} of ${count(counts.functions)}`;
 
 export function duration(seconds) {
   if (seconds == null) return NONE;

@@ -13,6 +13,7 @@ export const paused = shared(false);
 /** When the server last answered, and whether it has failed to since. */
 export const contact = shared({ at: null, lost: false });
 const refreshes = shared(0);
+const identityChecks = shared(0);
 
 export function refresh() {
   refreshes.set(refreshes.get() + 1);
@@ -31,6 +32,7 @@ document.addEventListener("visibilitychange", () => {
 export function useLive(path, query = {}, everyMs = REFRESH_MS) {
   const asked = JSON.stringify([path, query, token.use()]);
   const [answer, setAnswer] = useState({});
+  const checks = identityChecks.use();
 
   useEffect(() => {
     let timer;
@@ -43,6 +45,8 @@ export function useLive(path, query = {}, everyMs = REFRESH_MS) {
       if (!wanted) return;
       const lost = next.error instanceof Unreachable;
       contact.set({ at: lost ? contact.get().at : Date.now() / 1000, lost });
+      // While refreshing is paused, nothing else would notice that the token no longer works.
+      if (next.error?.status === 401 && path !== "whoami") identityChecks.set(identityChecks.get() + 1);
       const passing = lost || next.error?.status >= 500 || next.error?.status === 429;
       setAnswer((last) => ({
         data: passing && last.asked === asked ? last.data : undefined,
@@ -60,8 +64,24 @@ export function useLive(path, query = {}, everyMs = REFRESH_MS) {
       wanted = false;
       clearTimeout(timer);
     };
-  }, [asked, refreshes.use()]);
+  }, [asked, refreshes.use(), path === "whoami" && checks]);
 
   const stale = answer.asked !== asked;
   return { data: answer.data, error: stale ? undefined : answer.error, stale };
+}
+
+/** The error of something that the user did. One from an outage goes when the server is back. */
+export function useProblem(onReturn) {
+  const [error, setError] = useState();
+  const { at } = contact.use();
+  useEffect(() => {
+    if (!(error instanceof Unreachable)) return;
+    setError();
+    onReturn?.();
+  }, [at]);
+  function report(next) {
+    setError(next);
+    if (next instanceof Unreachable) refresh();
+  }
+  return [error, report];
 }

@@ -28,6 +28,9 @@ export const LAYERS = new Map([
   ["triton_helper", "Triton helper"],
   ["autotune", "Autotuning winner"],
   ["isa", "CPU probe"],
+  ["toolchain", "Compiler's description"],
+  ["aoti", "AOTInductor object"],
+  ["profile", "Shape profile"],
   ["lazy", "Lazy tensor graph"],
   ["model_info", "vLLM model info"],
 ]);

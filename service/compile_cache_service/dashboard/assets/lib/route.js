@@ -14,6 +14,13 @@ function parse() {
 export const route = shared(parse());
 addEventListener("hashchange", () => route.set(parse()));
 
+// Each list's filters and page as the user left them.
+const lastSeen = new Map();
+route.follow(({ view, params }) => lastSeen.set(view, params));
+
+/** The way back to a list. */
+export const linkBack = (view) => link(view, lastSeen.get(view));
+
 export function queryString(params) {
   const given = Object.entries(params).filter(([, value]) => (value ?? "") !== "");
   return given.length ? `?${new URLSearchParams(given)}` : "";

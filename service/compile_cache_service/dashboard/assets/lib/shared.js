@@ -10,6 +10,10 @@ export function shared(value) {
       value = next;
       for (const follower of followers) follower(value);
     },
+    follow(follower) {
+      followers.add(follower);
+      follower(value);
+    },
     use() {
       const [, follow] = useState(value);
       useLayoutEffect(() => {

@@ -4,7 +4,7 @@ import { get } from "../lib/api.js";
 import { sentence } from "../lib/format.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
-import { keepToken } from "../lib/token.js";
+import { forgetToken, keepToken } from "../lib/token.js";
 
 // An HTTP header can carry only these characters.
 const PRINTABLE_ASCII = /^[ -~]+$/;
@@ -42,6 +42,7 @@ export function SignIn({ refusal }) {
       <label>Token<input ref=${field} type="password" autocomplete="current-password" required /></label>
       <label class="choice"><input type="checkbox" name="remember" />Stay signed in on this browser</label>
       <button class="button primary">Sign in</button>
+      ${refusal && html`<button type="button" class="button" onClick=${forgetToken}>Forget the saved token</button>`}
       <p class="muted">If you have no token, an admin can make one:</p>
       <${Command} text="cachectl token create NAME --read '*'" />
     </form>`;

@@ -1,11 +1,11 @@
 // What is stored: search and paging.
 
 import { Button, CsvButton, Filter, Search } from "../../components/controls.js";
-import { Card, Nothing, PageHead } from "../../components/layout.js";
+import { Card, PageHead } from "../../components/layout.js";
 import { Loaded } from "../../components/loaded.js";
 import { NoResults } from "../../components/no-results.js";
 import { NamespaceFilter } from "../../components/scope-filters.js";
-import { Pager } from "../../components/table.js";
+import { NumberedPager, Pager, usePage } from "../../components/table.js";
 import { get } from "../../lib/api.js";
 import { csvFile } from "../../lib/csv.js";
 import { counted, iso } from "../../lib/format.js";
@@ -21,22 +21,29 @@ import { PurgeMatching } from "./purge-matching.js";
 const ENTRIES_A_PAGE = 25;
 const EXPORT_PAGE = 1000;
 const MAX_EXPORTED = 100_000;
-const SEARCHES = [["", "Function, job or key"], ["function", "Function"], ["key", "Key"], ["job", "Job"], ["writer", "Writer"]];
+const NEWEST_FIRST = "-stored";
+// Each has its name in the address, its label and the service's name for it.
+const SEARCHES = [
+  ["", "Function, job or key", "search"], ["function", "Function", "function"], ["key", "Key", "key"],
+  ["job", "Job", "job_contains"], ["exact-job", "Exact job", "job"], ["writer", "Writer", "writer"],
+];
 
 function filtersOf({ q = "", by, kind, pinned }) {
-  const [field] = SEARCHES.find(([name]) => name === by) ?? [];
-  return { [field || "search"]: q.trim(), kind, pinned };
+  const [, , field] = SEARCHES.find(([name]) => name === by) ?? SEARCHES[0];
+  return { [field]: q.trim(), kind, pinned };
 }
 
 export function Entries() {
   const { params } = route.use();
   const query = { namespace: useScope().namespace, ...filtersOf(params) };
-  const answer = useLive("entries", { ...query, limit: ENTRIES_A_PAGE, after: params.after });
+  const page = usePage(ENTRIES_A_PAGE);
+  const order = params.sort || NEWEST_FIRST;
+  const answer = useLive("entries", { ...query, ...page, sort: order });
   const { administersAll, administered } = useRights();
   const [purging, setPurging] = useState(false);
   const filters = ["q", "kind", "pinned"].filter((name) => params[name]);
   return html`
-    <${PageHead} title="Entries" subtitle="These entries are stored now. The newest come first.">
+    <${PageHead} title="Entries" subtitle="These entries are stored now.${order === NEWEST_FIRST ? " The newest come first." : ""}">
       <${NamespaceFilter} />
       ${(administersAll || administered.length > 0) && html`
         <${Button} class="button danger" icon="trash" onClick=${() => setPurging(true)}>Purge…<//>`}
@@ -49,32 +56,24 @@ export function Entries() {
         <${Filter} label="Pins" param="pinned" options=${[["", "Pinned or not"], ["true", "Pinned"], ["false", "Not pinned"]]} />
         <${CsvButton} name="entries" file=${() => exportEntries(query)} />
       </div>
-      <${Loaded} answer=${answer}>${({ entries, next }) => html`
+      <${Loaded} answer=${answer}>${({ entries, total }) => html`
         <div>
           ${entries.length > 0
-            ? html`<${EntryTable} label="Entries" entries=${entries} />`
-            : next
-              ? html`<${Nothing} title="No match so far">There is more to search: go to the next page.<//>`
-              : html`<${NoResults} title=${filters.length ? "No entry matches" : "Nothing is stored"} filters=${filters} timeless />`}
-          <${CursorPager} shown=${entries.length} after=${params.after} next=${next} />
+            ? html`<${EntryTable} label="Entries" entries=${entries} order=${order} />`
+            : !total && html`<${NoResults} title=${filters.length ? "No entry matches" : "Nothing is stored"} filters=${filters} timeless />`}
+          ${total === null
+            ? html`<${EndlessPager} page=${page} />`
+            : total > 0 && html`<${NumberedPager} page=${page} total=${total} noun="entry" nouns="entries" />`}
         </div>`}
       <//>
     <//>
-    ${purging && html`<${PurgeMatching} initial=${query} onClose=${() => setPurging(false)} />`}`;
+    ${purging && html`<${PurgeMatching} list=${query} onClose=${() => setPurging(false)} />`}`;
 }
 
-// A cursor only leads forward, so the way back is remembered. A shared link goes back to the start.
-const cameFrom = new Map();
-
-function CursorPager({ shown, after, next }) {
-  function onNext() {
-    if (next === after) return;
-    cameFrom.set(next, after);
-    setParams({ after: next });
-  }
-  return (shown > 0 || after || next) && html`
-    <${Pager} summary=${counted(shown, "entry", "entries") + (after || next ? " on this page" : "")}
-      onPrevious=${after && (() => setParams({ after: cameFrom.get(after) }))} onNext=${next && onNext} />`;
+function EndlessPager({ page: { limit, offset } }) {
+  const number = offset / limit + 1;
+  return html`<${Pager} summary="Too many match to count them"
+    onPrevious=${number > 1 && (() => setParams({ page: number - 1 }))} onNext=${() => setParams({ page: number + 1 })} />`;
 }
 
 async function exportEntries(query) {

@@ -10,7 +10,7 @@ import { html } from "../../lib/html.js";
 import { jobLink } from "../../lib/links.js";
 import { useLive } from "../../lib/live.js";
 import { layerName } from "../../lib/outcomes.js";
-import { link, route } from "../../lib/route.js";
+import { link, linkBack, route } from "../../lib/route.js";
 import { EntryActions } from "./entry-actions.js";
 import { EntryTable, Status } from "./entry-table.js";
 import { KeyCard } from "./key-card.js";
@@ -22,7 +22,7 @@ export function Entry() {
   const answer = useLive(`entries/${encodeURIComponent(key.trim() || "-")}`, { namespace, kind });
   const { data: entry } = answer;
   return html`
-    <${PageHead} title=${entry?.function || shortKey(key)} parent=${{ label: "Entries", href: link("entries") }}
+    <${PageHead} title=${entry?.function || shortKey(key)} parent=${{ label: "Entries", href: linkBack("entries") }}
       badges=${entry && html`<${Status} entry=${entry} />`}
       subtitle=${entry && `${layerName(entry.kind)} in ${entry.namespace}`}>
       ${entry && html`<${EntryActions} entry=${entry} />`}

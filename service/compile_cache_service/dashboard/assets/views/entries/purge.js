@@ -7,38 +7,48 @@ import { Meter } from "../../components/marks.js";
 import { post } from "../../lib/api.js";
 import { count, counted, sentence, size } from "../../lib/format.js";
 import { html, useEffect, useRef, useState } from "../../lib/html.js";
-import { refresh } from "../../lib/live.js";
+import { refresh, useProblem } from "../../lib/live.js";
 import { EntryTable } from "./entry-table.js";
 
 const TYPING_PAUSE_MS = 250;
-const TOTALS = ["entries", "variants", "stored_bytes", "quarantines_lifted", "pinned"];
+const SAMPLE = 20;
+const TOTALS = ["entries", "variants", "stored_bytes", "quarantines_lifted", "pinned", "needed_by_pins"];
 
 /** The running totals of a purge, which goes in steps so that no request takes long. */
-async function* steps(request) {
+async function* steps(requests, options) {
   let sum = { ...Object.fromEntries(TOTALS.map((name) => [name, 0])), sample: [] };
-  let after;
-  do {
-    const step = await post("purge", { ...request, stepwise: true, after });
-    after = step.next;
-    const totals = Object.fromEntries(TOTALS.map((name) => [name, sum[name] + step[name]]));
-    sum = { ...totals, sample: sum.sample.length ? sum.sample : step.sample, progress: step.progress, done: !after };
-    yield sum;
-  } while (after);
+  for (const [done, request] of requests.entries()) {
+    let after;
+    do {
+      const step = await post("purge", { ...request, ...options, stepwise: true, after });
+      after = step.next;
+      const totals = Object.fromEntries(TOTALS.map((name) => [name, sum[name] + (step[name] ?? 0)]));
+      const sample = [...sum.sample, ...step.sample].slice(0, SAMPLE);
+      sum = { ...totals, sample, progress: (done + step.progress) / requests.length };
+      yield sum;
+    } while (after);
+  }
+  yield { ...sum, done: true };
 }
 
-/** Give it a new `key` with new `filters`, so that no preview outlives what it was made for. */
-export function Purge({ filters, onStart }) {
+/** Give it a new `key` with new `requests`, so that no preview outlives what it was made for. */
+export function Purge({ requests, onStart }) {
   const [preview, setPreview] = useState();
   const [purged, setPurged] = useState();
-  const [error, setError] = useState();
+  const recount = () => follow({ dry_run: true }, setPreview);
+  // If the server went away during the purge, it finishes that by itself.
+  const [error, setError] = useProblem(() => {
+    setPurged();
+    recount();
+  });
   const open = useRef(true);
 
-  async function follow(request, show) {
+  async function follow(options, show) {
     setError();
     try {
-      for await (const sum of steps(request)) {
+      for await (const sum of steps(requests, options)) {
         // A purge goes on when its dialog closes; a preview has no one left to see it.
-        if (!open.current && request.dry_run) return;
+        if (!open.current && options.dry_run) return;
         show(sum);
       }
     } catch (error) {
@@ -46,7 +56,7 @@ export function Purge({ filters, onStart }) {
     }
   }
   useEffect(() => {
-    const timer = filters && setTimeout(follow, TYPING_PAUSE_MS, { ...filters, dry_run: true }, setPreview);
+    const timer = requests && setTimeout(recount, TYPING_PAUSE_MS);
     return () => {
       open.current = false;
       clearTimeout(timer);
@@ -56,14 +66,14 @@ export function Purge({ filters, onStart }) {
   async function purge() {
     onStart?.();
     setPurged({ progress: 0 });
-    await follow(filters, setPurged);
+    await follow({}, setPurged);
     refresh();
   }
   const ready = preview?.done && preview.entries + preview.quarantines_lifted > 0 && (!purged || error);
   return html`
     <div class="stack" aria-live="polite">
       ${error && html`<${Notice} role="alert">${sentence(error.message)}. ${purged && "It is safe to purge again."}<//>`}
-      ${!filters
+      ${!requests
         ? html`<p class="muted">Choose a filter to see what would be purged.</p>`
         : purged?.done
           ? html`<${Notice} tone="hit"><b>Purged ${amount(purged)}.</b><//>`
@@ -90,6 +100,7 @@ function Preview({ preview }) {
   return html`
     <p><b>${amount(preview)} would be purged.</b> Jobs will compile them again. This cannot be undone.</p>
     ${pinned > 0 && html`<${Notice} tone="miss">${count(pinned)} of them ${pinned === 1 ? "is" : "are"} pinned, which does not stop a purge.<//>`}
+    ${preview.needed_by_pins > 0 && html`<${Notice} tone="miss">Pinned entries need some of them, and will miss without them.<//>`}
     ${sample.length > 0 && html`<${EntryTable} label="What would be purged" entries=${sample} columns=${["function", "key", "size"]} />`}
     ${entries > sample.length && html`<p class="muted">And ${count(entries - sample.length)} more.</p>`}`;
 }

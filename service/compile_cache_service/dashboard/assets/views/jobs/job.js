@@ -1,15 +1,15 @@
 // One run of a job. It leads with the answer to "why did it start slowly?".
 
 import { Select } from "../../components/controls.js";
+import { Headline } from "../../components/headline.js";
 import { Card, Figure, Figures, PageHead } from "../../components/layout.js";
 import { Loaded } from "../../components/loaded.js";
-import { Ago, Name, OutcomeBar } from "../../components/marks.js";
+import { Ago, Name } from "../../components/marks.js";
 import { NumberedPager, usePage } from "../../components/table.js";
-import { count, counted, duration, percent, size } from "../../lib/format.js";
+import { counted, duration, size } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { useLive } from "../../lib/live.js";
-import { lookups } from "../../lib/outcomes.js";
-import { link, route, setParams } from "../../lib/route.js";
+import { link, linkBack, route, setParams } from "../../lib/route.js";
 import { CauseList } from "../causes/cause-list.js";
 import { Ranks } from "./ranks.js";
 import { STEPS_A_PAGE, Timeline } from "./timeline.js";
@@ -21,18 +21,20 @@ export function Job() {
   const { params } = route.use();
   const name = params.name ?? "";
   const page = usePage(STEPS_A_PAGE);
-  const answer = useLive("job", { namespace: params.in, job: name, run: params.run, ...page });
+  const answer = useLive("job", {
+    namespace: params.in, job: name, run: params.run, rank: params.rank, outcome: params.steps, ...page,
+  });
   const { data: job } = answer;
   return html`
-    <${PageHead} title=${name || "Unnamed job"} parent=${{ label: "Jobs", href: link("jobs") }}
+    <${PageHead} title=${name || "Unnamed job"} parent=${{ label: "Jobs", href: linkBack("jobs") }}
       subtitle=${job && html`
-        ${job.namespace} · ${counted(job.rank_count, "rank")} · torch${" "}
+        ${job.script && job.script !== job.job && html`<${Name} text=${job.script} /> · `}${job.namespace} · ${counted(job.rank_count, "rank")} · torch${" "}
         <${Name} text=${job.torch_version} unnamed="unknown" /> · started <${Ago} time=${job.first_time} />`}>
       ${job && html`
         <${Select} label="Run" value=${String(job.run)}
           options=${job.runs.map((run, index) => [String(run), `Run #${run}${index ? "" : " (latest)"}`])}
           onChange=${(run) => setParams({ run, page: null, rank: null, open: null, causes: null, ranks: null })} />
-        <a class="button" href=${link("entries", { namespace: job.namespace, by: "job", q: job.job })}>Its entries</a>`}
+        <a class="button" href=${link("entries", { namespace: job.namespace, by: "exact-job", q: job.job })}>Its entries</a>`}
     <//>
     <${Loaded} answer=${answer}>${(job) => html`
       <${Verdict} job=${job} />
@@ -48,13 +50,8 @@ function Totals({ job }) {
     job.rank_count > 1 ? `${duration(seconds / job.rank_count)} per rank` : "on its one rank";
   return html`
     <${Figures}>
-      <${Figure} label="Spent compiling" value=${duration(job.compile_seconds)}>${eachRank(job.compile_seconds)}<//>
+      <${Headline} counts=${job} />
       <${Figure} label="Compile time saved" value=${duration(job.saved_seconds)}>${eachRank(job.saved_seconds)}<//>
-      <${Figure} label="Hit rate" value=${percent(job.hit_rate)}>
-        <span class="measured leading">
-          <${OutcomeBar} counts=${job} />${count(job.hits + job.local_hits)} of ${counted(lookups(job), "lookup")}
-        </span>
-      <//>
       <${Figure} label="Fetched" value=${size(job.served_bytes)}>
         ${job.waits ? `after ${duration(job.waited_seconds)} of waiting for others` : `in ${counted(job.hits, "hit")}`}
       <//>

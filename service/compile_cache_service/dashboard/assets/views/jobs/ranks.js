@@ -2,7 +2,7 @@
 
 import { CsvButton } from "../../components/controls.js";
 import { Card } from "../../components/layout.js";
-import { Badge, HitRate, Legend, Name } from "../../components/marks.js";
+import { Avoided, Badge, Legend, Name } from "../../components/marks.js";
 import { Count, NumberedPager, Seconds, Table, usePage } from "../../components/table.js";
 import { getFile } from "../../lib/api.js";
 import { duration } from "../../lib/format.js";
@@ -26,7 +26,7 @@ const showTimeline = () => document.querySelector("section[aria-label=Timeline]"
 const COLUMNS = [
   {
     label: "Rank",
-    cell: ({ rank }) => html`<a class="row-link" href=${linkWith({ rank })} onClick=${showTimeline}
+    cell: ({ rank }) => html`<a class="row-link" href=${linkWith({ rank, page: null })} onClick=${showTimeline}
       aria-label="Show the timeline of rank ${rank}">${rank}</a>`,
   },
   {
@@ -37,7 +37,7 @@ const COLUMNS = [
         <${Name} text=${rank.host} unnamed="unknown" />${rank.disagrees && html`<${Badge} tone="error">disagrees<//>`}
       </span>`,
   },
-  { label: "Hit rate", kind: "number", cell: (rank) => html`<${HitRate} counts=${rank} />` },
+  { label: "Avoided", hint: "The share of compile time avoided", kind: "number", cell: (rank) => html`<${Avoided} counts=${rank} />` },
   { label: "Misses", kind: "number extra", cell: (rank) => html`<${Count} value=${rank.misses} />` },
   { label: "Bypasses", kind: "number wide", cell: (rank) => html`<${Count} value=${rank.bypasses} />` },
   { label: "Errors", kind: "number wide", cell: (rank) => html`<${Count} value=${rank.errors} />` },
@@ -68,7 +68,7 @@ function Squares({ ranks }) {
     const members = ranks.slice(index * each, (index + 1) * each);
     const state = STATES.find(({ holds }) => members.some(holds));
     const { rank, host, compile_seconds } = members.find(state.holds);
-    return html`<a class=${state.tone} tabindex="-1" href=${linkWith({ rank })} onClick=${showTimeline}
+    return html`<a class=${state.tone} tabindex="-1" href=${linkWith({ rank, page: null })} onClick=${showTimeline}
       title="Rank ${rank} on ${host}: ${duration(compile_seconds)} compiling" />`;
   });
   return html`

@@ -17,9 +17,7 @@ export const STEPS_A_PAGE = 500;
 export function Timeline({ job, page }) {
   const { params } = route.use();
   const rank = params.rank ? Number(params.rank) : null;
-  const steps = place(job.steps)
-    .filter((step) => params.steps !== "missed" || step.outcome !== "hit")
-    .filter((step) => rank === null || step.ranks.some(([from, to]) => from <= rank && rank <= to));
+  const steps = place(job.steps);
   const origin = Math.min(job.first_time, job.steps[0]?.start);
   const columns = [
     { label: "Function", kind: "main", cell: (step) => html`<${Subject} step=${step} job=${job} />` },
@@ -33,7 +31,7 @@ export function Timeline({ job, page }) {
   const query = { namespace: job.namespace, job: job.job, run: job.run };
   const actions = html`
     ${rank !== null && html`
-      <${Button} icon="close" title="Show every rank" onClick=${() => setParams({ rank: null })}>Rank ${rank} only<//>`}
+      <${Button} icon="close" title="Show every rank" onClick=${() => setParams({ rank: null, page: null })}>Rank ${rank} only<//>`}
     <${Tabs} label="Steps" param="steps" options=${[["", "All"], ["missed", "Not hits"]]} />
     <${CsvButton} name="timeline" file=${() => getFile("timeline.csv", query)} />`;
   return html`
@@ -56,6 +54,7 @@ function Subject({ step, job }) {
         ${step.key ? html`<a class="row-link" href=${entryLink({ ...step, namespace: job.namespace })}>${name}</a>` : name}
         ${repeats > 1 && html`<span class="muted">×${count(repeats)}</span>`}
       </span>
+      <small class="narrow">${job.rank_count > 1 && `${rankRanges(step.ranks, 2)} · `}+${duration(Math.max(0, step.start - job.first_time))}</small>
       ${step.reason && html`<small title=${step.reason}><bdi>${step.reason}</bdi></small>`}
     </div>`;
 }

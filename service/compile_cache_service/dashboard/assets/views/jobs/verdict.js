@@ -38,7 +38,7 @@ function Disagreement({ job }) {
   const odd = job.ranks.filter((rank) => rank.disagrees).map(({ rank }) => rank);
   return odd.length > 0 && html`
     <${Notice}>
-      <b>${sentence(ranks(odd))} had other outcomes or keys than most ranks.</b>
+      <b>${sentence(ranks(odd))} compiled what other ranks did not have to.</b>
       ${" "}Ranks that compile when others hit hold up the whole job. Compare their hosts, inputs and settings.
     <//>`;
 }

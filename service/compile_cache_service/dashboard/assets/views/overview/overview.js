@@ -1,14 +1,14 @@
 // What the cache is worth, at a glance.
 
 import { Connect } from "../../components/connect.js";
+import { Headline } from "../../components/headline.js";
 import { Figure, Figures, Notice, PageHead } from "../../components/layout.js";
 import { Loaded } from "../../components/loaded.js";
-import { Meter, OutcomeBar } from "../../components/marks.js";
+import { Meter } from "../../components/marks.js";
 import { NamespaceFilter, RangeFilter } from "../../components/scope-filters.js";
-import { count, counted, duration, percent, size } from "../../lib/format.js";
+import { counted, duration, percent, size } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { useLive } from "../../lib/live.js";
-import { lookups } from "../../lib/outcomes.js";
 import { link } from "../../lib/route.js";
 import { useScope } from "../../lib/scope.js";
 import { Breakdown } from "./breakdown.js";
@@ -30,9 +30,9 @@ const Report = ({ overview }) => html`
   ${overview.mismatches > 0 && html`
     <${Notice}>
       <b>${counted(overview.mismatches, "hit")} differed from a fresh compile</b> in verify mode.
-      ${" "}<a href=${link("misses")}>See which</a>
+      ${" "}<a href=${link("misses", { outcome: "mismatch" })}>See which</a>
     <//>`}
-  <${Headline} totals=${overview} />
+  <${Totals} totals=${overview} />
   <${Trends} overview=${overview} />
   <div class="columns aside">
     <${TopCauses} />
@@ -40,24 +40,15 @@ const Report = ({ overview }) => html`
   </div>
   <${Breakdown} overview=${overview} />`;
 
-function Headline({ totals }) {
+function Totals({ totals }) {
   const { max_bytes: limit, stored_bytes: stored } = totals;
   const wouldHaveTaken = totals.saved_seconds + totals.compile_seconds;
   return html`
     <${Figures}>
+      <${Headline} counts=${totals} />
       <${Figure} label="Compile time saved" value=${duration(totals.saved_seconds)}
-        hint="This is summed over ranks, less the time spent fetching. No nested layer counts twice.">
-        <${Meter} tone="hit" share=${totals.saved_seconds / wouldHaveTaken || 0} />
+        hint="This is what jobs would have spent without the cache, summed over ranks, less the time spent fetching.">
         <span>${wouldHaveTaken ? `of ${duration(wouldHaveTaken)} without the cache` : "Nothing compiled in this range"}</span>
-      <//>
-      <${Figure} label="Hit rate" value=${percent(totals.hit_rate)}
-        hint="This is the share of lookups that were hits or local hits.">
-        <${OutcomeBar} counts=${totals} />
-        <span>${count(totals.hits + totals.local_hits)} of ${counted(lookups(totals), "lookup")}</span>
-      <//>
-      <${Figure} label="Spent compiling" value=${duration(totals.compile_seconds)}
-        hint="This is the compile time after lookups that did not hit, summed over ranks.">
-        <${Meter} tone="miss" share=${totals.compile_seconds / wouldHaveTaken || 0} />
         <a href=${link("misses")}>Why it missed</a>
       <//>
       <${Figure} label="Stored" value=${size(stored)} hint="This is what is stored now, whichever range is chosen.">

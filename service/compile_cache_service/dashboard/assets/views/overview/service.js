@@ -8,9 +8,10 @@ import { html } from "../../lib/html.js";
 const ROLES = { index: "Index", store: "Store" };
 
 export const Unhealthy = ({ health }) =>
-  health.filter(({ ok }) => !ok).map(({ role, name, detail }) => html`
-    <${Notice} key=${role} role="alert">
-      <b>The ${role}, ${name}, is down.</b> Jobs go on, and compile what they cannot fetch.
+  health.filter(({ ok, detail }) => !ok || detail).map(({ role, name, ok, detail }) => html`
+    <${Notice} key=${role} role="alert" tone=${ok ? "miss" : "error"}>
+      <b>The ${role}, ${name}, ${ok ? "needs attention" : "is down"}.</b>
+      ${!ok && (name === "Redis" ? " Jobs are served from the store meanwhile." : " Jobs go on, and compile what they cannot fetch.")}
       <p class="muted">${detail}</p>
     <//>`);
 
