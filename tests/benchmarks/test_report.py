@@ -27,7 +27,15 @@ def rows(results):
 
 def test_targets_are_judged_on_medians():
     fresh = [
-        make_run(seconds, builds=builds, megabytes=410, down=300, key_seconds=0.1, errors=builds)
+        make_run(
+            seconds,
+            builds=builds,
+            megabytes=410,
+            down=300,
+            key_seconds=0.1,
+            errors=builds,
+            saved_seconds=49,
+        )
         for seconds, builds in [(4, 0), (50, 1), (5, 0)]
     ]
     runs = {
@@ -44,6 +52,7 @@ def test_targets_are_judged_on_medians():
 
     assert table["This cache, fresh machine"][:2] == ["5.00 (4.0 to 50.0)", "8.00"]
     assert {title: (row[0], row[2]) for title, row in table.items() if ": " in title} == {
+        "Fresh machine: error in the time that it says it saved": ("40%", "**not met**"),
         "Fresh machine: lookups that did not hit, worst run": ("1", "**not met**"),
         "Fresh machine: compiler builds, worst run": ("1", "**not met**"),
         "Verify mode: false alarms and misses, worst run": ("2", "**not met**"),

@@ -97,6 +97,8 @@ def test_explain_a_job(server, client):
         f"fx forward: miss 4 times (ranks 0-2, 5; key {key('new')[:12]})",
         "  input 0 is bfloat16, was float32",
         f"  (compared with {key('old')[:12]})",
+        "  What to do: If the change was intended, later runs will hit. If not, make it the same "
+        "in every run and on every rank.",
         "",
         "fx loss: bypass 4 times (ranks 0-2, 5)",
         "  it has a hook",

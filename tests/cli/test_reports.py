@@ -30,9 +30,10 @@ def report_a_job(client, job="train"):
     client.store("old", b"12345")
     start = time.time() - 100
     for rank in range(4):
-        own = [event("hit", "old", time=start + 10, saved_seconds=60, bytes=5)]
+        own = [event("hit", "old", time=start + 10, saved_seconds=60, bytes=5, outermost=True)]
         if rank == 2:
-            own = costing(event("miss", "new", time=start + 11, reason="no guards fitted"), 45)
+            miss = event("miss", "new", time=start + 11, reason="no guards fitted", outermost=True)
+            own = costing(miss, 45)
         waited = {"seconds": 8, "waited_seconds": 8, "saved_seconds": 1}
         kernel = event("hit", "k", kind="cpp", time=start + 9, nested=True, local=True)
         embed = event("hit", "e", function="embed", time=start + 8, **waited)
@@ -44,10 +45,12 @@ def test_stats_for_people(client, run):
     report_a_job(client)
     assert rows(run("stats")) == [
         "All time",
+        "Compile time avoided 70.5%",
+        "Functions served 3 of 4",
         "Time saved 3.1 min",
         "Time compiling 45.0 s",
         "Time waiting 32.0 s in 4 waits for other machines",
-        "Hit rate 93.8% of 16 lookups",
+        "Hit rate 93.8% of 16 lookups, in all layers",
         "Hits 7 (15 bytes served)",
         "Local hits 8",
         "Misses 1",
@@ -84,7 +87,12 @@ def test_the_dashboard_cachectl_and_metrics_agree(own_server):
     for label in ("kind", "namespace"):
         groups += [({label: name}, counts) for name, counts in stats[f"{label}s"].items()]
     for labels, counts in groups:
-        for name in set(stats["kinds"]["fx"]) - {"hit_rate", "latency", "max_bytes"}:
+        for name in set(stats["kinds"]["fx"]) - {
+            "hit_rate",
+            "avoided_share",
+            "latency",
+            "max_bytes",
+        }:
             if name in outcomes:
                 value = metric(found, "lookups_total", outcome=outcomes[name], **labels)
             else:
@@ -99,7 +107,7 @@ def test_the_dashboard_cachectl_and_metrics_agree(own_server):
     for row in csv.DictReader(sheet.splitlines()):
         counts = stats["namespaces"].pop(row["namespace"])
         for name in set(counts) - {"latency", "max_bytes"}:
-            assert float(row[name]) == counts[name]
+            assert (float(row[name]) if row[name] else None) == counts[name]
     assert not stats["namespaces"]
 
 
@@ -107,12 +115,13 @@ def test_jobs_and_one_jobs_timeline(client, run):
     assert run("jobs").startswith("No job has run recently.")
     report_a_job(client)
     assert rows(run("jobs", "--search", "TRA"))[1].endswith(
-        "4 93.8% 3.1 min 45.0 s 1 rank disagrees"
+        "4 70.5% 3 of 4 3.1 min 45.0 s 1 rank disagrees"
     )
     lines = rows(run("jobs", "train"))
     assert lines[0] == "Job train, run 1"
-    assert lines[3:] == [
-        "! Rank 2 had other outcomes or keys than most ranks.",
+    assert lines[2] == "70.5% of compile time avoided; 3 of 4 functions served"
+    assert lines[4:] == [
+        "! Rank 2 compiled what other ranks did not have to.",
         "",
         "Start Layer Function Outcome Ranks Time on a rank",
         "+0.0 s fx embed hit all waited 8.0 s, saved 1.0 s",
@@ -124,6 +133,9 @@ def test_jobs_and_one_jobs_timeline(client, run):
         "",
         "45.0 s fx forward: miss",
         "no guards fitted",
+        "What to do: The key was stored, but for other shapes, values or code. If that was "
+        "intended, later runs will hit.",
+        "On rank 2",
     ]
     assert "! 2 node0 1 2 1 0 0 0 1.0 s 45.0 s 8.0 s" in rows(run("jobs", "train", "--ranks"))
     assert json.loads(run("jobs", "train", "--json")) == view(client, "job", job="train")
@@ -134,8 +146,12 @@ def test_explain_ranks_the_fleets_causes_and_keeps_text_as_text(client, run):
     report_a_job(client, job=text)
     report(client, *costing(event("bypass", reason="a hook", remedy="remove it"), 100))
     assert rows(run("explain", "--since", "1 day", "--limit", "1"))[1:] == [
-        *("", "100.0 s fx forward: bypass", "a hook", "To cache it: remove it", "Seen in: train"),
-        *("", "Showing 1 of 2 causes; use --offset 1 for the next."),
+        *("", "100.0 s fx forward: bypass", "a hook", "To cache it: remove it"),
+        *(
+            "Seen in: train run 1 (rank 0)",
+            "",
+            "Showing 1 of 2 causes; use --offset 1 for the next.",
+        ),
     ]
     for args in (["explain", "--offset", "1"], ["jobs"], ["jobs", text]):
         assert r"[red]\x1b]0;title\x07" in run(*args)

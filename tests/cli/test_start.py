@@ -112,7 +112,7 @@ def test_serve_names_an_absent_redis_or_bucket(closed_port, s3, redis_url):
 
 
 @pytest.mark.parametrize(
-    "typed", ["Main=10 GB,exp=1KiB", "main = 10GB exp=1 KiB\n", "main=10GB, exp=1024,"]
+    "typed", ["Main=10 GB,exp=1KiB", "main = 10GB exp=1 KiB\n", "main=10GB, exp=1024B,"]
 )
 def test_limits_per_namespace_are_read_as_people_type_them(typed, monkeypatch):
     expected = {"main": 10**10, "exp": 1024}

@@ -41,7 +41,7 @@ def explain(server, job):
 @pytest.mark.without_frames
 def test_a_first_miss_a_changed_input_and_a_purge(machine, own_server):
     machine().run(TYPED, "float32", COMPILE_CACHE_JOB="first")
-    assert explain(own_server, "first").count("first seen") == 2
+    assert explain(own_server, "first").count("first seen") == 1
 
     changed = machine().run(TYPED, "bfloat16", COMPILE_CACHE_JOB="second")
     [key] = [event["key"] for event in changed.events("aot")]
@@ -51,7 +51,7 @@ def test_a_first_miss_a_changed_input_and_a_purge(machine, own_server):
 
     own_server.cachectl("purge", "--job", "first", "--yes")
     machine().run(TYPED, "float32", COMPILE_CACHE_JOB="third")
-    assert explain(own_server, "third").count("purged") == 2
+    assert explain(own_server, "third").count("purged just now") == 1
 
 
 def test_an_edited_operator_is_named(machine, own_server):

@@ -32,7 +32,8 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     assert any("c++-header" in command for command in cold_builds)
     assert cold_summary == (
         f"compile-cache: 0 hits, 0 local hits, {lookups} misses, 0 bypasses, 0 errors, "
-        f"0 timeouts; {lookups} stored; saved 0.0 s"
+        f"0 timeouts; {lookups} stored; saved 0.0 s; 0 of 1 function served; "
+        "Mlp.forward was compiled (miss: no entry has its key)"
     )
     own_server.stop()
     own_server.start()
@@ -42,5 +43,6 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     assert fresh["losses"] == cold["losses"]
     assert (cold["graphs"], fresh["graphs"]) == (1, 0)
     assert summary.startswith(f"compile-cache: {lookups} hits, 0 local hits, 0 misses, 0 bypasses")
+    assert summary.endswith("; 1 of 1 function served")
     stats = own_server.stats()
     assert (stats["hits"], stats["misses"], stats["errors"]) == (lookups, lookups, 0)

@@ -119,6 +119,10 @@ def class_facts(name, cls):
         fields = [each.encode_name for each in described]
         yield f"{name} requires {[each.name for each in described if each.required]}"
         yield f"{name} is {'an array' if config.array_like else 'a map'} tagged {config.tag}"
+        if not config.array_like:
+            parameters = inspect.signature(cls).parameters.values()
+            keywords = (each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
+            yield from (f"{name} takes only by keyword {keyword}" for keyword in keywords)
     elif dataclasses.is_dataclass(cls):
         fields = [each.name for each in dataclasses.fields(cls)]
     elif issubclass(cls, Exception):

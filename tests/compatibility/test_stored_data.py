@@ -110,7 +110,10 @@ def run(server, *args):
 
 def test_it_answers_as_the_release_did(upgrade):
     assert len(upgrade.before["entries"]["entries"]) == 4
-    assert known_fields(upgrade.after, upgrade.before) == upgrade.before
+    after = known_fields(upgrade.after, upgrade.before)
+    for name, columns in upgrade.before.get("CSV columns", {}).items():
+        del after["CSV columns"][name][len(columns) :]  # New columns come last.
+    assert after == upgrade.before
 
 
 def test_its_withdrawals_hold_and_its_entries_can_be_exported_and_purged(upgrade, tmp_path):

@@ -25,7 +25,10 @@ def facts_today():
 
 @pytest.mark.parametrize("topic", ["flags", "variables", "names", "protocol"])
 def test_what_was_released_remains(topic, facts_today):
-    assert [fact for fact in released(topic) if fact not in facts_today] == []
+    gone = [fact for fact in released(topic) if fact not in facts_today]
+    # A field that is only ever named, in calls and on the wire, moves when its base class grows.
+    moved = re.compile(r"has field \d+")
+    assert [f for f in gone if moved.sub("takes only by keyword", f) not in facts_today] == []
 
 
 def test_every_released_route_is_served(shared_server):

@@ -77,7 +77,7 @@ def test_collections_are_rare_only_while_a_frame_compiles(machine):
         report(thresholds=[*seen, gc.get_threshold()])
     """)
     before, during, after = run.report["thresholds"]
-    assert (during, after) == ([50_000, *before[1:]], before)
+    assert (during, after) == ([50_000, before[1], 1000], before)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_purge_and_collection_race_with_publishes_and_reads(start, s3, redis_url
 
 
 def test_a_server_keeps_to_its_limits_by_itself(start, new_storage_args):
-    limits = ["--namespace-max-size", f"small={3 * SIZE}", "--namespace-ttl", "brief=2s"]
+    limits = ["--namespace-max-size", f"small={3 * SIZE}B", "--namespace-ttl", "brief=2s"]
     server = start(*new_storage_args(), *limits)
     small, brief = Patient(server.url, "small"), Patient(server.url, "brief")
     with Traffic(server) as traffic:

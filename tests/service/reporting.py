@@ -17,9 +17,9 @@ def costing(event, seconds, nested=False):
     return event, structs.replace(event, compile_seconds=seconds, nested=nested, parts={})
 
 
-def report(client, *events, job="train", rank=0, torch="2.13.0+cpu", started=0.0):
+def report(client, *events, job="train", rank=0, torch="2.13.0+cpu", started=0.0, **launch):
     source = Source(job=job, rank=rank, host=f"node{rank // 8}", torch_version=torch)
-    client.post("events", Report(source, list(events), started), 204)
+    client.post("events", Report(source, list(events), started, **launch), 204)
 
 
 def view(client, route, **query):

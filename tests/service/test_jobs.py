@@ -81,8 +81,11 @@ WAITED = {**HIT, "seconds": 9, "waited_seconds": 8}
         pytest.param([[HIT], [LATE], [HIT]], [1], id="a miss after hits"),
         pytest.param([[{**HIT, "after": 10}], [MISS]], [], id="a miss that the others profit by"),
         pytest.param([[HIT], [{**MISS, "after": 0.2}]], [], id="a miss as the others hit"),
-        pytest.param([[LATE], [HIT]], [1], id="a tie"),
-        pytest.param([[HIT], [HIT], [{**HIT, "name": "b"}]], [2], id="another key"),
+        pytest.param([[LATE], [HIT]], [0], id="one of two"),
+        pytest.param([[HIT], [HIT], [{**HIT, "name": "b"}]], [], id="another key"),
+        pytest.param([[{**MISS, "name": "b"}], [HIT]], [0], id="rank 0 alone"),
+        pytest.param([[MISS], [{**MISS, "name": "b"}]], [], id="cold shards"),
+        pytest.param([[{**LATE, "name": n}] for n in "bc"] + [[HIT]], [0, 1], id="most miss"),
         pytest.param([[HIT, {**MISS, "name": "b"}], [HIT], [HIT]], [0], id="a recompile"),
         pytest.param([[HIT], [{**HIT, "outcome": "timeout"}], [HIT]], [1], id="a timeout"),
         pytest.param([[HIT], [{**HIT, "local": True}], [HIT]], [], id="a local hit"),
@@ -122,6 +125,42 @@ def test_a_job_launched_again_is_a_new_run(client):
     assert (latest["run"], latest["runs"], first["misses"]) == (3, [3, 2, 1], 2)
     missing = client.request("GET", f"/v1/job?job=train&run=4&namespace={client.namespace}")
     assert problem(missing) == (404, "the job 'train' has no run 4; its latest is 3")
+
+
+def test_launches_that_overlap_are_kept_apart_and_found_by_their_script(client):
+    start = time.time() - 100
+    for after, (launch, rank) in enumerate([("alone", 0), ("a", 1), ("b", 0), ("b", 1), ("a", 0)]):
+        own = event("miss" if launch == "a" else "hit", "a", time=start + after)
+        names = {"job": "4711", "launch": launch, "script": "train.py"}
+        report(client, own, rank=rank, started=start + after, **names)
+    runs = view(client, "jobs", search="train")["jobs"]
+    assert sorted((run["run"], run["rank_count"], run["misses"]) for run in runs) == [
+        *((1, 1, 0), (2, 2, 2), (3, 2, 0))
+    ]
+    assert view(client, "job", job="Train.py")["job"] == "4711"
+
+
+def test_steps_are_filtered_before_they_are_paged(client):
+    start = time.time() - 1000
+    hits = [event("hit", str(n), function=f"f{n}", time=start + n) for n in range(600)]
+    report(client, *hits, event("miss", "last", function="last"))
+    job = view(client, "job", job="train", outcome="missed")
+    assert ([step["function"] for step in job["steps"]], job["total_steps"]) == (["last"], 1)
+
+
+def test_kernels_do_not_pad_the_headline_nor_builds_the_latency(client):
+    probes = [event("hit", str(n), kind="isa", saved_seconds=0.25) for n in range(8)]
+    bypass = event("bypass", kind="frame", reason="a hook", seconds=45, built_seconds=45)
+    report(client, *probes, *costing(bypass, 98))
+    stats = view(client, "stats")
+    assert (stats["functions"], stats["functions_served"], stats["avoided_share"]) == (1, 0, 0.02)
+    assert stats["latency"]["p99"] <= 0.001
+
+
+def test_a_range_longer_than_what_is_kept_says_so(client):
+    for route in ("jobs", "causes"):
+        assert view(client, route, since=3600)["kept_seconds"] is None
+        assert view(client, route, since=30 * 86400)["kept_seconds"] == 7 * 86400
 
 
 def test_jobs_are_searched_and_paged(client):

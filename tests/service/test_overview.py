@@ -54,7 +54,7 @@ def test_every_range_agrees_with_its_series_and_with_stats(client):
         }
         series = overview["series"]
         assert {b["time"] - a["time"] for a, b in pairwise(series)} == {step}
-        for name in set(Activity.__struct_fields__) - {"hit_rate"}:
+        for name in set(Activity.__struct_fields__) - {"hit_rate", "avoided_share"}:
             assert sum(point[name] for point in series) == stats[name]
 
 
@@ -97,7 +97,8 @@ def test_no_data_differs_from_none_in_range(client):
 
 def test_an_empty_report_is_no_job(client):
     report(client)
-    assert view(client, "jobs") == {"jobs": [], "total": 0}
+    jobs = view(client, "jobs")
+    assert (jobs["jobs"], jobs["total"]) == ([], 0)
 
 
 @pytest.mark.parametrize(

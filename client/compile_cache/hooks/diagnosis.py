@@ -65,6 +65,8 @@ def _activation(active_at_start: bool) -> Finding:
 
 def _import_hooked_modules() -> None:
     for name, hook in registry.HOOKS.items():
+        if name.startswith("vllm."):
+            continue  # Importing vLLM takes many seconds, and most jobs do not have it.
         try:
             for module in hook.modules:
                 importlib.import_module(module)

@@ -41,12 +41,12 @@ class Purged(Struct, kw_only=True):
     stored_bytes: int = 0
     quarantines_lifted: int = 0
     pinned: int = 0  # how many of the entries were pinned
-    # A preview counts the other pinned entries that need some of them, if there are any.
-    needed_by_pins: int | UnsetType = UNSET
     sample: list[EntryRow] = []  # the first few of the entries, for a preview
     # A stepwise purge counts each step apart. `progress` runs from 0 to 1 over all of them.
     next: str | None = None
     progress: float = 1.0
+    # A preview counts the other pinned entries that need some of them, if there are any.
+    needed_by_pins: int | UnsetType = UNSET
 
 
 Cause = Literal[

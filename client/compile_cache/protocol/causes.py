@@ -3,6 +3,10 @@
 from compile_cache.protocol.admin import Explanation
 from compile_cache.protocol.events import GRAPH_KINDS
 
+# These reasons only point at the layer within, whose own reason says what happened.
+GRAPH_IS_GONE = "it is stored, but a graph that it needs is not"
+COMPILED_GRAPH_IS_GONE = "it is stored, but a compiled graph that it needs is not"
+
 
 def subject_of(why: Explanation) -> tuple[str, ...] | None:
     """Returns what the explanations of one change share, or None if this one stands alone."""
@@ -14,8 +18,18 @@ def subject_of(why: Explanation) -> tuple[str, ...] | None:
 
 
 def precedence(why: Explanation) -> int:
-    """The lowest stands. An outer layer speaks in the user's terms, but a bypass begins within."""
+    """The lowest one's layer stands.
+
+    An outer layer speaks in the user's terms, but a bypass begins within.
+    """
     depth = GRAPH_KINDS.index(why.kind)
     if why.outcome == "bypass":
-        return len(GRAPH_KINDS) - depth
-    return depth + len(GRAPH_KINDS) * (why.cause in ("first_seen", "unknown"))
+        return len(GRAPH_KINDS) - 1 - depth
+    if why.reasons in ([GRAPH_IS_GONE], [COMPILED_GRAPH_IS_GONE]):
+        return len(GRAPH_KINDS) + depth
+    return 2 * len(GRAPH_KINDS) * (why.cause in ("first_seen", "unknown")) + depth
+
+
+def names_no_change(place: int) -> bool:
+    """Tells whether an explanation of this precedence can only say that the function is new."""
+    return place >= 2 * len(GRAPH_KINDS)

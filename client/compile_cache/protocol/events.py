@@ -40,21 +40,21 @@ class Event(Struct, kw_only=True, omit_defaults=True):
     # A nested lookup was made while loading another entry, whose `saved_seconds` includes its own.
     # With `compile_seconds`, it was made within a graph's compile, whose cost includes its own.
     nested: bool = False
-    # Nothing was being compiled around this lookup of a graph. A frame's is always outermost.
-    outermost: bool = False
-    where: Label = ""  # the user's file and line that this function was compiled for
     reason: Text = ""
     remedy: Text = ""  # what to change to avoid a bypass
     bytes: Count = 0  # the compressed size of the entry's blob
     seconds: Seconds = 0.0  # what the lookup took, with fetching and loading
     waited_seconds: Seconds = 0.0  # the part of `seconds` spent waiting for another's compile
-    built_seconds: Seconds = 0.0  # the part spent building what its key needs, such as probes
     saved_seconds: Seconds = 0.0  # the compile time avoided, net of `seconds`
     # A miss carries the key's parts, from which the service explains it.
     parts: Parts = {}
     # This is set only in a follow-up: a copy of a lookup's event, sent when the compile after it
     # ends. It gives that lookup's cost, and does not count as a lookup.
     compile_seconds: Seconds | None = None
+    # Nothing was being compiled around this lookup of a graph. A frame's is always outermost.
+    outermost: bool = False
+    where: Label = ""  # the user's file and line that this function was compiled for
+    built_seconds: Seconds = 0.0  # the part of `seconds` spent building probes for its key
 
 
 class Report(Struct):

@@ -124,7 +124,7 @@ def _by_change(explanations: list[Explanation]) -> Iterator[tuple[Explanation, l
         alike[subject_of(each), each.run].append(each)
     for each in explanations:
         others = alike[subject, each.run] if (subject := subject_of(each)) else []
-        if all(precedence(each) <= precedence(other) for other in others):
+        if each.kind == min(others, key=precedence, default=each).kind:
             yield each, sorted({other.kind for other in others} - {each.kind})
 
 

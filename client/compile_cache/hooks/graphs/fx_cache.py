@@ -28,6 +28,7 @@ from compile_cache.hooks.graphs import (
 )
 from compile_cache.hooks.graphs.graph import AotGraph, Graph, GraphCacheKey, InductorGraph
 from compile_cache.hooks.triton import bundle as triton_bundle
+from compile_cache.protocol.causes import COMPILED_GRAPH_IS_GONE
 
 # Generated code that builds C++ has one of these calls.
 _HOST_CODE = re.compile(r"async_compile\.(cpp|halide)|Cpp\w*CodeCache\.load")
@@ -142,7 +143,7 @@ def _load_with_key(
         candidates.conclude(graph, loaded=result[0] is not None)
     if outer and result[0] is None:
         outer.lacks_needed = True
-        outer.lookup.miss_reason = "it is stored, but a compiled graph that it needs is not"
+        outer.lookup.miss_reason = COMPILED_GRAPH_IS_GONE
     return result
 
 

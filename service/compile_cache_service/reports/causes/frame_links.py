@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from compile_cache.protocol.admin import Explanation
-from compile_cache.protocol.causes import precedence, subject_of
+from compile_cache.protocol.causes import names_no_change, precedence, subject_of
 from compile_cache_service.reports.runs import Run, digest
 
 
@@ -29,21 +29,29 @@ def link_of(run: Run, why: Explanation) -> str:
 
 
 def totals(sums: Iterable[Sum]) -> tuple[dict[str, int], dict[str, float]]:
-    """Returns events and seconds by cause. Causes of equal precedence share the rest evenly."""
+    """Returns events and seconds by cause. One layer's causes share the other layers' seconds."""
     linked: dict[str, list[tuple[int, Sum]]] = defaultdict(list)
     events: dict[str, int] = defaultdict(int)
     costs: dict[str, float] = defaultdict(float)
     for each in sums:
         # An older release linked only frames, and the graphs within them.
-        link, _, place = each.link.partition("/")
-        linked[link].append((int(place or each.kind != "frame") if link else 0, each))
-    for members in linked.values():
-        first = min(place for place, _ in members)
-        standing = {each.cause for place, each in members if place == first}
-        rest = sum(each.seconds for place, each in members if place != first)
-        for each in (each for place, each in members if place == first):
-            events[each.cause] += each.events
-            costs[each.cause] += each.seconds
-        for cause in standing:
-            costs[cause] += rest / len(standing)
+        link, _, written = each.link.partition("/")
+        linked[link].append((int(written or each.kind != "frame"), each))
+    for link, members in linked.items():
+        layer = min((place, each.kind) for place, each in members)[1]
+        standing = {each.cause: place for place, each in members if each.kind == layer}
+        for place, each in members:
+            if not link or each.kind == layer:
+                events[each.cause] += each.events
+                costs[each.cause] += each.seconds
+            else:
+                heirs = _alike(standing, place) or list(standing)
+                for cause in heirs:
+                    costs[cause] += each.seconds / len(heirs)
     return events, costs
+
+
+def _alike(standing: dict[str, int], place: int) -> list[str]:
+    """A function may be compiled once because it is new, and again because something changed."""
+    is_new = names_no_change(place)
+    return [cause for cause, own in standing.items() if names_no_change(own) == is_new]

@@ -24,6 +24,7 @@ from compile_cache.hooks.graphs import (
 )
 from compile_cache.hooks.graphs.graph import AotGraph
 from compile_cache.hooks.startup import stand_ins
+from compile_cache.protocol.causes import GRAPH_IS_GONE
 
 
 def load(
@@ -79,7 +80,7 @@ def load(
                 break
         candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:
-        raise EntryMismatch("it is stored, but a graph that it needs is not")
+        raise EntryMismatch(GRAPH_IS_GONE)
     torch._dynamo.utils.counters["aot_autograd"].update(("total", "autograd_cache_hit", "ok"))
     held = list(map(bound.decode, stored.held))
     # As in Dynamo, a compiled step keeps its tensors alive only as long as the optimizer lives.
