@@ -33,6 +33,8 @@ from compile_cache.protocol.parts import Parts
 
 _SKETCHED_ITEMS = 16
 _SKETCHED_DEPTH = 2
+_SKETCHED_MODULES = 16
+_SPELLED_LENGTH = 120
 _PATH_OPTIONS = ("base_dir", "debug_dir_root")
 _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
@@ -106,10 +108,12 @@ def _argument_parts(frame: Frame) -> Parts:
     with torch._C.DisableTorchFunction():
         tensors = dict(pair for k, v in frame.locals.items() for pair in _tensors(v, f"L[{k!r}]"))
         with_shapes = not dynamism.may_vary(frame, tensors)
-        found = {
-            f"the argument {name}": _sketch(value, frame.gpu, with_shapes=with_shapes)
-            for name, value in frame.locals.items()
-        }
+        found: Parts = {}
+        for name, value in frame.locals.items():
+            if _is_module(value):
+                found |= _module_parts(name, value, frame.code.co_names)
+            else:
+                found[f"the argument {name}"] = _sketch(value, frame.gpu, with_shapes=with_shapes)
         # Kernels are tuned for these, and such a function is never compiled again for others.
         if frame.is_ahead_of_time:
             found["the sizes of the example inputs"] = str(
@@ -140,7 +144,8 @@ def _sketch(value: Any, gpu: int | None, *, with_shapes: bool, depth: int = 0) -
     kind = type(value)
     if _is_sketched(value):
         is_marked = any(name.startswith("_dynamo_") for name in vars(value))
-        shape = list(value.shape) if with_shapes and not is_marked else f"in {value.dim()}D"
+        is_static = with_shapes and not is_marked
+        shape = list(value.shape) if is_static else f"with dynamic sizes in {value.dim()}D"
         dtype = str(value.dtype).removeprefix("torch.")
         return f"{dtype} {shape} on {home_gpu.spell(value.device, gpu)}"
     if (items := _items(value, depth)) is not None:
@@ -152,19 +157,52 @@ def _sketch(value: Any, gpu: int | None, *, with_shapes: bool, depth: int = 0) -
         return _sketch(value.__self__, gpu, with_shapes=with_shapes)
     if kind is types.FunctionType:
         return f"{value.__module__}.{without_resume_numbers(value.__qualname__)}"
-    if issubclass(kind, torch.nn.Module) and "_modules" in vars(value):
-        return f"a {kind.__qualname__} of structure {_structure(value)}"
+    if _is_module(value):
+        modules = list(torch.nn.Module.modules(value))
+        return f"{_outline(modules)} with training {_mode(modules)}"
     return f"a {kind.__qualname__}"
 
 
-def _structure(model: Any) -> str:
+def _is_module(value: Any) -> bool:
+    return issubclass(type(value), torch.nn.Module) and "_modules" in vars(value)
+
+
+def _module_parts(name: str, model: Any, written: tuple[str, ...]) -> Parts:
+    """Gives a part to each submodule that the code names, so that a miss can say which changed."""
+    parts: Parts = {}
+    unnamed, modules = [model], [model]
+    for attribute, child in model._modules.items():
+        within = list(torch.nn.Module.modules(child)) if child is not None else []
+        modules += within
+        if within and attribute in written and len(parts) < _SKETCHED_MODULES:
+            parts[f"the module {name}.{attribute}"] = _outline(within)
+        else:
+            unnamed += within
+    return parts | {f"the argument {name}": _outline(unnamed), f"{name}.training": _mode(modules)}
+
+
+def _mode(modules: list[Any]) -> str:
+    modes = [module.training for module in modules]
+    return str(bool(modes[0])) if len(set(modes)) == 1 else f"mixed ({_short(modes)})"
+
+
+def _outline(modules: list[Any]) -> str:
     outline = []
     lazy = sys.modules["torch.nn.parameter"].UninitializedTensorMixin
-    for module in torch.nn.Module.modules(model):
-        weights = [weight for weight in module._parameters.values() if weight is not None]
-        if any(isinstance(weight, lazy) for weight in weights):
+    for module in modules:
+        weights = {name: held for name, held in module._parameters.items() if held is not None}
+        if any(isinstance(weight, lazy) for weight in weights.values()):
             raise frame_bypass(Refusal.LAZY_MODULE)
-        outline.append(
-            (type(module).__name__, module.training, [(w.shape, w.dtype) for w in weights])
+        spelled = (
+            # Another name might have been made from a secret.
+            f"{name if name in ('weight', 'bias') else 'parameter'} {held.dtype} {[*held.shape]}"
+            for name, held in weights.items()
         )
-    return opaque(repr(outline))[1:9]
+        outline.append(f"{type(module).__name__}({', '.join(spelled)})".replace("torch.", ""))
+    if len(outline) == 1 and len(outline[0]) <= _SPELLED_LENGTH:
+        return f"a {outline[0].removesuffix('()')}"
+    return f"a {type(modules[0]).__qualname__} of {len(outline)} modules ({_short(outline)})"
+
+
+def _short(value: Any) -> str:
+    return opaque(repr(value))[1:9]

@@ -21,7 +21,7 @@ import torch
 from compile_cache.hooks.frames.check import guard_digests, optimizers, tensors, user_code
 from compile_cache.hooks.frames.check.identities import Identities, has_identity, title
 from compile_cache.hooks.frames.check.secrets import keys_of, texts_in
-from compile_cache.hooks.frames.check.state import Attributes, summary
+from compile_cache.hooks.frames.check.state import summary
 from compile_cache.hooks.frames.entry import (
     Constant,
     Derivation,
@@ -84,9 +84,19 @@ class Absent:
     """Stands for the value of a source whose attribute does not exist."""
 
 
+class Place(tuple[Any, ...]):
+    """Describes a source's value: what it shares, what it is, its layout, and its guards."""
+
+    __slots__ = ()
+
+    @property
+    def layout(self) -> Any:
+        return self[2]
+
+
 def digest(description: Any) -> bytes:
     whole = hashlib.sha256(repr(description).encode(errors="backslashreplace")).digest()
-    return whole[:DIGEST_BYTES] + (description.hints() if type(description) is Attributes else b"")
+    return whole[:DIGEST_BYTES]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -182,7 +192,8 @@ class BoundEntry:
         except (TypeError, AttributeError):
             raise EntryMismatch(f"{self.subject(number)} changed") from None
         sharing = None if is_first or has_identity(value) else first
-        yield number, (sharing, self.names.shallow(value), layout, self._checked(number, positions))
+        what = self.names.shallow(value)
+        yield number, Place((sharing, what, layout, self._checked(number, positions)))
         is_object = is_first and not has_identity(value)
         if is_object and (attributes := self.names.state.of_object(value)):
             yield number, attributes

@@ -150,6 +150,12 @@ def _position(code: types.CodeType) -> str:
     return f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
 
 
+def hook_counts(module: Any) -> list[int]:
+    """Dynamo looks at these tables, and by default guards none that is empty."""
+    own = object.__getattribute__(module, "__dict__")
+    return [len(held) for name, held in own.items() if name in _MODULE_HOOKS]
+
+
 class Identities:
     """Numbers the functions, classes and modules that a frame meets, and describes each once."""
 
@@ -308,9 +314,7 @@ class Identities:
             if name not in _NOT_MARKS
         ]
         if issubclass(kind, torch.nn.Module):
-            # Dynamo looks at these, and by default guards none that is empty.
-            hooks = [len(held) for name, held in own.items() if name in _MODULE_HOOKS]
-            return found, hooks
+            return found, hook_counts(value)
         return (found, self._marks(value)) if callable(value) else found
 
     def _function(self, function: types.FunctionType) -> Any:

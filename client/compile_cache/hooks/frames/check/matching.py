@@ -4,13 +4,8 @@ import itertools
 
 import torch
 
-from compile_cache.hooks.frames.check.bound_entry import (
-    DIGEST_BYTES,
-    BoundEntry,
-    Observation,
-    digest,
-)
-from compile_cache.hooks.frames.check.state import Attributes
+from compile_cache.hooks.frames.check import hints
+from compile_cache.hooks.frames.check.bound_entry import DIGEST_BYTES, BoundEntry, digest
 from compile_cache.hooks.frames.entry import Entry, EntryMismatch
 from compile_cache.hooks.frames.frame import Frame
 
@@ -31,21 +26,13 @@ def _compare(bound: BoundEntry) -> None:
     agreed = 0.0
     try:
         for found, expected in itertools.zip_longest(bound.observations(), bound.entry.digests):
-            if found is None or digest(found[1]) != expected:
-                if found and expected and type(found[1]) is Attributes:
-                    agreed += found[1].share_unchanged(expected[DIGEST_BYTES:])
-                raise EntryMismatch(f"{_subject(bound, found, expected or b'')} changed")
+            if found is None:
+                raise EntryMismatch("what it calls changed")
+            if expected is None or not expected.startswith(digest(found[1])):
+                subject, share = hints.compare(bound, found, (expected or b"")[DIGEST_BYTES:])
+                agreed += share
+                raise EntryMismatch(f"{subject} changed")
             agreed += 1
     except EntryMismatch as change:
         change.agreed = agreed
         raise
-
-
-def _subject(bound: BoundEntry, found: Observation | None, expected: bytes) -> str:
-    if found is None:
-        return "what it calls"
-    subject, description = bound.subject(found[0]), found[1]
-    if type(description) is not Attributes:
-        return subject
-    name = description.first_changed(expected[DIGEST_BYTES:])
-    return f"{subject}.{name}" if name else f"the state of {subject}"

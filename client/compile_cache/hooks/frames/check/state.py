@@ -7,10 +7,8 @@ import argparse
 import collections
 import enum
 import functools
-import operator
 import re
 import types
-import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,19 +48,6 @@ def without_uuid(name: Any) -> Any:
 
 class Attributes(list[tuple[str, Any]]):
     """Lists each attribute's name and summary."""
-
-    def hints(self) -> bytes:
-        """Returns a byte for each, by which a reader can name the one that differs."""
-        return bytes(zlib.crc32(ascii(attribute).encode()) & 0xFF for attribute in self)
-
-    def share_unchanged(self, hints: bytes) -> float:
-        """Stays under 1, as hints may agree where the attributes do not."""
-        return sum(map(operator.eq, self.hints(), hints)) / (len(self) + 1)
-
-    def first_changed(self, hints: bytes) -> str | None:
-        pairs = zip(self, self.hints(), hints, strict=False)
-        changed = (name for (name, _), ours, theirs in pairs if ours != theirs)
-        return next(changed, None) if len(hints) == len(self) else None
 
 
 def summary(value: Any, gpu: int | None, depth: int = 0) -> Any:

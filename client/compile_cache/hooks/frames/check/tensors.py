@@ -67,6 +67,19 @@ def _masked(values: Sequence[int], pattern: Sequence[int | None]) -> Any:
     return len(values), kept
 
 
+def named_parts(description: Any) -> list[tuple[str, Any]]:
+    """Names the parts of what `Tensors.describe` returned that users change most often."""
+    (dtype, device, requires_grad, _), _, _, shape, strides, _, storage, _ = description
+    return [
+        ("the dtype", dtype),
+        ("the device", device),
+        ("the shape", shape),
+        ("the strides", strides),
+        ("the requires_grad flag", requires_grad),
+        ("the sharing or alignment of the storage", storage),
+    ]
+
+
 class Tensors:
     def __init__(self, names: Identities) -> None:
         self._requested = [ask for name, ask in _ON_REQUEST.items() if names.is_mentioned(name)]

@@ -11,7 +11,7 @@ import torch
 
 from compile_cache.errors import Unfingerprintable
 from compile_cache.hooks.frames import policy
-from compile_cache.hooks.frames.check import secrets, tensors
+from compile_cache.hooks.frames.check import hints, secrets, tensors
 from compile_cache.hooks.frames.check.bound_entry import BoundEntry, digest
 from compile_cache.hooks.frames.check.identities import checksum
 from compile_cache.hooks.frames.entry import (
@@ -92,7 +92,9 @@ def make_entry(frame: Frame, trace: Trace, skip: Any) -> Made:
                     bound.decode(["list", *code.fields.values()] if code else None)
                 bound.decode(["list", *(resume.arguments for resume in entry.resumes)])
             reader = BoundEntry(frame, entry)
-            entry.digests = [digest(found) for _, found in reader.observations()]
+            entry.digests = [
+                digest(found[1]) + hints.of(reader, found) for found in reader.observations()
+            ]
     except UnknownText:
         raise frame_bypass(Refusal.HOLDS_A_SECRET) from None
     except EntryMismatch as change:
