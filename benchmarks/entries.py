@@ -9,9 +9,10 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from compile_cache.protocol.inventory import DEFAULT_PAGE_ENTRIES
 from compile_cache.store_format.records import Variant
 from compile_cache_service.batching import batched
 from compile_cache_service.cache.admin.inventory import page
+from compile_cache_service.cache.admin.sorting import Sorter
 from compile_cache_service.cache.catalog import BATCH
 from compile_cache_service.cache.search import Query
 from compile_cache_service.settings import Embedded
@@ -72,13 +74,26 @@ def _fill(backend: Backend, numbers: range) -> None:
     backend.index.acquire(lease)
     for records in batched(map(_record, numbers), BATCH):
         backend.index.put([Change(Record(record.id), record) for record in records], lease)
+    backend.index.mark_complete(lease)
 
 
-def _milliseconds(backend: Backend, query: Query) -> float:
+def _pages(backend: Backend) -> dict[str, Callable[[], object]]:
+    size, sorter = DEFAULT_PAGE_ENTRIES, Sorter()
+    pages: dict[str, Callable[[], object]] = {
+        title: partial(page, backend, query, "", size) for title, query in QUERIES.items()
+    }
+    return pages | {
+        "Everything, with its total": partial(sorter.page, backend, Query(), "-stored", 0, size),
+        "Everything, at its first sort": lambda: Sorter().page(backend, Query(), "-size", 0, size),
+        "Everything, sorted again": partial(sorter.page, backend, Query(), "name", 0, size),
+    }
+
+
+def _milliseconds(answer: Callable[[], object]) -> float:
     times = []
     for _ in range(RUNS):
         start = time.perf_counter()
-        msgspec.json.encode(page(backend, query, "", DEFAULT_PAGE_ENTRIES))
+        msgspec.json.encode(answer())
         times.append(time.perf_counter() - start)
     return statistics.median(times) * 1000
 
@@ -88,10 +103,10 @@ def main(entries: int) -> None:
     for index in ("Redis", "SQLite"):
         with tempfile.TemporaryDirectory() as folder, _backend(Path(folder), index) as backend:
             _fill(backend, range(SMALL))
-            small = [_milliseconds(backend, query) for query in QUERIES.values()]
+            small = list(map(_milliseconds, _pages(backend).values()))
             _fill(backend, range(SMALL, entries))
-            for (title, query), baseline in zip(QUERIES.items(), small, strict=True):
-                took = _milliseconds(backend, query)
+            for (title, answer), baseline in zip(_pages(backend).items(), small, strict=True):
+                took = _milliseconds(answer)
                 verdict = "met" if took < GOAL_MS else "**not met**"
                 rows.append([title, index, f"{baseline:.0f} ms", f"{took:.0f} ms", verdict])
     sizes = [f"{SMALL:,} entries", f"{entries:,} entries"]

@@ -1,6 +1,7 @@
 """What a user is told about a miss or a bypass, from real compiles."""
 
 import json
+import re
 
 import pytest
 
@@ -65,7 +66,8 @@ def test_an_edited_operator_is_named(machine, own_server):
 
 def test_a_bypass_says_what_to_change(machine, own_server):
     for case in ("stale_post_grad_pass.py", "stale_file_read.py"):
-        machine().run(CASES / case, "a")
+        run = machine().run(CASES / case, "a")
+        assert re.search(r"; 0 of 1 function served; \S+ was compiled \(bypass: \w", run.stderr)
     text = " ".join(explain(own_server, machine.job).split())
     assert "CustomGraphPass with a uuid()" in text
     assert "the code or state of scale depends on pathlib.Path, whose result can change" in text

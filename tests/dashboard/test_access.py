@@ -91,14 +91,17 @@ def test_a_token_stays_in_its_tab_unless_asked_and_goes_on_signing_out(page, our
         assert SECRET not in tab.evaluate("JSON.stringify([localStorage, sessionStorage])")
 
 
-def test_a_revoked_token_loses_the_page(page, ours):
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_revoked_token_loses_the_page(page, ours, is_paused):
     ours.store("a")
     token = ours.issue(ours.namespace, {ours.namespace: "read"})
     visit(page, ours, "entries")
     sign_in(page, token)
     expect(rows(page, "Entries")).to_have_count(1)
+    if is_paused:
+        button(page, "Live").click()
     ours.admin("tokens/revoke", name=ours.namespace)
-    page.keyboard.press("r")
+    page.keyboard.press("2" if is_paused else "r")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     expect(rows(page, "Entries")).to_have_count(0)
 
@@ -138,6 +141,10 @@ def test_a_purge_by_filter_takes_what_its_preview_showed(page, ours, theirs):
 
     button(page, "Purge…").click()
     dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("You may not purge in all namespaces.")
+    page.keyboard.press("Escape")
+    page.get_by_label("Namespace", exact=True).select_option(ours.namespace)
+    button(page, "Purge…").click()
     expect(dialog.locator("select").first.locator("option")).to_have_text([ours.namespace])
     expect(rows(page, "What would be purged")).to_have_count(3)
     dialog.get_by_label("Job").fill("no such job")
@@ -146,5 +153,13 @@ def test_a_purge_by_filter_takes_what_its_preview_showed(page, ours, theirs):
     dialog.get_by_label("Job").fill(" Nightly ")
     expect(rows(page, "What would be purged")).to_have_count(2)
     button(dialog, "Purge 2 entries").click()
-    expect(rows(page, "Entries")).to_have_count(4)
+    expect(rows(page, "Entries")).to_have_count(1)
     assert (stored(ours), stored(theirs)) == (["c"], ["a", "b", "c"])
+
+
+def test_a_link_with_a_token_signs_in_and_leaves_the_address(page, ours):
+    """`cachectl dashboard` prints such a link."""
+    ours.report(event("hit", "a", saved_seconds=3))
+    page.goto(f"{ours.url}/#token={ours.holder_of('read').token}")
+    expect(figure(page, "Compile time saved")).to_have_text("3.0 s")
+    assert "token" not in page.url

@@ -82,6 +82,64 @@ def test_entries_page_both_ways_and_export_whole(page, client):
     expect(page.get_by_role("searchbox")).to_have_value("")
 
 
+def test_entries_sort_by_a_heading_and_keep_their_place(page, client):
+    sizes = {f"layer_{number:02}": 1 + number * 7 % 30 for number in range(30)}
+    for name, size in sizes.items():
+        client.store(name, b"x" * size, function=name, job="nightly" if size == 1 else "train")
+    visit(page, client, "entries")
+    links, by_size = rows(page, "Entries").get_by_role("link"), sorted(sizes, key=sizes.get)
+    button(page, "Size").click()
+    expect(links).to_have_text(by_size[::-1][:25])
+    button(page, "Size").click()
+    expect(links).to_have_text(by_size[:25])
+    button(page, "Function").click()
+    button(page, "Next").click()
+    page.reload()
+    expect(links).to_have_text(sorted(sizes)[25:])
+    expect(page.get_by_text("of 30 entries")).to_be_visible()
+    links.first.click()
+    page.get_by_role("main").get_by_role("link", name="Entries").click()
+    expect(links).to_have_text(sorted(sizes)[25:])
+
+    visit(page, client, "entries", by="job", q="night")
+    expect(links).to_have_text(["layer_00"])
+
+
+def test_purge_opens_on_exactly_what_a_search_shows(page, client):
+    for name in ("attention", "attend", "loss"):
+        client.store(name, function=name)
+    visit(page, client, "entries", q="atten")
+    expect(rows(page, "Entries")).to_have_count(2)
+    button(page, "Purge…").click()
+    button(page.get_by_role("dialog"), "Purge 2 entries").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Purged 2 entries")
+    left = client.query("entries", namespace=client.namespace)["entries"]
+    assert [entry["function"] for entry in left] == ["loss"]
+
+
+def test_a_range_longer_than_what_is_kept_says_so(page, client):
+    client.report(event("hit", "a"))
+    for view in ("jobs", "misses"):
+        visit(page, client, view, since="30d")
+        expect(page.get_by_text("are kept for only 7 days")).to_be_visible()
+    expect(page.get_by_text("Nothing missed in this range")).to_have_count(0)
+
+
+def test_an_actions_error_goes_when_the_server_returns(page, own_server):
+    client = Client(own_server.url)
+    client.store("a")
+    visit(page, client, "entries")
+    expect(rows(page, "Entries")).to_have_count(1)
+    own_server.stop()
+    button(page, "Export entries as CSV").click()
+    expect(page.get_by_text("No export")).to_be_visible()
+    button(page, "Purge…").click()
+    expect(page.get_by_role("dialog")).to_contain_text("cannot be reached")
+    own_server.start()
+    expect(button(page, "Purge 1 entry")).to_be_enabled()
+    expect(page.get_by_text("cannot be reached")).to_have_count(0)
+
+
 def test_causes_are_ranked_by_cost_and_paged(page, client):
     reasons = [f"it uses the hook {letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]
     for cost, reason in enumerate(reasons, 1):
@@ -105,7 +163,7 @@ def test_a_rank_that_disagrees_stands_out(page, client):
     page.get_by_role("link", name="train").click()
     expect(card(page, "Summary")).to_contain_text("The slowest rank spent 42.0 s compiling.")
     expect(card(page, "Summary")).to_contain_text(
-        "Rank 11 had other outcomes or keys than most ranks."
+        "Rank 11 compiled what other ranks did not have to."
     )
     expect(page.locator(".squares .hit")).to_have_count(15)
     expect(page.locator(".squares .error")).to_have_count(1)

@@ -25,5 +25,5 @@ def test_a_redis_that_is_down_is_named_and_not_taken_for_an_empty_cache(
 
             redis.close()
             expect(page.get_by_role("alert")).to_contain_text(["The index, Redis, is down."])
-            expect(figure(page, "Hit rate")).to_have_count(0)
+            expect(figure(page, "Compile time avoided")).to_have_count(0)
             expect(card(page, "Connect a job")).to_have_count(0)

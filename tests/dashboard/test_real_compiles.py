@@ -41,7 +41,8 @@ def test_the_overview_agrees_with_cachectl_and_with_the_jobs(page, server):
             for name in ("hits", "local_hits", "misses", "bypasses", "errors", "timeouts")
         ]
     )
-    expect(figure(page, "Hit rate")).to_have_text(f"{stats['hit_rate']:.1%}")
+    expect(figure(page, "Compile time avoided")).to_have_text(f"{stats['avoided_share']:.1%}")
+    expect(figure(page, "Functions served")).to_have_text("1 of 4")
     expect(page.get_by_role("link", name=f"{stats['entries']} entries")).to_be_visible()
     expect(rows(page, "Counts by layer")).to_have_count(len(stats["kinds"]))
     expect(card(page, "Service").get_by_text("healthy")).to_have_count(2)
@@ -56,8 +57,8 @@ def test_the_overview_agrees_with_cachectl_and_with_the_jobs(page, server):
 def test_a_slow_start_is_explained_two_clicks_from_the_front_page(page, server):
     open_job(page, server, "train")
     expect(card(page, "Summary")).to_contain_text(re.compile(r"This run spent .* compiling"))
-    expect(card(page, "Summary")).to_contain_text("bfloat16, was")
-    difference = rows(page, "Key parts that differ").filter(has_text="input 0").first
+    expect(card(page, "Summary")).to_contain_text("bfloat16 [4, 4] on cpu, was")
+    difference = rows(page, "Key parts that differ").filter(has_text="argument x").first
     expect(difference.locator("mark")).to_have_text(["float32", "bfloat16"])
     expect(rows(page, "Timeline").filter(has_text="attention").first).to_contain_text("miss")
     assert {"aot", "fx"} <= {row["kind"] for row in export(page, "timeline")}
@@ -69,7 +70,7 @@ def test_a_slow_start_is_explained_two_clicks_from_the_front_page(page, server):
 def test_a_job_that_only_hit_says_so(page, server):
     open_job(page, server, "finetune")
     expect(card(page, "Summary")).to_contain_text("Every lookup hit")
-    expect(figure(page, "Hit rate")).to_have_text("100.0%")
+    expect(figure(page, "Compile time avoided")).to_have_text("100.0%")
     expect(card(page, "Why it missed")).to_have_count(0)
 
 

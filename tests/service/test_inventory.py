@@ -77,6 +77,7 @@ def test_every_filter_finds_its_entries_newest_first_in_pages_of_any_size(client
         ({"pinned": "maybe"}, "true or false"),
         ({"key": "xyz"}, "hexadecimal"),
         ({"after": "x"}, "'next'"),
+        ({"sort": "colour"}, "'sort' must be one of"),
         ({"jbo": "typo"}, "'jbo' is not a filter"),
         ({"function": "f" * 300}, "at most 256"),
     ],
@@ -174,3 +175,45 @@ def test_the_commands(admin, guarded_server):
     assert (purged["entries"], purged["pinned"], admin.stats()["entries"]) == (1, 1, 1)
     line = f"purged namespace '{admin.namespace}', writer '{name}' for bootstrap: entries 1,"
     assert line in guarded_server.output()
+
+
+def test_entries_sort_by_each_column_with_a_total(client):
+    client.store("a", b"123", function="beta", compile_seconds=1)
+    client.store("b", b"1", function="Gamma", compile_seconds=3)
+    client.store("b", b"", function="Gamma", variant=1)
+    client.store("c", b"12", function="alpha", compile_seconds=2)
+    client.report(*(event("hit", name) for name in "cca"))
+    wait_until(lambda: client.query(f"entries/{key('a')}", namespace=client.namespace)["hits"])
+
+    for column, names in {"name": "cab", "size": "bca", "compile": "acb", "hits": "bac"}.items():
+        for order, expected in [(column, names), (f"-{column}", names[::-1])]:
+            pages = [
+                client.query("entries", namespace=client.namespace, sort=order, offset=at, limit=2)
+                for at in (0, 2)
+            ]
+            assert [page["total"] for page in pages] == [3, 3]
+            found = [row["key"] for page in pages for row in page["entries"]]
+            assert found == list(map(key, expected)), order
+
+    for args, expected in [
+        (["--sort", "Name"], "cab"),
+        (["--sort", "size"], "acb"),
+        (["--sort", "size", "--reverse"], "bca"),
+        (["--sort", "variants", "--limit", "1"], "b"),
+        (["--reverse"], "abc"),
+    ]:
+        page = json.loads(run(client, "ls", "--json", *args).stdout)
+        assert ([row["key"] for row in page["entries"]], page["total"]) == (
+            list(map(key, expected)),
+            3,
+        )
+    assert "3 in all" in run(client, "ls", "--limit", "1").stderr
+
+
+def test_show_leads_with_the_call_and_keeps_the_other_parts_for_a_flag(client):
+    options = {f"the Inductor option a{number}": "True" for number in range(200)}
+    client.store("a", parts=options | {"the argument x": "float32"})
+    brief, whole = (run(client, "show", key("a"), *flag).stdout for flag in ([], ["--parts"]))
+    assert brief.split("The key's parts:")[1].split()[:3] == ["the", "argument", "x"]
+    assert f"--parts shows {200 - brief.count('option')} more." in brief
+    assert whole.count("option") == 200
