@@ -384,7 +384,7 @@ def test_a_frame_whose_graph_is_gone_is_traced_and_mended(machine, own_server):
 def test_a_failure_while_installing_leaves_the_job_to_trace(machine):
     program = """
         from compile_cache.hooks.frames.load import loading
-        loading._build_guards = lambda *args: 1 / 0
+        loading.check_function = lambda *args: 1 / 0
         x = torch.arange(8.0)
         right = torch.equal(torch.compile(lambda x: x * 2 + 1)(x), x * 2 + 1)
         ours = [name for name in globals() if name.startswith("__cached_")]
