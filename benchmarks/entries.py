@@ -78,14 +78,18 @@ def _fill(backend: Backend, numbers: range) -> None:
 
 
 def _pages(backend: Backend) -> dict[str, Callable[[], object]]:
-    size, sorter = DEFAULT_PAGE_ENTRIES, Sorter()
+    size, sorter, common = DEFAULT_PAGE_ENTRIES, Sorter(), Query(function="fused")
     pages: dict[str, Callable[[], object]] = {
         title: partial(page, backend, query, "", size) for title, query in QUERIES.items()
     }
     return pages | {
         "Everything, with its total": partial(sorter.page, backend, Query(), "-stored", 0, size),
-        "Everything, at its first sort": lambda: Sorter().page(backend, Query(), "-size", 0, size),
-        "Everything, sorted again": partial(sorter.page, backend, Query(), "name", 0, size),
+        **{
+            f"Everything, by {order}": partial(sorter.page, backend, Query(), order, 0, size)
+            for order in ("name", "-size", "-hits", "-used")
+        },
+        "A search that finds all, sorted": lambda: Sorter().page(backend, common, "name", 0, size),
+        "The same, sorted again": partial(sorter.page, backend, common, "-size", 0, size),
     }
 
 

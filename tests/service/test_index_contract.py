@@ -1,9 +1,13 @@
+import sys
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from compile_cache.store_format.records import EntryId, PurgeRule, Removal, Selector, Variant
+from compile_cache_service.cache.admin.sorting import Sorter
+from compile_cache_service.cache.search import Query
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import Change, Lease, UsageKey
 from compile_cache_service.storage.records import Record
@@ -67,6 +71,43 @@ def test_ids_are_paged_in_order_within_a_prefix(index):
     assert index.ids("ab", None, 9) == ids[1:3]
     assert index.ids("ab", ids[2], 9) == []
     assert index.ids(ids[1].key, None, 9) == [ids[1]]
+
+
+def test_a_column_has_each_stored_entry_of_the_namespaces(index, monkeypatch):
+    monkeypatch.setattr(sys.modules[type(index).__module__], "_CHUNK", 2)
+    first = add(index, "a", b"123", at=1.0, function="Beta", compile_seconds=2).entry_id
+    add(index, "a", b"45", at=4.0, function="Gamma", compile_seconds=1, variant=1)
+    second = add(index, "b", b"1", at=2.0, function="alpha", compile_seconds=5).entry_id
+    third = add(index, "c", b"", at=3.0, namespace="other", function="z", compile_seconds=0)
+    add(index, "d", namespace="unasked")
+    remove(index, add(index, "e"))
+    index.note_uses([first, second, third.entry_id], 4e9, {second: 7})
+
+    entries = [str(first), str(second), str(third.entry_id)]
+    for name, values in {
+        "stored": [4.0, 2.0, 3.0],
+        "name": ["gamma", "alpha", "z"],
+        "variants": [2, 1, 1],
+        "size": [5, 1, 0],
+        "compile": [3.0, 5.0, 0.0],
+        "hits": [0, 7, 0],
+        "used": [4e9, 4e9, 4e9],
+    }.items():
+        assert index.column(["ns", "other"], name) == dict(zip(entries, values, strict=True)), name
+
+
+def test_entries_that_an_earlier_release_indexed_still_sort(index):
+    small, large = add(index, "a", b"1"), add(index, "b", b"123")
+    if isinstance(index, RedisIndex):
+        with index._client.session() as db:
+            db.delete(index._columns("ns"))
+    else:
+        with index._database.transaction() as db:
+            db.execute("DELETE FROM columns")
+    medium = add(index, "c", b"12")
+
+    page = Sorter().page(SimpleNamespace(index=index), Query(), "size", 0, 9)
+    assert [row.key for row in page.entries] == [it.manifest.key for it in (small, medium, large)]
 
 
 def test_a_functions_entries_are_found_by_time(index):

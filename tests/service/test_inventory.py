@@ -198,6 +198,9 @@ def test_entries_sort_by_each_column_with_a_total(client):
     for args, expected in [
         (["--sort", "Name"], "cab"),
         (["--sort", "size"], "acb"),
+        (["--sort", "size", "--kind", "fx"], "acb"),
+        (["--sort", "size", "--function", "a"], "acb"),
+        (["--sort", "hits", "--function", "a"], "cab"),
         (["--sort", "size", "--reverse"], "bca"),
         (["--sort", "variants", "--limit", "1"], "b"),
         (["--reverse"], "abc"),

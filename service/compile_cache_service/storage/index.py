@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
 from compile_cache_service.storage.records import Facet, Purging, Record
@@ -134,6 +134,12 @@ class Index(Protocol):
         """Records uses and hits, and ignores entries that are not stored."""
 
     def uses(self, ids: Sequence[EntryId]) -> list[Use]: ...
+
+    def column(self, namespaces: Collection[str], name: str) -> dict[str, Any]:
+        """Returns "hits", "used" or a field of `Columns` for each stored entry, by its id.
+
+        An entry that an earlier release indexed has None for the fields of `Columns`.
+        """
 
     def least_recently_used(
         self, namespace: str, used_by: float, limit: int

@@ -69,6 +69,16 @@ class Facet(NamedTuple):
     value: str
 
 
+class Columns(NamedTuple):
+    """What a stored entry sorts by, besides its use."""
+
+    stored: float
+    name: str
+    variants: int
+    size: int
+    compile: float
+
+
 PINNED = Facet("pinned", "")
 # The fields that can be searched by a part of their value.
 SEARCHABLE = ("function", "job")
@@ -103,6 +113,12 @@ class Record(Struct, frozen=True):
     @property
     def compile_seconds(self) -> float:
         return sum(variant.manifest.compile_seconds for variant in self.variants)
+
+    @property
+    def columns(self) -> Columns:
+        newest = self.variants[0]
+        name, count = fold_label(newest.manifest.function), len(self.variants)
+        return Columns(newest.stored_at, name, count, self.stored_bytes, self.compile_seconds)
 
     @property
     def facets(self) -> set[Facet]:

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any
 
 from msgspec import msgpack
@@ -14,7 +14,7 @@ from redis import WatchError
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule, Selector
 from compile_cache_service.errors import StorageFull, Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Looked, UsageKey, Use
-from compile_cache_service.storage.records import SEARCHABLE, Facet, Purging, Record
+from compile_cache_service.storage.records import SEARCHABLE, Columns, Facet, Purging, Record
 from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, add_usage, short_hash
 from compile_cache_service.storage.redis.merger import Merger
 
@@ -60,10 +60,11 @@ _CHUNK = 5000
 # More values than this take too long to search.
 _MAX_SEARCHED_VALUES = 200_000
 # An entry takes about this much of Redis beside its record.
-_ENTRY_BYTES = 1200
+_ENTRY_BYTES = 1400
 _SHARE_WHEN_TIGHT = 1 / 20
 
 _decode_record = msgpack.Decoder(Record).decode
+_decode_columns = msgpack.Decoder(tuple).decode
 _decode_purge = msgpack.Decoder(Purging).decode
 _decode_selector = msgpack.Decoder(Selector).decode
 
@@ -234,11 +235,8 @@ class RedisIndex:
         return sorted(found)
 
     def note_uses(self, used: Collection[EntryId], at: float, hits: Mapping[EntryId, int]) -> None:
-        by_namespace = defaultdict(list)
-        for entry in used:
-            by_namespace[entry.namespace].append(str(entry))
         with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
-            for namespace, entries in by_namespace.items():
+            for namespace, entries in _by_namespace(used).items():
                 for start in range(0, len(entries), _CHUNK):
                     times = dict.fromkeys(entries[start : start + _CHUNK], at)
                     pipeline.zadd(self._used(namespace), times, xx=True, gt=True)
@@ -252,10 +250,27 @@ class RedisIndex:
             return []
         with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
             pipeline.hmget(self._hits, [str(entry) for entry in ids])
-            for namespace, run in groupby(ids, lambda entry: entry.namespace):
-                pipeline.zmscore(self._used(namespace), [str(entry) for entry in run])
+            for namespace, entries in (by_namespace := _by_namespace(ids)).items():
+                pipeline.zmscore(self._used(namespace), entries)
             hits, *times = pipeline.execute()
-        return [Use(at, int(count or 0)) for at, count in zip(chain(*times), hits, strict=True)]
+        at = dict(zip(chain(*by_namespace.values()), chain(*times), strict=True))
+        return [Use(at[str(it)], int(count or 0)) for it, count in zip(ids, hits, strict=True)]
+
+    def column(self, namespaces: Collection[str], name: str) -> dict[str, Any]:
+        used, columns = list(map(self._used, namespaces)), list(map(self._columns, namespaces))
+        with self._client.session() as db:
+            times = (pair for key in used for pair in db.zscan_iter(key, count=_CHUNK))
+            if name == "used":
+                return {entry.decode(): at for entry, at in times}
+            if name == "hits":
+                hits = dict(db.hscan_iter(self._hits, count=_CHUNK))
+                return {entry.decode(): int(hits.get(entry, 0)) for entry, _ in times}
+            packed = (pair for key in columns for pair in db.hscan_iter(key, count=_CHUNK))
+            field = Columns._fields.index(name)
+            found = {entry.decode(): _decode_columns(it)[field] for entry, it in packed}
+            if len(found) == sum(map(db.zcard, used)):
+                return found
+            return {entry.decode(): found.get(entry.decode()) for entry, _ in times}
 
     def least_recently_used(
         self, namespace: str, used_by: float, limit: int
@@ -358,7 +373,11 @@ class RedisIndex:
         else:
             transaction.hset(self._records, str(entry), msgpack.encode(after))
             transaction.zadd(self._ids, {str(entry): 0})
+        if after.variants:
+            columns = msgpack.encode(after.columns)
+            transaction.hset(self._columns(entry.namespace), str(entry), columns)
         if before.variants and not after.variants:
+            transaction.hdel(self._columns(entry.namespace), str(entry))
             transaction.zrem(self._used(entry.namespace), str(entry))
             transaction.hdel(self._hits, str(entry))
         elif change.gains_variant:
@@ -419,9 +438,20 @@ class RedisIndex:
     def _values(self, field: str) -> str:
         return self._client.key(f"index:values:{field}")
 
+    def _columns(self, namespace: str) -> str:
+        """Names the hash of a namespace's stored entries, with the `Columns` of each."""
+        return self._client.key(f"index:columns:{namespace}")
+
     def _used(self, namespace: str) -> str:
         """Names the set of a namespace's stored entries, which is sorted by their last use."""
         return self._client.key(f"index:used:{namespace}")
+
+
+def _by_namespace(ids: Collection[EntryId]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for entry in ids:
+        found[entry.namespace].append(str(entry))
+    return found
 
 
 def _footprint(record: Record) -> int:

@@ -1,16 +1,18 @@
 """The index of an embedded server."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import msgpack
 
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Looked, UsageKey, Use
-from compile_cache_service.storage.records import SEARCHABLE, Facet, Purging, Record
+from compile_cache_service.storage.records import SEARCHABLE, Columns, Facet, Purging, Record
 from compile_cache_service.storage.sqlite.database import Database
 
 # Leases are temporary: one process owns the folder, so none outlives it.
@@ -38,6 +40,9 @@ CREATE TABLE IF NOT EXISTS uses (
     id TEXT PRIMARY KEY, namespace TEXT, at REAL, hits INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_use ON uses (namespace, at);
+CREATE TABLE IF NOT EXISTS columns (
+    id TEXT PRIMARY KEY, stored REAL, name TEXT, variants INTEGER, size INTEGER, compile REAL
+) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS tallies (
     namespace TEXT, kind TEXT, name TEXT, value REAL, PRIMARY KEY (namespace, kind, name)
 ) WITHOUT ROWID;
@@ -47,8 +52,12 @@ CREATE TEMP TABLE leases (name TEXT PRIMARY KEY, token TEXT, expires REAL) WITHO
 
 _OF_FACET = "FROM listings WHERE field = ? AND value = ?"
 _REBUILT_TABLES = (
-    "entries functions referrers loose purges listings searchable uses tallies purging notes"
+    "entries functions referrers loose purges listings searchable uses columns tallies purging "
+    "notes"
 ).split()
+_COLUMNS = {"hits": "hits", "used": "at"} | {name: name for name in Columns._fields}
+# Rows in one transaction, so that none holds up lookups for long.
+_CHUNK = 5000
 
 _decode_record = msgpack.Decoder(Record).decode
 
@@ -185,6 +194,21 @@ class SqliteIndex:
         with self._database.transaction() as db:
             return [Use(*db.execute(query, [str(e)]).fetchone() or (None, 0)) for e in ids]
 
+    def column(self, namespaces: Collection[str], name: str) -> dict[str, Any]:
+        # The plus keeps SQLite from the index by namespace, which is not in the order of ids.
+        query = (
+            f"SELECT id, {_COLUMNS[name]} FROM uses LEFT JOIN columns USING (id) WHERE id > ? "
+            "AND +namespace IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?"
+        )
+        wanted = json.dumps(list(namespaces))
+        found: dict[str, Any] = {}
+        while True:
+            with self._database.transaction() as db:
+                rows = db.execute(query, [next(reversed(found), ""), wanted, _CHUNK]).fetchall()
+            found.update(rows)
+            if len(rows) < _CHUNK:
+                return found
+
     def least_recently_used(
         self, namespace: str, used_by: float, limit: int
     ) -> list[tuple[float, EntryId]]:
@@ -290,9 +314,12 @@ def _apply(db: sqlite3.Connection, change: Change, used_at: float | None) -> Non
         db.execute("DELETE FROM entries WHERE id = ?", [entry])
     else:
         db.execute("REPLACE INTO entries VALUES (?, ?)", [entry, msgpack.encode(after)])
-    if not after.variants:
+    if after.variants:
+        db.execute("REPLACE INTO columns VALUES (?, ?, ?, ?, ?, ?)", [entry, *after.columns])
+    else:
+        db.execute("DELETE FROM columns WHERE id = ?", [entry])
         db.execute("DELETE FROM uses WHERE id = ?", [entry])
-    elif change.gains_variant:
+    if change.gains_variant:
         db.execute(
             "INSERT INTO uses VALUES (?, ?, ?, 0) ON CONFLICT (id) DO UPDATE SET at = excluded.at",
             [entry, after.id.namespace, used_at or after.variants[0].stored_at],
