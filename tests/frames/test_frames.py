@@ -321,6 +321,18 @@ def test_what_is_on_no_list_is_traced(machine, allow_list, name, reason):
     assert (event["outcome"], event["reason"][: len(reason)]) == ("bypass", reason)
 
 
+def test_a_lazy_module_is_bypassed_however_the_frame_reaches_it(machine):
+    run = machine().run("""
+        as_global, as_argument = (torch.nn.LazyLinear(2, bias=False) for _ in range(2))
+        with torch.no_grad():
+            torch.compile(lambda x: as_global(x))(torch.ones(2, 2))
+            torch.compile(lambda module, x: module(x))(as_argument, torch.ones(2, 2))
+        report()
+    """)
+    assert run.outcomes("frame") == {"frame bypass": 2}
+    assert set(run.reasons("frame")) == {"tracing initialises a lazy module"}
+
+
 def test_state_that_no_read_was_seen_of_is_compared(machine):
     program = """
         class Settings: pass

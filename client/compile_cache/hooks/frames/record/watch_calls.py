@@ -49,6 +49,16 @@ def install(dynamo: ModuleType) -> None:
     patching.wrap(dynamo.variables.misc.ComptimeVariable, "call_function", _call_comptime)
     for module in (functions, dynamo.variables.nn_module):
         patching.wrap(module, "invoke_and_store_as_constant", _call_assumed_constant)
+    patching.wrap(dynamo.variables.nn_module, "initialize_lazy_module", _initialize_lazy_module)
+
+
+def _initialize_lazy_module(
+    original: patching.Original, tx: Any, mod: Any, args: Any, kwargs: Any
+) -> Any:
+    """The entry would describe the module as tracing left it, and so fit no reader."""
+    if (active := current.recording) and hasattr(mod, "_initialize_hook"):
+        active.obstacle = active.obstacle or frame_bypass(Refusal.LAZY_MODULE)
+    return original(tx, mod, args, kwargs)
 
 
 def _call_assumed_constant(
