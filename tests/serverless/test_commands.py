@@ -75,6 +75,22 @@ def test_gc_evicts_what_went_unused_and_spares_uploads(job, folder, monkeypatch)
     assert (reader.get("used"), reader.get("unused")) == ("used", None)
 
 
+def test_gc_does_not_take_what_only_a_server_saw_used(job, folder, tmp_path, monkeypatch):
+    now = time.time()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now - 10 * 86400)
+        compiled(job, "old")
+    store = open_store(folder)
+    with Server(tmp_path, "--store", folder):
+        wait_until(lambda: store.get(layout.SERVED))
+        refused = cachectl("gc", "--ttl", "5d", "--url", folder)
+        assert (refused.returncode, "give the limits to" in refused.stderr) == (1, True)
+        assert "A server is using" in cachectl("stats", "--url", folder).stderr
+    for days_since_it_stopped, expired in [(4, 0), (6, 1)]:
+        store.put(layout.SERVED, b"%d" % (now - days_since_it_stopped * 86400))
+        assert ask(folder, "gc", "--ttl", "5d")["expired_entries"] == expired
+
+
 @pytest.fixture(params=["data folder", "store", "container", "redis"])
 def served(request, folder, tmp_path):
     """A place, and a server for it that has not been started."""

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+from tests.serverless.conftest import ask
 from tests.support.servers import CACHECTL
 
 JOB = """
@@ -35,6 +36,15 @@ def test_a_baked_file_serves_a_machine_with_no_compiler(machine, tmp_path):
     lacking = reader.run(JOB, 3, COMPILE_CACHE_URL=file, **NO_COMPILER)
     assert lacking.status == 1
     assert "no C++ compiler, and the compile cache lacks this kernel" in lacking.stderr
+
+
+def test_a_reader_with_no_compiler_names_a_probe_that_is_missing(machine, tmp_path):
+    folder = tmp_path / "store"
+    probing = {"COMPILE_CACHE_URL": folder, "TORCHINDUCTOR_VEC_ISA_OK": None}
+    assert machine(forked=False).run(JOB, 2, **probing).correct
+    assert ask(folder, "purge", "--kind", "isa", "--yes")["entries"] == 1
+    reader = machine(forked=False).run(JOB, 2, **probing, **NO_COMPILER)
+    assert (reader.status, "lacks the probe of avx2" in reader.warnings[0]) == (1, True)
 
 
 def test_a_job_that_fails_or_compiles_nothing_bakes_nothing(machine, tmp_path):

@@ -3,6 +3,9 @@
 import os
 import socket
 import stat
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -155,6 +158,27 @@ def test_a_damaged_archive_loads_nothing(job, archive, warnings, damage):
     assert job(URL=archive).get("baked") is None
     [warning] = warnings()
     assert any(word in warning for word in ("truncated", "damaged", "empty"))
+
+
+def test_a_slow_import_does_not_count_against_a_bucket_in_front(bucket, folder):
+    program = """
+    from compile_cache.core.chain import Chain
+    from compile_cache.protocol.entries import Lookup, Ref
+    from compile_cache.settings import read_settings
+    import sys, time
+
+    class Slow:
+        def find_spec(self, name, *_):
+            time.sleep(3 * (name == "botocore"))
+
+    sys.meta_path.insert(0, Slow())
+    chain = Chain(read_settings({"COMPILE_CACHE_URL": sys.argv[1]}), lambda *_: None)
+    chain.lookup(Lookup([Ref("fx", "a" * 64)]), *[lambda *_: None] * 3)
+    print(chain.unanswered)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program), f"{bucket},{folder}"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("{}\n", "")
 
 
 def test_lookups_fall_through_and_the_first_writable_place_takes_writes(

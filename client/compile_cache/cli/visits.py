@@ -44,7 +44,7 @@ def chosen_from(url: str) -> str:
     present = [it for it in earlier if not locations.is_path(it) or Path(it).exists()] + [last]
     chosen = next((place for place in present if not is_archive(place)), None)
     if chosen and len(places) > 1:
-        click.echo(printable(f"Of the places in the URL, this is about {chosen}."), err=True)
+        _say(f"Of the places in the URL, this is about {chosen}.")
     return chosen or locations.SEPARATOR.join(present)
 
 
@@ -69,7 +69,9 @@ def visiting(chosen: str, url: str, needs: Needs) -> Iterator[tuple[str, str]]:
             elif locations.is_path(chosen):
                 _require_folder(Path(chosen), needs)
             retention = settings.Retention(needs.max_bytes, needs.ttl_seconds)
-            found = stack.enter_context(visit.visiting(place, _visitor(), retention, needs.port))
+            found = stack.enter_context(
+                visit.visiting(place, _visitor(), retention, needs.port, _say)
+            )
         except (errors.ServiceError, ServerError) as error:
             is_passing = type(error) in (errors.Unavailable, ServerError)
             raise Failure(
@@ -78,9 +80,13 @@ def visiting(chosen: str, url: str, needs: Needs) -> Iterator[tuple[str, str]]:
         yield found
 
 
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
 def _require_folder(path: Path, needs: Needs) -> None:
     if not (needs.creates or path.exists()):
-        raise Failure(f"{path} does not exist; a job makes a cache's folder", ExitCode.NOT_FOUND)
+        raise Failure(f"{path} does not exist", ExitCode.NOT_FOUND)
     Folder(path, may_create=needs.creates)
 
 

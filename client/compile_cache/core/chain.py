@@ -1,6 +1,7 @@
 """Joins the places that COMPILE_CACHE_URL names: lookups fall through, and one takes the writes."""
 
 import functools
+import importlib
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -59,6 +60,7 @@ class _Place:
     def ask(self, request: Callable[[Backend, Progress], T], outer: Progress = lambda _: None) -> T:
         if not self._budget:
             return request(self.backend, outer)
+        _import_for(self.location)
 
         def attempt(own: Progress) -> T:
             def both(size: int) -> None:
@@ -72,6 +74,14 @@ class _Place:
 
 def _ignore(*_: object) -> None:
     return None
+
+
+def _import_for(location: str) -> None:
+    """While the job imports torch this can take seconds, which must not count against the place."""
+    if locations.is_server(location):
+        importlib.import_module("compile_cache.backends.http")
+    elif location.startswith("s3://"):
+        importlib.import_module("compile_cache.stores.s3")
 
 
 def _open(location: str, settings: Settings, count: Count) -> Backend:

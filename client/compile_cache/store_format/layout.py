@@ -17,6 +17,8 @@ PINS = "v1/records/pins/"
 # Jobs that write without a server leave word for one here; see inbox.py.
 NOTICES = "v1/inbox/notices/"
 REPORTS = "v1/inbox/reports/"
+# A server rewrites this every so often, with the time.
+SERVED = "v1/served"
 LEASES = "v1/leases/"
 PROBES = "v1/probes/"
 # In a folder, such a job writes each file here, and then renames it.

@@ -68,7 +68,9 @@ def _check_objects(settings: Settings) -> Iterator[Finding]:
     start = time.perf_counter()
     list(store.names(layout.PROBES))
     seconds = time.perf_counter() - start
-    yield ok("store", f"{place} can be read. A listing took {seconds * 1000:.0f} ms.")
+    is_empty = not any(store.names(f"{layout.MANIFESTS}{settings.namespace}/"))
+    state = f", but has no entry in the namespace {settings.namespace} yet" * is_empty
+    yield ok("store", f"{place} can be read{state}. A listing took {seconds * 1000:.0f} ms.")
     if seconds > settings.timeout / 8:
         detail = f"A job allows only {duration(settings.timeout)} for a slow store."
         yield warning("store", detail, f"Raise {PREFIX}TIMEOUT, or use a nearer store.")

@@ -18,10 +18,15 @@ from compile_cache.hooks import (
 )
 from compile_cache.hooks.cpp import missing_compiler
 from compile_cache.keys.key import opaque
+from compile_cache.log import warn_once
 
 _WORKS, _FAILS = b"works", b"fails"
 # If even this fails, the host is at fault and not the ISA.
 _CONTROL = "int control;"
+_NO_PROBE = (
+    "this machine has no C++ compiler, and the cache lacks the probe of {}, so kernels that use it "
+    "will miss. Run the job once with this COMPILE_CACHE_URL, on such a CPU with a compiler."
+)
 
 
 def install(module: ModuleType) -> None:
@@ -42,6 +47,8 @@ def _check_build(original: patching.Original, self: Any, code: str) -> Any:
 
     def build() -> bool:
         with session.recorder.untimed():
+            if lookup.key and missing_compiler.is_stood_in():
+                warn_once("settings", _NO_PROBE.format(self))
             # A passing fault must not teach the whole fleet that an ISA is unusable. The comment
             # gives the second try files of its own, in case the first's are damaged.
             again = f"{code}\n// {uuid.uuid4()}\n"

@@ -38,9 +38,16 @@ def offer(session: Session) -> list[Ref]:
     """Stores what a reader with no compiler needs to know of this one."""
     from torch._inductor.cpp_builder import get_cpp_compiler
 
-    if (program := get_cpp_compiler()) in _stand_ins.values():
+    if is_stood_in():
         return []
-    return toolchains.offer(session, _LANGUAGE, program, toolchain.build_parts(), _QUESTIONS)
+    parts = toolchain.build_parts()
+    return toolchains.offer(session, _LANGUAGE, get_cpp_compiler(), parts, _QUESTIONS)
+
+
+def is_stood_in() -> bool:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    return get_cpp_compiler() in _stand_ins.values()
 
 
 def _cpp_compiler_search(original: patching.Original, search: Any) -> Any:

@@ -15,6 +15,7 @@ from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.cache.maintenance.outage import Outage
 from compile_cache_service.cache.maintenance.rebuild import rebuild
 from compile_cache_service.errors import Busy, IndexAway, Rebuilding, Unavailable
+from compile_cache_service.storage import presence
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.inbox import POLL_SECONDS
 from compile_cache_service.storage.index import Lease
@@ -56,12 +57,12 @@ class MaintenanceThreads:
         self._has_turn = False
         self._wanted = threading.Event()
         self._stopping = threading.Event()
-        self._next_inbox = self._next_summary = self._next_rebuild = 0.0
+        self._next_inbox = self._next_summary = self._next_rebuild = self._next_mark = 0.0
         self._advice: list[str] = []
         self.outage = Outage(self._backend)
         steady = [self._watch, self._read_inbox, *other_work]
         if not self._backend.is_visit:  # which collects only when it is told to
-            steady += [self._evict, self._run_full_gc, self._summarise]
+            steady += [self._evict, self._run_full_gc, self._summarise, self._mark]
         jobs = [(self._restore, self._wanted), *((work, self._stopping) for work in steady)]
         self._threads = [
             threading.Thread(target=self._repeat, args=job, name="maintenance", daemon=True)
@@ -136,6 +137,11 @@ class MaintenanceThreads:
         self._advice = advice
         self._backend.tidy()
         self._flush_uses()
+
+    def _mark(self) -> None:
+        if time.monotonic() >= self._next_mark:
+            presence.mark(self._backend.store)
+            self._next_mark = time.monotonic() + presence.MARK_SECONDS
 
     def _flush_uses(self) -> None:
         self._backend.recency.flush()
