@@ -19,7 +19,7 @@ class Finding(Struct):
         start = (
             self.detail[:1].upper() if self.detail.partition(" ")[0].isalpha() else self.detail[:1]
         )
-        self.detail = start + self.detail[1:].removesuffix(".") + "."
+        self.detail = start + self.detail[1:].rstrip(".") + "."
 
 
 def _maker(status: Status) -> Callable[..., Finding]:

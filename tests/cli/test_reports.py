@@ -134,7 +134,8 @@ def test_jobs_and_one_jobs_timeline(client, run):
         "45.0 s fx forward: miss",
         "no guards fitted",
         "What to do: The key was stored, but for other shapes, values or code. If that was "
-        "intended, later runs will hit.",
+        "intended, later runs will hit. A number that differs in every run, such as a time or a "
+        "random one, misses each time: pass it as a tensor.",
         "On rank 2",
     ]
     assert "! 2 node0 1 2 1 0 0 0 1.0 s 45.0 s 8.0 s" in rows(run("jobs", "train", "--ranks"))

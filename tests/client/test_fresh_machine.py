@@ -33,7 +33,7 @@ def test_a_fresh_machine_compiles_nothing(tmp_path, own_server):
     assert cold_summary == (
         f"compile-cache: 0 hits, 0 local hits, {lookups} misses, 0 bypasses, 0 errors, "
         f"0 timeouts; {lookups} stored; saved 0.0 s; 0 of 1 function served; "
-        "Mlp.forward was compiled (miss: no entry has its key)"
+        "Mlp.forward was compiled (miss: it is new or has changed; see `cachectl jobs`)"
     )
     own_server.stop()
     own_server.start()

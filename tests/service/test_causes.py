@@ -98,3 +98,5 @@ def test_a_changed_graph_is_charged_to_its_frames_reason(client):
     assert listed("job", job="train") == [("frame", 1, 10)]
     assert listed("causes") == [("frame", 1, 10), ("fx", 1, 9)]
     assert view(client, "job", job="train")["causes"][0]["reasons"] == [reason]
+    seen_in = [[run["job"] for run in it["runs"]] for it in view(client, "causes")["causes"]]
+    assert seen_in == [["train"], ["without frames"]]

@@ -138,6 +138,13 @@ def test_replicas_agree_before_and_after_the_loss_of_redis(s3, own_redis, tmp_pa
             assert "the details were lost" in gone["reasons"][0]
         assert "Traceback" not in a.output() + b.output()
 
+        report(clients[1], *costing(event("miss", "probe", kind="isa"), 7))
+        b.stop()
+        own_redis[1].flushall()
+        b.start()
+        wait_until(lambda: Client(b.url).request("GET", "/v1/stats").status == 200)
+        assert view(Client(b.url), "causes")["compile_seconds"] == 32 + 1 + 7
+
 
 @contextmanager
 def link_to(port):

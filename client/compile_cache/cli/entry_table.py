@@ -8,7 +8,7 @@ from compile_cache.protocol.inventory import EntryRow
 from compile_cache.protocol.names import DEFAULT_NAMESPACE
 
 
-def entry_table(entries: Sequence[EntryRow], if_empty: str = "") -> list[str]:
+def entry_table(entries: Sequence[EntryRow], if_empty: str = "", sort: str = "") -> list[str]:
     """Leaves out the columns that would say nothing, so that the rest fit a terminal."""
     columns = {
         "Key": [entry.key[:SHORT_KEY] for entry in entries],
@@ -17,16 +17,24 @@ def entry_table(entries: Sequence[EntryRow], if_empty: str = "") -> list[str]:
         "Function": [entry.function for entry in entries],
         "Job": [entry.job for entry in entries],
         "Writer": [entry.writer for entry in entries],
+        "Variants": [f"{entry.variants:,}" for entry in entries],
         "Size": [size(entry.stored_bytes) for entry in entries],
         "Compile": [duration(entry.compile_seconds) for entry in entries],
         "Hits": [f"{entry.hits:,}" for entry in entries],
-        "Last used": [moment(entry.used_at)[:-3] if entry.used_at else "" for entry in entries],
+        "Stored": [_minute(entry.stored_at) * (sort == "stored") for entry in entries],
+        "Last used": [_minute(entry.used_at) for entry in entries],
         "State": [_state(entry) for entry in entries],
     }
     if set(columns["Namespace"]) == {DEFAULT_NAMESPACE}:
         del columns["Namespace"]
+    if sort != "variants" and all(entry.variants <= 1 for entry in entries):
+        del columns["Variants"]
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
     return ruled(list(shown), list(zip(*shown.values(), strict=True)), if_empty)
+
+
+def _minute(at: float | None) -> str:
+    return moment(at)[:-3] if at else ""
 
 
 def _state(entry: EntryRow) -> str:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import click
+from msgspec import structs
 
 from compile_cache.cli.connection import Connection, Query, with_query
 from compile_cache.cli.listing import Heading, print_lines
@@ -118,6 +119,8 @@ def cause_lines(cause: RankedCause, *, name_jobs: bool) -> Iterator[str]:
     subject = title(cause.kind, functions, cause.namespace)
     yield ""
     yield Heading(f"{duration(cause.compile_seconds)}  {subject}: {outcome_words(cause)}")
+    if cause.where and cause.functions[1:]:
+        cause = structs.replace(cause, where=f"{cause.where}, for {cause.function}")
     yield from reason_lines(cause)
     ranks = listed("rank", describe_ranks(ranges_of(cause.ranks)), len(cause.ranks))
     if name_jobs and cause.jobs:

@@ -29,7 +29,7 @@ class Headline:
         name = max(self._seconds, key=self._seconds.__getitem__, default="")
         if (event := self._not_served.get(name)) is None:
             return ""
-        reason = event.reason or "no entry has its key"
+        reason = event.reason or "it is new or has changed; see `cachectl jobs`"
         if len(reason) > _REASON_LENGTH:
             reason = reason[: _REASON_LENGTH - 3] + "..."
         words = f"{name} was compiled ({event.outcome}: {reason})"

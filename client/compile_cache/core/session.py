@@ -177,7 +177,7 @@ class Session:
 
 def describe(error: Exception) -> str:
     """Returns one line for an event or a warning."""
-    text = f"the server failed: {error}" if isinstance(error, ServerError) else repr(error)
+    text = f"the cache failed: {error}" if isinstance(error, ServerError) else repr(error)
     if isinstance(error, NotUploaded):
         text = f"a result is not stored: {error}"
     return as_label(" ".join(text.split()), MAX_TEXT_LENGTH)

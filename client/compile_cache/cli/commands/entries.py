@@ -101,7 +101,7 @@ def ls(
     nothing = "No entry matches." if any(query.values()) else "Nothing is stored."
     if (kind := (filters["kind"] or "").strip().lower()) and kind not in KINDS:
         nothing += f" The usual kinds are {', '.join(KINDS)}."
-    print_answer(found, as_json, entry_table(found.entries, nothing))
+    print_answer(found, as_json, entry_table(found.entries, nothing, sort or ""))
     if (found.next or len(found.entries) < (found.total or 0)) and not as_json:
         total = f", {found.total:,} in all" if found.total else ""
         advice = "narrow the search, or give --limit or --all"

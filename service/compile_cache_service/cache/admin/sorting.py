@@ -1,13 +1,14 @@
 """Lists entries in any column's order, with their number.
 
 The index orders entries only by age, but gives any one whole column quickly. A search
-must read each of its matches, so a worker keeps the columns of a large one for a while.
+must read each of its matches, so a worker keeps the columns of a large one for a while. It keeps a
+whole column too, but only for the pages after the first.
 """
 
 import heapq
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -33,7 +34,7 @@ Column = dict[str, Any]
 class Sorter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: tuple[Query, float, dict[str, Column] | None] | None = None
+        self._kept: tuple[object, float, dict[str, Column] | None] | None = None
 
     def page(
         self, backend: Backend, query: Query, order: str, offset: int, limit: int
@@ -42,12 +43,17 @@ class Sorter:
             raise Invalid(f"'sort' must be one of {', '.join(SORTS)}, with a minus for descending")
         counts, is_by_age = _counted(backend, query), order == "-stored" and not query.key
         total = None if counts is None else sum(counts.values())
-        column = None
+        columns = None
         if counts is None:
-            column = (self._columns(backend, query) or {}).get(name)
+            columns = self._columns(query, lambda: _read(backend, matches(backend, query)))
         elif not is_by_age and sum(counts.values()) <= MAX_SORTED:
-            column = _whole_column(backend, counts, query.kind, name)
-        if column is not None:
+            if not offset:
+                self.forget()
+            columns = self._columns(
+                (query, name), lambda: {name: _whole_column(backend, counts, query.kind, name)}
+            )
+        if columns is not None:
+            column = columns[name]
             first = heapq.nsmallest if order == name else heapq.nlargest
             chosen = first(offset + limit, zip(column.values(), column, strict=True))[offset:]
             found = backend.index.get([EntryId.parse(entry) for _, entry in chosen])
@@ -61,13 +67,15 @@ class Sorter:
     def forget(self) -> None:
         self._kept = None
 
-    def _columns(self, backend: Backend, query: Query) -> dict[str, Column] | None:
+    def _columns(
+        self, subject: object, read: Callable[[], dict[str, Column] | None]
+    ) -> dict[str, Column] | None:
         with self._lock:
-            if (kept := self._kept) and kept[0] == query and time.monotonic() < kept[1]:
+            if (kept := self._kept) and kept[0] == subject and time.monotonic() < kept[1]:
                 return kept[2]
-            start, columns = time.monotonic(), _read(backend, matches(backend, query))
-            if columns is None or len(columns["name"]) >= _WORTH_KEEPING:
-                self._kept = query, start + _KEPT_FACTOR * (time.monotonic() - start), columns
+            start, columns = time.monotonic(), read()
+            if columns is None or max(map(len, columns.values())) >= _WORTH_KEEPING:
+                self._kept = subject, start + _KEPT_FACTOR * (time.monotonic() - start), columns
             return columns
 
 

@@ -4,7 +4,7 @@ Its layers are explained separately and arrive in any order, so they are joined 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from compile_cache.protocol.admin import Explanation
@@ -30,9 +30,20 @@ def link_of(run: Run, why: Explanation) -> str:
 
 def totals(sums: Iterable[Sum]) -> tuple[dict[str, int], dict[str, float]]:
     """Returns events and seconds by cause. One layer's causes share the other layers' seconds."""
-    linked: dict[str, list[tuple[int, Sum]]] = defaultdict(list)
     events: dict[str, int] = defaultdict(int)
     costs: dict[str, float] = defaultdict(float)
+    for each, heirs in with_heirs(sums):
+        if not heirs:
+            events[each.cause] += each.events
+            costs[each.cause] += each.seconds
+        for cause in heirs:
+            costs[cause] += each.seconds / len(heirs)
+    return events, costs
+
+
+def with_heirs(sums: Iterable[Sum]) -> Iterator[tuple[Sum, list[str]]]:
+    """Yields each sum with the causes that take its cost, or with none if it stands."""
+    linked: dict[str, list[tuple[int, Sum]]] = defaultdict(list)
     for each in sums:
         # An older release linked only frames, and the graphs within them.
         link, _, written = each.link.partition("/")
@@ -41,14 +52,8 @@ def totals(sums: Iterable[Sum]) -> tuple[dict[str, int], dict[str, float]]:
         layer = min((place, each.kind) for place, each in members)[1]
         standing = {each.cause: place for place, each in members if each.kind == layer}
         for place, each in members:
-            if not link or each.kind == layer:
-                events[each.cause] += each.events
-                costs[each.cause] += each.seconds
-            else:
-                heirs = _alike(standing, place) or list(standing)
-                for cause in heirs:
-                    costs[cause] += each.seconds / len(heirs)
-    return events, costs
+            stands = not link or each.kind == layer
+            yield each, [] if stands else _alike(standing, place) or list(standing)
 
 
 def _alike(standing: dict[str, int], place: int) -> list[str]:

@@ -15,6 +15,7 @@ from compile_cache_service.reports.runs import digest
 from compile_cache_service.storage.tables import Field, Row, Tables
 
 _REASON = "the details were lost with Redis's data; only the counts were restored"
+_NOTICEABLE_SECONDS = 0.05
 
 
 def causes(
@@ -43,7 +44,8 @@ def causes(
         all_events, all_seconds = in_range[namespace, kind]
         events = min(events, all_events - sum(each.events for each in explained))
         seconds = min(seconds, all_seconds - sum(each.seconds for each in explained))
-        if events > 0 and namespace in scope:
+        # A probe or a kernel outside any graph has a cost, though its miss is not counted here.
+        if (events := max(events, seconds >= _NOTICEABLE_SECONDS)) > 0 and namespace in scope:
             found.append(
                 RankedCause(
                     id=digest(namespace, kind, "lost"),

@@ -229,7 +229,7 @@ def ranked(backend: Backend, scope: Scope, since: float, page: slice, outcome: s
         )
         causes = causes[page]
     return Causes(
-        causes=_with_ranks(tables, causes),
+        causes=_with_ranks(tables, _narrowed(tables, causes)),
         total=len(events),
         events=sum(events.values()),
         compile_seconds=rounded(sum(costs.values())),
@@ -240,13 +240,38 @@ def ranked(backend: Backend, scope: Scope, since: float, page: slice, outcome: s
 
 def of_run(tables: Tables, run: Run, rows: Rows, job: str) -> list[RankedCause]:
     events, costs = frame_links.totals(Sum(*field, *row[4:]) for field, row in rows)
-    name = json.encode(RunName(job, run.number)).decode()
-    details: dict[str, Row] = {}
-    for (cause, *_), row in sorted(rows, key=lambda each: each[1][0]):
-        new = [*row[:3], [job], row[3], [name]]
-        details[cause] = merged(">=~", details[cause], new) if cause in details else new
+    details = _standing(RunName(job, run.number), rows)
     order = _costliest(events, costs)[:DEFAULT_PAGE]
     return _with_ranks(tables, [_described(it, details[it], events[it], costs[it]) for it in order])
+
+
+def _standing(run: RunName, rows: Rows) -> dict[str, Row]:
+    """Returns the details of a run's causes, without what another layer's cause accounts for."""
+    name, by_sum = json.encode(run).decode(), {Sum(*field, *row[4:]): row for field, row in rows}
+    found = [each for each, heirs in frame_links.with_heirs(by_sum) if not heirs]
+    details: dict[str, Row] = {}
+    for each in sorted(found, key=lambda it: by_sum[it][0]):
+        new = [*by_sum[each][:3], [run.job], by_sum[each][3], [name]]
+        details[each.cause] = merged(">=~", details.get(each.cause, new), new)
+    return details
+
+
+def _narrowed(tables: Tables, causes: list[RankedCause]) -> list[RankedCause]:
+    """Leaves out of each cause the runs and functions whose cost went to another layer's."""
+    named = {(cause.namespace, it.job, it.run) for cause in causes for it in cause.runs}
+    names = [Run(space, fold_label(job), run).table("causes").name for space, job, run in named]
+    rows = dict(zip(named, tables.read(names), strict=True))
+    standing = {run: _standing(RunName(*run[1:]), its_rows) for run, its_rows in rows.items()}
+    narrowed = []
+    for cause in causes:
+        runs = [(cause.namespace, it.job, it.run) for it in reversed(cause.runs)]
+        details = [standing[run][cause.id] for run in runs if cause.id in standing[run]]
+        if details and all(rows[run] for run in runs):
+            row = functools.reduce(functools.partial(merged, ">=~"), details)
+            narrowed.append(_described(cause.id, row, cause.events, cause.compile_seconds))
+        else:
+            narrowed.append(cause)
+    return narrowed
 
 
 def _with_ranks(tables: Tables, causes: list[RankedCause]) -> list[RankedCause]:

@@ -75,7 +75,7 @@ function options(element, latest, onPoint) {
   const bars = uPlot.paths.bars({ size: [0.78, 36, 1] });
   return {
     ...sizeIn(element),
-    padding: [10, 14, 0, 0],
+    padding: [10, 22, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false } },
     scales: {

@@ -42,7 +42,7 @@ const Report = ({ overview }) => html`
 
 function Totals({ totals }) {
   const { max_bytes: limit, stored_bytes: stored } = totals;
-  const wouldHaveTaken = totals.saved_seconds + totals.compile_seconds;
+  const wouldHaveTaken = totals.saved_seconds + totals.compile_seconds + totals.waited_seconds;
   return html`
     <${Figures}>
       <${Headline} counts=${totals} />

@@ -18,10 +18,10 @@ export const Unhealthy = ({ health }) =>
 export function Service({ overview }) {
   const { health, latency, evictions, waits } = overview;
   const readings = [
-    ...health.map(({ role, name, ok, seconds }) => [
+    ...health.map(({ role, name, ok, seconds, detail }) => [
       `${ROLES[role]} (${name})`,
       html`${ok && html`<span class="muted">${duration(seconds)} </span>`}
-        <${Badge} tone=${ok ? "hit" : "error"}>${ok ? "healthy" : "down"}<//>`,
+        <${Badge} tone=${ok ? (detail ? "miss" : "hit") : "error"}>${ok ? (detail ? "see above" : "healthy") : "down"}<//>`,
     ]),
     ["Lookup p50 / p95 / p99", latency ? [latency.p50, latency.p95, latency.p99].map(duration).join(" / ") : NONE],
     ["Served", size(overview.served_bytes)],
