@@ -31,7 +31,7 @@ def test_another_path_checkpoint_and_pod_hit_with_the_engine_apart(replica, tmp_
     replica(**OWN_PROCESS).run(small_model(tmp_path / "first", 1, vocab_size=640))
     pod = {"HOSTNAME": "pod-2", "VLLM_PORT": free_ports(1)[0], "VLLM_LOOPBACK_IP": "127.0.0.1"}
     model = small_model(tmp_path / "second", 1, vocab_size=640, eos_token_id=7)
-    fresh = replica(**OWN_PROCESS, **pod).run(model, seed=5)
+    fresh = replica(**OWN_PROCESS, **pod).run(model, seed=5, max_logprobs=7)
     fresh.assert_compiled_nothing()
     assert fresh.outcomes("model_info") == {"model_info hit": 1}
 
@@ -101,6 +101,7 @@ def test_a_change_misses_and_is_named(cold, replica, python, tmp_path, name):
         r"^frame LlamaModel.forward: miss.*?\n\n", changed.explanation() + "\n", re.M | re.S
     )[0]
     assert re.search(said, frame), frame
+    assert "compile_cache/" not in frame
 
 
 def test_a_model_that_is_not_compiled_ahead_of_time_hits(replica, tmp_path):
@@ -161,3 +162,5 @@ def test_a_server_that_is_stopped_has_uploaded_its_work(replica, tmp_path):
     answer = serve(first, small_model(tmp_path / "first", 2))
     assert serve(fresh, small_model(tmp_path / "second", 2)) == answer
     fresh.assert_compiled_nothing()
+    for it, served in ((first, 0), (fresh, 1)):
+        assert re.search(f"with LlamaModel ready: .* {served} of 1 function served", it.log)

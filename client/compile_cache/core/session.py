@@ -138,10 +138,13 @@ class Session:
             self.renewer.close(self.budget)
             if self._revocations:
                 self._revocations.finish(self.budget)
+        self.print_summary()
+
+    def print_summary(self, moment: str = "") -> None:
         # The job may have closed its stderr.
         with suppress(OSError, ValueError):
             rank = f" (rank {self.source.rank})" if self.source.rank else ""
-            sys.stderr.write(f"compile-cache{rank}: {self.stats().summary()}\n")
+            sys.stderr.write(f"compile-cache{rank}{moment}: {self.stats().summary()}\n")
 
     def _count_what_is_left(self) -> None:
         """Counts this process's results that are not uploaded. The next job here will send them."""

@@ -12,7 +12,8 @@ from compile_cache.hooks import compat, compiling
 _PASSES_ARGUMENTS_ON = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _NOT_USERS = (
     "<",
-    *(f"{Path(file).parent}/" for file in (inspect.__file__, torch.__file__, __file__)),
+    f"{Path(__file__).parents[1]}/",
+    *(f"{Path(file).parent}/" for file in (inspect.__file__, torch.__file__)),
 )
 
 _names: dict[object, str] = {}
@@ -31,13 +32,17 @@ def remembered(name: str) -> str:
 
 
 def in_users_code(code: Any) -> str:
-    """Returns the file and line of the code if it is the user's, or else of their call to it."""
+    """Returns the file and line of the code if it is the user's, or else of their call to it.
+
+    A framework's worker has no code of the user's on its stack, and then the library's is named.
+    """
     places = [(code.co_filename, code.co_firstlineno)]
     places += [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
     for file, line in places:
         if not (file.startswith(_NOT_USERS) or "-packages/" in file):
             return f"{file.removeprefix(f'{Path.cwd()}/')}:{line}"
-    return ""
+    _, is_installed, in_library = code.co_filename.rpartition("-packages/")
+    return f"{in_library}:{code.co_firstlineno}" if is_installed else ""
 
 
 def _past_decorators(backward: bool) -> str:

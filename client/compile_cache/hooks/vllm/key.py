@@ -34,6 +34,7 @@ _NOT_COMPILED = re.compile(
     # These only serve requests.
     | (load|logging|profiler|observability|structured_outputs|reasoning)_config
     | (kv_events|(kv|ec|weight)_transfer)_config | gpu_memory_utilization
+    | max_logprobs | logprobs_mode | tokenizer_(mode|revision) | allowed_\w*media_(path|domains)
     # vLLM fills these in as it runs.
     | static_forward_context | traced_files | \w*compilation_time | (en|dis)abled_custom_ops
     | num_[cg]pu_blocks | kv_cache_(memory_bytes|size_tokens|max_concurrency)

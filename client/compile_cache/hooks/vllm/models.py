@@ -1,10 +1,11 @@
 """Tells the frame layer what vLLM's backend depends on, and loads its result as vLLM would."""
 
 import functools
+import multiprocessing
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -66,15 +67,21 @@ class _Model:
     def __init__(self, module: Any) -> None:
         self.config = module.vllm_config
         self.file = Path(type(module).forward.__code__.co_filename)
+        self.name = type(module).__name__
         self.has_hit = False
 
-    def compiling(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
         from compile_cache.hooks.frames import backends
         from compile_cache.hooks.graph_key.frameworks import Owner
         from compile_cache.hooks.vllm import key
 
         identity = functools.cache(functools.partial(key.identity, self.config))
-        return backends.compiling_for(self, Owner("vllm", _NAMESPACES, identity))
+        with backends.compiling_for(self, Owner("vllm", _NAMESPACES, identity)):
+            yield
+        # vLLM kills its workers as it stops, so they print no line at exit.
+        if multiprocessing.parent_process() and (active := session.current()):
+            active.print_summary(f", with {self.name} ready")
 
     def parts(self, backend: Any, describer: "Describer") -> Parts:
         from compile_cache.hooks.vllm import key
