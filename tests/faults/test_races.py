@@ -16,7 +16,7 @@ ROUNDS = 4
 
 
 def test_purge_and_collection_race_with_publishes_and_reads(start, s3, redis_url):
-    args = [*s3.serve_args(f"{redis_url}/4"), "--namespace-max-size", f"churn={6 * SIZE}"]
+    args = [*s3.serve_args(f"{redis_url}/4"), "--namespace-max-size", f"churn={6 * SIZE}B"]
     servers = start(*args), start(*args)
     clients = [Patient(server.url, "churn") for server in servers]
     stopping = threading.Event()
