@@ -41,7 +41,7 @@ listeners: list[Callable[[Event], None]] = []
 _MAX_CLAIMS = 3
 _INSTANT_SECONDS = 0.1
 # This detail of a manifest is the part of its compile that PyTorch's own caches do not spare.
-WHEN_WARM = "seconds on a warm disk"
+_WHEN_WARM = "seconds on a warm disk"
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,11 @@ class Candidate:
 
 def _no_dependencies(name: str) -> Parts:
     raise LookupError(f"this client cannot check the dependency {name!r}")
+
+
+def when_warm(seconds: float) -> dict[str, list[str]]:
+    """Returns the details that say how much of a compile PyTorch repeats on a warm disk."""
+    return {_WHEN_WARM: [f"{seconds * pace.share_of_a_core():.3f}"]}
 
 
 class Lookup:
@@ -161,6 +166,7 @@ class Lookup:
         lease: LeaseOptions | None = None,
         condition: str | None = None,
         needs: Callable[[], Iterable[Ref]] = tuple,
+        details: Callable[[], Mapping[str, list[str]]] = dict,
     ) -> T:
         """Returns what `load` makes of a stored variant, or else what `build` makes.
 
@@ -177,7 +183,9 @@ class Lookup:
             with self.storing():
                 if self.key and (files := files_of(built)) is not None:
                     seconds = time.perf_counter() - start
-                    self.store(files, seconds, condition=condition or "", needs=needs())
+                    self.store(
+                        files, seconds, condition=condition or "", needs=needs(), details=details()
+                    )
             return built
         finally:
             self.release()
@@ -286,7 +294,7 @@ class Lookup:
         with self.absorbing():
             # PyTorch alone would have found its own copy here, and done only what that leaves.
             if not candidate.downloaded and self.session.catalog.had_before_launch(manifest):
-                avoided = sum(map(float, manifest.details.get(WHEN_WARM, ())))
+                avoided = sum(map(float, manifest.details.get(_WHEN_WARM, ())))
         saved = max(0.0, avoided - seconds) if used and is_new else 0.0
         with self.absorbing():
             self.session.catalog.remember(manifest)

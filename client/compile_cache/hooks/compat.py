@@ -142,6 +142,13 @@ def add_fx_annotation(guards_state: Any) -> None:
         guards_state.fx_annotation = torch.fx.traceback._get_current_annotation()
 
 
+def loads_probes_each_time(vec_isa: type[Any]) -> bool:
+    """Torch 2.13 loads each probe in a new process even on a warm disk; 2.16 marks it as done."""
+    return (
+        hasattr(vec_isa, "_probe_load") and ".load_ok" not in vec_isa.check_build.__code__.co_consts
+    )
+
+
 def has_passing_capturable() -> bool:
     """From 2.15, Dynamo makes an optimizer `capturable` only while its state is made."""
     return hasattr(torch._dynamo.variables.optimizer.OptimizerVariable, "_safe_to_set_capturable")

@@ -1,5 +1,7 @@
 """Caches whether the compiler can build, and this host load, code for a vector ISA."""
 
+import threading
+import time
 import uuid
 from types import ModuleType
 from typing import Any
@@ -7,11 +9,12 @@ from typing import Any
 import torch
 
 from compile_cache.core.bundle import Files
-from compile_cache.core.lookup import Lookup
+from compile_cache.core.lookup import Lookup, when_warm
 from compile_cache.hooks import (
     boundary,
     cache_switches,
     collective_timeout,
+    compat,
     layers,
     patching,
     toolchain,
@@ -28,10 +31,21 @@ _NO_PROBE = (
     "will miss. Run the job once with this COMPILE_CACHE_URL, on such a CPU with a compiler."
 )
 
+_thread = threading.local()
+
 
 def install(module: ModuleType) -> None:
     patching.expect(module.VecISA, "build_arch_flags")
+    if compat.loads_probes_each_time(module.VecISA):
+        patching.wrap(module.VecISA, "_probe_load", _probe_load)
     patching.wrap(module.VecISA, "check_build", _check_build)
+
+
+def _probe_load(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
+    start = time.perf_counter()
+    works = original(*args, **kwargs)
+    _thread.load_seconds = time.perf_counter() - start
+    return works
 
 
 def _check_build(original: patching.Original, self: Any, code: str) -> Any:
@@ -73,4 +87,5 @@ def _check_build(original: patching.Original, self: Any, code: str) -> Any:
             lease=collective_timeout.lease_options(),
             condition=probe,
             needs=lambda: missing_compiler.offer(session),
+            details=lambda: when_warm(vars(_thread).pop("load_seconds", 0.0)),
         )

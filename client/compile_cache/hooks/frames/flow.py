@@ -12,9 +12,8 @@ from typing import Any
 import msgspec
 import torch
 
-from compile_cache.core import pace
 from compile_cache.core.bundle import Files
-from compile_cache.core.lookup import WHEN_WARM, Candidate, Lookup
+from compile_cache.core.lookup import Candidate, Lookup, when_warm
 from compile_cache.core.session import Session
 from compile_cache.hooks import collective_timeout, compat, function_names, structured_trace
 from compile_cache.hooks.frames import key, policy
@@ -310,6 +309,6 @@ def _store(
         seconds + sum(graph.lookup.compile_seconds for graph in needed),
         condition=opaque(msgspec.msgpack.encode(condition)),
         dependencies=relied_on,
-        details={WHEN_WARM: [f"{seconds * pace.share_of_a_core():.3f}"]},
+        details=when_warm(seconds),
         needs=kernels if files else [graph.lookup.ref for graph in needed],
     )
