@@ -15,6 +15,8 @@ CONNECTIONS = 64
 # More than there are connections, so that no two lookups in flight share their answer.
 KEYS = 256
 KERNEL_BYTES = 20_000
+# These rates swing by a third from one round to the next.
+ROUNDS = 11
 
 
 def lookup_load(
@@ -45,7 +47,7 @@ def measure(stack: Stack, seconds: int) -> list[Figure]:
                 loads[f"{what}, {backend}"] = lookup_load(
                     cache, manifests, CONNECTIONS, with_blobs=with_blobs
                 )
-        rates = compare(loads, seconds, lambda rate: rate.requests_per_second)
+        rates = compare(loads, seconds, lambda rate: rate.requests_per_second, ROUNDS)
     empty = rates.pop("empty")
     return [
         at_least_half(title, rate, empty, "{:,.0f}/s", "empty FastAPI route")

@@ -1,11 +1,11 @@
 """What a request holds while it runs: its lane, its memory and its token's check."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
-import anyio
 from starlette.types import Message, Receive
 
 from compile_cache_service.api.lanes import Lane, Work
@@ -25,18 +25,24 @@ class Admission:
         self._receive = receive
         self._check_token = check_token
         self._seconds_left = BODY_SECONDS
-        self._has_body = False
+        self._has_body = self._is_late = False
         self._reserved = 0
 
     async def receive(self) -> Message:
         if self._has_body:
             return await self._receive()
         start = time.monotonic()
+        # A bare timer, because anyio's `fail_after` costs a tenth of a lookup.
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(self._seconds_left, self._give_up, asyncio.current_task())
         try:
-            with anyio.fail_after(self._seconds_left):
-                message = await self._receive()
-        except TimeoutError:
+            message = await self._receive()
+        except asyncio.CancelledError:
+            if not self._is_late:
+                raise
             raise TooSlow(f"the body stalled for {BODY_SECONDS:g} s, or came too slowly") from None
+        finally:
+            timer.cancel()
         earned = len(message.get("body", b"")) / BODY_BYTES_PER_SECOND
         self._seconds_left = min(
             BODY_SECONDS, self._seconds_left + earned - (time.monotonic() - start)
@@ -45,6 +51,9 @@ class Admission:
             self._has_body = True
             self._check_token()
         return message
+
+    def _give_up(self, task: "asyncio.Task[object] | None") -> None:
+        self._is_late = task is not None and task.cancel()
 
     async def reserve(self, size: int) -> None:
         if not self._reserved:
