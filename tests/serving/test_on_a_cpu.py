@@ -146,9 +146,14 @@ def test_a_server_that_is_stopped_has_uploaded_its_work(replica, tmp_path):
         server = it.start(*command, "--host", "127.0.0.1", "--port", port)
         try:
             wait_until(lambda: "startup complete" in it.log or server.poll() is not None, 240)
-            asked = {"token_ids": [1, 5, 9], "sampling_params": {"temperature": 0, "max_tokens": 4}}
+            asked = {
+                "prompt": [1, 5, 9],
+                "temperature": 0,
+                "max_tokens": 4,
+                "return_token_ids": True,
+            }
             request = urllib.request.Request(
-                f"http://127.0.0.1:{port}/inference/v1/generate",
+                f"http://127.0.0.1:{port}/v1/completions",
                 json.dumps(asked).encode(),
                 {"Content-Type": "application/json"},
             )
