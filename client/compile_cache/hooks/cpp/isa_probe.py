@@ -36,6 +36,7 @@ _thread = threading.local()
 
 def install(module: ModuleType) -> None:
     patching.expect(module.VecISA, "build_arch_flags")
+    patching.expect(module.VecISA, "check_build")
     if compat.loads_probes_each_time(module.VecISA):
         patching.wrap(module.VecISA, "_probe_load", _probe_load)
     patching.wrap(module.VecISA, "check_build", _check_build)
