@@ -55,10 +55,7 @@ class HotTier:
         return self._cold.names(folder)
 
     def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
-        contents = self._hot.get(names)
-        with suppress(Unavailable):  # A full Redis refuses writes and still serves reads.
-            self._hot.touch([n for n, content in zip(names, contents, strict=True) if content])
-        return contents
+        return self._hot.use(names)
 
     def _admit(self, candidates: dict[str, bytes | None]) -> None:
         sound = {

@@ -36,9 +36,9 @@ while tonumber(redis.call('HGET', meta, 'bytes')) > tonumber(ARGV[1]) do
     forget(stalest)
 end
 """
-_TOUCH = f"""{_PRELUDE}
-local now = redis.call('HINCRBY', meta, 'clock', 1)
-for _, name in ipairs(ARGV) do redis.call('ZADD', order, 'XX', now, name) end
+_TOUCH = """
+local now = redis.call('HINCRBY', KEYS[3], 'clock', 1)
+for _, name in ipairs(ARGV) do redis.call('ZADD', KEYS[2], 'XX', now, name) end
 """
 _FORGET = f"""{_PRELUDE}
 for _, name in ipairs(ARGV) do forget(name) end
@@ -56,7 +56,6 @@ class RedisLru:
         self._max_bytes = max_bytes
         self._keys = [client.key(f"{name}:{part}") for part in ("values", "order", "meta")]
         self._put = client.script(_PUT)
-        self._touch = client.script(_TOUCH)
         self._forget = client.script(_FORGET)
 
     def get(self, names: Sequence[str]) -> list[bytes | None]:
@@ -66,10 +65,18 @@ class RedisLru:
         with self._client.session() as db:
             return list(db.hmget(self._keys[0], names))
 
-    def touch(self, names: Sequence[str]) -> None:
-        if names:
-            with self._client.session():
-                self._touch(self._keys, names)
+    def use(self, names: Sequence[str]) -> list[bytes | None]:
+        """Does what `get` does, and marks the items as used in the same round trip."""
+        if not names:
+            return []
+        with self._client.session() as db, db.pipeline(transaction=False) as pipeline:
+            pipeline.hmget(self._keys[0], names)
+            pipeline.eval(_TOUCH, len(self._keys), *self._keys, *names)
+            # A full Redis refuses the mark, and still serves the read.
+            found, _ = pipeline.execute(raise_on_error=False)
+            if isinstance(found, Exception):
+                raise found
+            return list(found)
 
     def put(self, items: Mapping[str, bytes]) -> None:
         if items:
