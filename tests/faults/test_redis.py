@@ -1,5 +1,6 @@
 """Redis goes away, goes back in time, or runs out of memory. S3 is the truth throughout."""
 
+import io
 import os
 import signal
 import time
@@ -12,11 +13,13 @@ from msgspec import msgpack
 
 from compile_cache.protocol.entries import Offer
 from compile_cache.protocol.revocations import Holdings, Revocations
+from compile_cache.store_format import layout
+from compile_cache.store_format.records import Variant
 from compile_cache_service.storage.redis.pool import open_pool
 from tests.client.programs import COLD, FRESH, PRODUCT
 from tests.faults.traffic import Patient, Refused, Traffic, eventually
 from tests.service.protocol_client import key, manifest, ref
-from tests.service.stores import flag
+from tests.service.stores import flag, open_store
 from tests.support.servers import redis_sentinel, redis_server
 from tests.support.waiting import wait_until
 
@@ -210,6 +213,27 @@ def test_what_is_decided_while_redis_is_silent_holds_when_it_wakes(stack, start,
             wait_until(lambda server=server: "from the index again" in server.output())
         assert second.served(["new", "wrong"]) == {"new"}
     traffic.assert_nothing_lost()
+
+
+def test_a_publish_that_reached_only_the_store_is_indexed_after_its_retry(
+    stack, start, s3, tmp_path
+):
+    url = stack.enter_context(redis_server(tmp_path / "redis"))
+    server = start(*s3.serve_args(url))
+    client, half_done = Patient(server.url, "cut"), manifest("half done", b"blob")
+    client.put_blob(b"blob")
+    variant = Variant("cut", half_done, time.time())
+    with open_store(server) as store:
+        store.put(layout.manifest_name(variant), io.BytesIO(msgpack.encode(variant)))
+    redis_process = connect(stack, url).info()["process_id"]
+    os.kill(redis_process, signal.SIGSTOP)
+    try:
+        wait_until(lambda: "served from the store" in server.output() or not client.entry("x"))
+        assert client.offer(half_done) == "exists"
+    finally:
+        os.kill(redis_process, signal.SIGCONT)
+    wait_until(lambda: "from the index again" in server.output())
+    wait_until(lambda: client.entry("half done").variants, 40)
 
 
 def test_a_rebuild_reads_summaries_and_resumes_after_a_fault(stack, start, proxy, tmp_path):

@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from compile_cache.protocol.entries import Manifest, Offer, Quarantine, Verdict
 from compile_cache.protocol.limits import MAX_DETAILS_BYTES, MAX_MANIFEST_BYTES
+from compile_cache.store_format.inbox import Notice
 from compile_cache.store_format.layout import blob_name, manifest_name
 from compile_cache.store_format.purge_rules import Rules
 from compile_cache.store_format.records import BlobId, EntryId, Origin, Removal, Variant
@@ -193,6 +194,8 @@ def _refusal(
         # A delete that timed out may have landed after the variant was stored again.
         and backend.store.size(manifest_name(existing)) is not None
     ):
+        if backend.is_fallback:  # Its first offer may have been cut off before the index had it.
+            backend.inbox.post(Notice(changed=[manifest_name(existing)]))
         return "exists"
     # The stored copy proved unusable, and the new one may be the same bytes.
     if not is_blob_known or (candidate.offer.replace and is_damaged(backend, candidate.blob)):
