@@ -151,6 +151,9 @@ def test_redis_is_flushed_fills_up_and_evicts(stack, start, s3, tmp_path):
         db.flushall()
         traffic.flows()
         eventually(decisions.hold)
+        # A server that still serves from the store needs no room in Redis.
+        for client in traffic.clients:
+            wait_until(lambda it=client: it.request("GET", "/readyz").json()["status"] == "ok")
 
         db.config_set("maxmemory", 1)
         traffic.is_refused()
