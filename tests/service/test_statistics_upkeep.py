@@ -1,6 +1,7 @@
 """Statistics on several replicas, through the loss of Redis, and as they age."""
 
 import io
+import itertools
 import socket
 import time
 import uuid
@@ -9,12 +10,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 import redis
+from msgspec import msgpack
 
 from benchmarks.proxy import counting_proxy
 from compile_cache.protocol.entries import Source
 from compile_cache.protocol.events import Report
 from compile_cache_service.cache.scope import Scope
-from compile_cache_service.reports import ingest, overview, runs, snapshots
+from compile_cache_service.reports import counters, ingest, overview, runs, settled, snapshots
 from compile_cache_service.reports.causes import ranking
 from compile_cache_service.settings import Bucket, Embedded, RedisAndS3, Retention
 from compile_cache_service.storage.factory import open_backend
@@ -105,6 +107,65 @@ def test_an_older_copy_adds_nothing_and_a_damaged_one_is_passed_over(backend, ow
     own_redis[1].flushall()
     restore(backend)
     assert hits(backend) == [2, 2, 2]
+
+
+def write_old_hours(backend, ages):
+    """As two earlier lives of Redis would have left them."""
+    row = counters.new_row()
+    row[counters.COLUMN["hits"]] = row[counters.CHANGES] = 1
+    for age, generation in itertools.product(ages, "ab"):
+        hour = int(time.time() - age) // HOUR * HOUR
+        rows = [((namespace, "fx", "2.13.0"), row) for namespace in ("default", generation)]
+        content = msgpack.encode({"saved_at": hour + 1.0, "rows": rows})
+        backend.store.put(f"{snapshots.FOLDER}{hour:012d}/{generation}-2", io.BytesIO(content))
+
+
+def charts(backend):
+    ranges = (30 * DAY, 90 * DAY, 1000 * DAY, None)
+    return [overview.overview(backend, Scope(), since, Retention()) for since in ranges]
+
+
+OLD = [days * DAY + hours * HOUR for days in (3, 34, 38, 60, 200, 201, 2000) for hours in (0, 5)]
+
+
+def test_old_hours_are_restored_without_their_records(backend, own_redis):
+    edge = time.time() - settled.horizon(time.time()) - HOUR / 2
+    write_old_hours(backend, [*OLD, edge - HOUR, edge, edge + HOUR])
+    restore(backend)
+    hour_by_hour = charts(backend)
+    assert [each.hits for each in hour_by_hour] == [8, 44, 60, 68]
+    recent = snapshots.FOLDER + f"{int(time.time() - 40 * DAY):012d}"
+    backend.store.delete([name for name in backend.store.names(snapshots.FOLDER) if name < recent])
+    for _ in range(2):
+        own_redis[1].flushall()
+        restore(backend)
+        restore(backend)
+        assert charts(backend) == hour_by_hour
+
+
+def test_hours_settle_day_by_day_and_none_counts_twice(backend, own_redis, monkeypatch):
+    db, horizon = own_redis[1], settled.horizon
+    write_old_hours(backend, OLD[-4:])
+    for days_ago in (100, 50, 0):
+        monkeypatch.setattr(settled, "horizon", lambda now, it=days_ago: horizon(now - it * DAY))
+        restore(backend)
+        if days_ago == 100:
+            snapshot = {name: db.dump(name) for name in db.keys("*:tables:*")}
+            write_old_hours(backend, OLD[:8])
+    whole = charts(backend)
+    assert whole[-1].hits == 48
+
+    db.flushall()
+    for name, content in snapshot.items():
+        db.restore(name, 0, content)
+    restore(backend)
+    assert charts(backend) == whole
+    for damage in (False, True):
+        if damage:
+            backend.store.put("v1/copies/statistics-settled", io.BytesIO(b"damaged"))
+        db.flushall()
+        restore(backend)
+        assert charts(backend) == whole
 
 
 def test_replicas_agree_before_and_after_the_loss_of_redis(s3, own_redis, tmp_path):

@@ -109,6 +109,13 @@ def count_evictions(backend: Backend, variants: Iterable[Variant]) -> None:
 
 
 def add(batch: Batch, generation: str, field: Field, row: Row, moment: float, now: float) -> None:
+    add_to_sums(batch, generation, field, row, moment, now)
+    batch.add(HOURS, (generation, Period.around(moment, HOURLY).start), [row[CHANGES]])
+
+
+def add_to_sums(
+    batch: Batch, generation: str, field: Field, row: Row, moment: float, now: float
+) -> None:
     batch.add(ALL_TIME, field, row)
     for period in periods.holding(moment, now):
         batch.add(
@@ -116,7 +123,6 @@ def add(batch: Batch, generation: str, field: Field, row: Row, moment: float, no
         )
     batch.add(NAMESPACES, field[:1], [moment])
     batch.add(_versions_of(field[0]), field[2:3], [1])
-    batch.add(HOURS, (generation, Period.around(moment, HOURLY).start), [row[CHANGES]])
 
 
 def _add_new(

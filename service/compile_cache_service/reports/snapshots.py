@@ -17,10 +17,11 @@ import msgspec
 from msgspec import msgpack
 
 from compile_cache_service.batching import batched
-from compile_cache_service.reports import counters, rollups
+from compile_cache_service.reports import counters, rollups, settled
 from compile_cache_service.reports.counters import CHANGES
 from compile_cache_service.reports.periods import DAY, HOURLY, Period
 from compile_cache_service.reports.rollups import HOURS, STATE, UNSAVED_HOURS
+from compile_cache_service.reports.settled import Settled, Sum
 from compile_cache_service.storage import copies
 from compile_cache_service.storage.backend import Backend
 from compile_cache_service.storage.tables import Batch, Field, Row, Tables
@@ -28,6 +29,7 @@ from compile_cache_service.storage.tables import Batch, Field, Row, Tables
 FOLDER = "v1/records/statistics/"
 _RESTORED = (STATE.name, ("restored",))
 _ADDED_TOGETHER = 48
+_MONTH = 30 * DAY
 
 log = logging.getLogger(__name__)
 
@@ -77,20 +79,25 @@ def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
     """Adds whatever the records hold and the tables lack. Replicas may do so at the same time."""
     tables = backend.events.tables
     generation = rollups.current_generation(tables)
-    latest = {(c.generation, c.hour): c for c in _copies(backend.store.names(FOLDER))}
-    known = dict(tables.read([HOURS.name])[0])
+    past, known = settled.read(backend.store), dict(tables.read([HOURS.name])[0])
+    if not past.is_within(known):
+        past.absorb(tables, time.time())
+        known = dict(tables.read([HOURS.name])[0])
+    # Tables that hold a part of the settled hours can only be compared hour by hour.
+    names = _names_from(backend, past.before if past.is_within(known) else 0)
+    latest = {(c.generation, c.hour): c for c in _copies(names)}
     wanted = [copy for hour, copy in latest.items() if copy.changes > known.get(hour, [0])[0]]
     is_whole = True
     for month, its_copies in groupby(sorted(wanted), _month):
         if is_stopping():
             return
-        names = [copy.name for copy in latest.values() if _month(copy) == month]
-        contents = copies.read_all(backend.store, f"statistics-{month}", names)
+        contents = _read_month(backend, month, latest.values())
         for some in batched(its_copies, _ADDED_TOGETHER):
             # One that is gone has been replaced, which the next round will see.
             found = {copy: contents[copy.name] for copy in some if copy.name in contents}
             is_whole &= _absorb(tables, found) and len(found) == len(some)
-    _copy_months(backend, list(latest.values()))
+    _settle(backend, past, list(latest.values()))
+    _copy_months(backend, [copy for copy in latest.values() if copy.hour >= past.before])
     if is_whole:
         batch = Batch()
         rollups.expect_generation(batch, generation)
@@ -98,8 +105,42 @@ def restore(backend: Backend, is_stopping: Callable[[], bool]) -> None:
         tables.apply(batch)
 
 
+def _names_from(backend: Backend, hour: int) -> Iterable[str]:
+    assert backend.dated, "only a bucket keeps snapshots"
+    # SeaweedFS skips the whole of a folder that a listing is to start after.
+    after = f"{FOLDER}{hour - 1:012d}" if hour else ""
+    return (each.name for each in backend.dated(FOLDER, after))
+
+
+def _settle(backend: Backend, past: Settled, latest: list[_Copy]) -> None:
+    """Adds to `past` the hours that have become old enough, and stores it."""
+    now = time.time()
+    before = settled.horizon(now)
+    if not (due := [copy for copy in latest if past.before <= copy.hour < before]):
+        return
+    hours, sums = [], []
+    for month, its_copies in groupby(sorted(due), _month):
+        contents = _read_month(backend, month, latest)
+        for copy in its_copies:
+            if copy.name not in contents:
+                return
+            if (record := _decoded(copy, contents[copy.name])) and record.rows:
+                hours.append((copy.generation, copy.hour, copy.changes))
+                sums += [Sum(_moment(copy, record, now), *row) for row in record.rows]
+    past.add(sums, now)
+    past.before, past.hours = before, past.hours + hours
+    settled.write(backend.store, past)
+    spent = range(_month(min(due)), before // _MONTH)
+    backend.store.delete([f"{copies.FOLDER}statistics-{month}" for month in spent])
+
+
 def _month(copy: _Copy) -> int:
-    return copy.hour // (30 * DAY)
+    return copy.hour // _MONTH
+
+
+def _read_month(backend: Backend, month: int, latest: Iterable[_Copy]) -> dict[str, bytes]:
+    names = [copy.name for copy in latest if _month(copy) == month]
+    return copies.read_all(backend.store, f"statistics-{month}", names)
 
 
 def _copy_months(backend: Backend, latest: list[_Copy]) -> None:
@@ -121,23 +162,32 @@ def _absorb(tables: Tables, contents: dict[_Copy, bytes]) -> bool:
     cells = [(HOURS.name, (copy.generation, copy.hour)) for copy in contents]
     batch.expected.update(zip(cells, tables.get(cells), strict=True))
     for (copy, content), cell in zip(contents.items(), cells, strict=True):
-        try:
-            record = msgpack.decode(content, type=_Record)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            log.warning("%s is left out of the statistics: %s", copy.name, error)
+        if (record := _decoded(copy, content)) is None:
             continue
         held = _held(tables, copy.generation, copy.hour) if batch.expected[cell] else {}
         if batch.expected[cell] and not held:
             continue  # Counted already, and too old to compare with.
-        # Minutes are not archived, so the hour's events all go in the last that can have had any.
-        period = Period(HOURLY, copy.hour)
-        moment = max(period.start, min(record.saved_at, now, period.end - 1))
+        moment = _moment(copy, record, now)
         for field, row in record.rows:
             ours = held.get(field) or counters.new_row()
             lacking = [max(0, a - b) for a, b in zip(counters.total([row]), ours, strict=False)]
             if lacking[CHANGES]:
                 rollups.add(batch, copy.generation, field, lacking, moment, now)
     return tables.apply(batch)
+
+
+def _decoded(copy: _Copy, content: bytes) -> _Record | None:
+    try:
+        return msgpack.decode(content, type=_Record)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        log.warning("%s is left out of the statistics: %s", copy.name, error)
+        return None
+
+
+def _moment(copy: _Copy, record: _Record, now: float) -> float:
+    """Minutes are not archived, so an hour's events all go in the last that can have had any."""
+    period = Period(HOURLY, copy.hour)
+    return max(period.start, min(record.saved_at, now, period.end - 1))
 
 
 def _held(tables: Tables, generation: str, hour: int) -> dict[Field, Row]:
