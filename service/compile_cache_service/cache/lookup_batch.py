@@ -1,4 +1,4 @@
-"""Answers many lookups with the round trips of one. Nothing is kept from batch to batch."""
+"""Answers many lookups with the round trips of one. Each batch reads the index afresh."""
 
 from collections.abc import Iterator, Sequence
 
