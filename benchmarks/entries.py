@@ -88,8 +88,8 @@ def _pages(backend: Backend) -> dict[str, Callable[[], object]]:
             f"Everything, by {order}": partial(sorter.page, backend, Query(), order, 0, size)
             for order in ("name", "-size", "-hits", "-used")
         },
-        "A search that finds all, sorted": lambda: Sorter().page(backend, common, "name", 0, size),
-        "The same, sorted again": partial(sorter.page, backend, common, "-size", 0, size),
+        "A search that finds all, sorted": partial(sorter.page, backend, common, "name", 0, size),
+        "Its next page": partial(sorter.page, backend, common, "name", size, size),
     }
 
 

@@ -1,3 +1,5 @@
+import itertools
+import random
 import sys
 import time
 from contextlib import closing
@@ -6,11 +8,13 @@ from types import SimpleNamespace
 import pytest
 
 from compile_cache.store_format.records import EntryId, PurgeRule, Removal, Selector, Variant
+from compile_cache_service.cache import search
 from compile_cache_service.cache.admin.sorting import Sorter
 from compile_cache_service.cache.search import Query
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import Change, Lease, UsageKey
-from compile_cache_service.storage.records import Record
+from compile_cache_service.storage.records import PinState, Record
+from compile_cache_service.storage.redis import index as redis_index
 from compile_cache_service.storage.redis.client import RedisClient
 from compile_cache_service.storage.redis.index import RedisIndex
 from compile_cache_service.storage.sqlite.index import SqliteIndex
@@ -108,6 +112,51 @@ def test_entries_that_an_earlier_release_indexed_still_sort(index):
 
     page = Sorter().page(SimpleNamespace(index=index), Query(), "size", 0, 9)
     assert [row.key for row in page.entries] == [it.manifest.key for it in (small, medium, large)]
+
+
+def test_a_search_of_the_listings_finds_what_a_walk_does(index, monkeypatch):
+    monkeypatch.setattr(search, "_FEW", 1)
+    monkeypatch.setattr(search, "MAX_MERGED_FACETS", 2)
+    monkeypatch.setattr(redis_index, "_CHUNK", 10)
+    chance, backend = random.Random(0), SimpleNamespace(index=index)
+    for number in range(150):
+        name = chance.randrange(60)
+        variant = add(
+            index,
+            str(name),
+            bytes(number),
+            at=float(number),
+            namespace=f"ns{name % 3}",
+            kind=("fx", "cpp")[name % 2],
+            variant=number % 2,
+            function=chance.choice(["fused_a", "fused_b", "Fused_c\0", "forward", ""]),
+            job=chance.choice(["nightly", "fused night", "day"]),
+        )
+        [record] = index.get([variant.entry_id])
+        if number % 7 == 0:
+            index.put([Change(record, record.with_pin(PinState(1.0, True)))], LEASE)
+        elif number % 11 == 0:
+            remove(index, variant)
+    filters = {
+        "namespaces": [None, ["ns0", "ns2"]],
+        "kind": [None, "fx"],
+        "pinned": [None, True, False],
+        "text": [None, "fused", "night", "absent"],
+        "job": [None, "day"],
+        "function": [None, "_"],
+    }
+    totals = set()
+    for values in itertools.product(*filters.values()):
+        query = Query(**dict(zip(filters, values, strict=True)))
+        walked = sorted((it.stored_bytes, str(it.id)) for it in search.matches(backend, query))
+        page = Sorter().page(backend, query, "size", 0, 100)
+        assert [f"{it.key}/{it.namespace}/{it.kind}" for it in page.entries] == [
+            entry for _, entry in walked
+        ], query
+        totals.add(page.total)
+    assert len(totals) > 20
+    assert search.listed(index, Query(text="fused"), 1000)
+    assert search.listed(index, Query(text="fused"), 10) is None
 
 
 def test_a_functions_entries_are_found_by_time(index):

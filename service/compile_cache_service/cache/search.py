@@ -18,6 +18,8 @@ from compile_cache_service.storage.records import PINNED, SEARCHABLE, Facet, Rec
 MAX_MERGED_FACETS = 1000
 # Counting stops here, because longer listings are all about as slow to walk.
 _LONG = 20_000
+# Reading this many records takes about as long as reading a large cache's listings.
+_FEW = 3000
 _POSITIONS_PER_ROUND = 8000
 _LIKE_A_KEY = re.compile(r"[0-9a-f]{6,64}")
 
@@ -81,9 +83,7 @@ def walk(
 ) -> Iterator[list[tuple[str, Record | None]]]:
     """Yields batches of cursors in order, each with its record if that matches the query."""
     index = backend.index
-    text = query.text
-    if text and not query.key and _LIKE_A_KEY.fullmatch(text) and index.ids(text, None, 1):
-        query = replace(query, key=text, text=None)
+    query = _as_meant(index, query)
     if query.key:
         pages = _by_key(index, query.key, after, first_batch)
     else:
@@ -126,17 +126,48 @@ def _by_age(index: Index, facets: list[Facet], after: str, size: int) -> Iterato
         facets = [f for f, page in zip(facets, pages, strict=True) if page and page[-1] >= after]
 
 
-def _shortest_listing(index: Index, query: Query) -> list[Facet]:
-    """Returns the facets with the fewest entries that between them list every match."""
-    choices = [[facet] for facet in query.exact_facets]
+def listed(index: Index, query: Query, limit: int) -> set[str] | None:
+    """Returns the matches' ids from the listings alone. They may be of any namespace and kind.
+
+    Returns None if the matches are few enough to walk, or if a listing is longer than `limit`.
+    """
+    query = _as_meant(index, query)
+    if query.key or index.count(_shortest_listing(index, query), _FEW) < _FEW:
+        return None
+    filters = _listings(index, replace(query, namespaces=None, kind=None), limit)
+    filters = filters or [_shortest_listing(index, query)]
+    found = [None if it is None else index.members(it, limit) for it in filters]
+    if None in found:
+        return None
+    ids = set.intersection(*(it or set() for it in found))
+    if query.pinned is False:
+        return None if (pinned := index.members([PINNED], limit)) is None else ids - pinned
+    return ids
+
+
+def _as_meant(index: Index, query: Query) -> Query:
+    text = query.text
+    if text and not query.key and _LIKE_A_KEY.fullmatch(text) and index.ids(text, None, 1):
+        return replace(query, key=text, text=None)
+    return query
+
+
+def _listings(index: Index, query: Query, max_facets: int) -> list[list[Facet] | None]:
+    """Returns, for each filter, the facets that list its matches, or None if they are too many."""
+    choices: list[list[Facet] | None] = [[facet] for facet in query.exact_facets]
     if query.pinned:
         choices.append([PINNED])
     for fields, text in query.searches:
-        found = [index.facets_containing(field, text, MAX_MERGED_FACETS) for field in fields]
-        if None not in found:
-            choices.append([facet for facets in found for facet in facets or ()])
+        found = [index.facets_containing(field, text, max_facets) for field in fields]
+        choices.append(None if None in found else [it for facets in found for it in facets or ()])
     if query.namespaces is not None:
         choices.append([Facet("namespace", namespace) for namespace in query.namespaces])
+    return choices
+
+
+def _shortest_listing(index: Index, query: Query) -> list[Facet]:
+    """Returns the facets with the fewest entries that between them list every match."""
+    choices = [it for it in _listings(index, query, MAX_MERGED_FACETS) if it is not None]
     if not choices:
         return [Facet("kind", kind) for kind in {counter.kind for counter in index.usage()}]
     if len(choices) == 1:

@@ -127,6 +127,9 @@ class Index(Protocol):
     def count(self, facets: Sequence[Facet], limit: int) -> int:
         """Adds up how many entries the facets list, and stops at `limit`."""
 
+    def members(self, facets: Sequence[Facet], limit: int) -> set[str] | None:
+        """Returns the ids of the entries that any facet lists, or None if there are too many."""
+
     def facets_containing(self, field: str, text: str, limit: int) -> list[Facet] | None:
         """Returns a field's facets whose value contains `text`, or None if there are too many."""
 

@@ -235,3 +235,8 @@ class LoggedEvent(Struct, frozen=True):
 def time_position(at: float) -> str:
     """Returns text that sorts the latest time first."""
     return f"{1000 * _END_OF_TIME - int(at * 1000):014d}"
+
+
+def ids_at(positions: Sequence[str]) -> list[str]:
+    start = len(time_position(0.0)) + 1
+    return [position[start:] for position in positions]

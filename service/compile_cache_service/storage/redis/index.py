@@ -14,7 +14,14 @@ from redis import WatchError
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule, Selector
 from compile_cache_service.errors import StorageFull, Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Looked, UsageKey, Use
-from compile_cache_service.storage.records import SEARCHABLE, Columns, Facet, Purging, Record
+from compile_cache_service.storage.records import (
+    SEARCHABLE,
+    Columns,
+    Facet,
+    Purging,
+    Record,
+    ids_at,
+)
 from compile_cache_service.storage.redis.client import AFTER_ALL, RedisClient, add_usage, short_hash
 from compile_cache_service.storage.redis.merger import Merger
 
@@ -55,6 +62,17 @@ for i = 2, #ARGV do
 end
 return found
 """
+# KEYS are listings; ARGV is a position in the first, and a number. It returns how many listings it
+# finished, and up to that many positions after the given one, as lines.
+_POSITIONS = """
+local lines, after, room = {}, ARGV[1], tonumber(ARGV[2])
+for i, key in ipairs(KEYS) do
+    local page = redis.call('ZRANGEBYLEX', key, '(' .. after, '+', 'LIMIT', 0, room)
+    lines[i], after, room = table.concat(page, '\\n'), '', room - #page
+    if room == 0 then return {i - 1, table.concat(lines, '\\n')} end
+end
+return {#KEYS, table.concat(lines, '\\n')}
+"""
 # Members in one command, so that none holds Redis up for long.
 _CHUNK = 5000
 # More values than this take too long to search.
@@ -78,6 +96,7 @@ class RedisIndex:
         self._release = client.script(_RELEASE)
         self._count_hits = client.script(_COUNT_HITS)
         self._look_up = client.script(_LOOK_UP)
+        self._positions = client.script(_POSITIONS)
         self._complete = client.watch.complete_key
         self._epoch = client.watch.epoch_key
         # Hashes: entry to record, and usage key to number.
@@ -221,6 +240,18 @@ class RedisIndex:
             for facet in facets:
                 pipeline.zcard(self._listing(facet))
             return min(limit, int(sum(pipeline.execute())))
+
+    def members(self, facets: Sequence[Facet], limit: int) -> set[str] | None:
+        keys, after, found = list(map(self._listing, facets)), "", set[str]()
+        while keys:
+            with self._client.session():
+                finished, lines = self._positions(some := keys[: _CHUNK // 5], [after, _CHUNK])
+            positions = lines.decode().split()
+            found.update(ids_at(positions))
+            if len(found) > limit:
+                return None
+            keys, after = keys[finished:], positions[-1] if finished < len(some) else ""
+        return found
 
     def facets_containing(self, field: str, text: str, limit: int) -> list[Facet] | None:
         pattern = "*" + re.sub(r"[][*?\\]", r"\\\g<0>", text) + "*"

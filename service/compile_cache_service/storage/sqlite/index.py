@@ -4,15 +4,25 @@ import json
 import sqlite3
 import time
 from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from msgspec import msgpack
 
 from compile_cache.store_format.records import BlobId, EntryId, PurgeRule
+from compile_cache_service.batching import batched
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.index import LEASE_LOST, Change, Lease, Looked, UsageKey, Use
-from compile_cache_service.storage.records import SEARCHABLE, Columns, Facet, Purging, Record
+from compile_cache_service.storage.records import (
+    SEARCHABLE,
+    Columns,
+    Facet,
+    Purging,
+    Record,
+    ids_at,
+)
 from compile_cache_service.storage.sqlite.database import Database
 
 # Leases are temporary: one process owns the folder, so none outlives it.
@@ -170,6 +180,21 @@ class SqliteIndex:
             for facet in facets:
                 total += db.execute(query, [*facet, limit - total]).fetchone()[0]
         return total
+
+    def members(self, facets: Sequence[Facet], limit: int) -> set[str] | None:
+        found: set[str] = set()
+        for field, alike in groupby(facets, attrgetter("field")):
+            for values in batched((facet.value for facet in alike), _CHUNK // 10):
+                query = (
+                    "SELECT group_concat(position, ' ') FROM (SELECT position FROM listings "
+                    f"WHERE field = ? AND value IN ({', '.join('?' * len(values))}) LIMIT ?)"
+                )
+                with self._database.transaction() as db:
+                    [text] = db.execute(query, [field, *values, limit + 1]).fetchone()
+                found.update(ids_at(positions := (text or "").split()))
+                if max(len(found), len(positions)) > limit:
+                    return None
+        return found
 
     def facets_containing(self, field: str, text: str, limit: int) -> list[Facet] | None:
         with self._database.transaction() as db:
