@@ -1,13 +1,10 @@
 import io
-import time
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES
-from compile_cache_service.storage.blobs import hot_tier
 from compile_cache_service.storage.blobs.folder import FolderStore
 from compile_cache_service.storage.blobs.hot_tier import HotTier
 from compile_cache_service.storage.redis.client import RedisClient
@@ -66,23 +63,3 @@ def test_put_and_delete_reach_the_hot_copy(hot, tier):
     assert hot.get([name]) == [A]
     tier.delete([name])
     assert tier.read_many([name]) == [None]
-
-
-def test_lookups_that_come_together_read_redis_once(hot, tier, monkeypatch):
-    now = [time.monotonic()]
-    monkeypatch.setattr(hot_tier, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr(hot_tier, "_RECENT_BYTES", len(A))
-    names = [put(tier, A), put(tier, B)]
-    now[0] += 2
-    assert tier.read_cached(names) == [A, B]
-    hot.forget(names)
-    assert tier.read_cached(names) == [A, None]
-    now[0] += 2
-    assert tier.read_cached(names) == [None, None]
-
-
-def test_a_worker_forgets_at_once_what_it_deletes(tier):
-    name = put(tier, A)
-    assert tier.read_cached([name]) == [A]
-    tier.delete([name])
-    assert tier.read_cached([name]) == [None]

@@ -109,7 +109,7 @@ def _inline(attachments: list[Attachment]) -> Iterator[BlobId]:
 def _read_cached(backend: Backend, blobs: list[BlobId]) -> dict[BlobId, bytes | None]:
     blobs = list(dict.fromkeys(blobs))
     try:
-        contents = backend.blobs.read_cached([blob_name(blob) for blob in blobs])
+        contents = backend.recent_blobs.read(list(map(blob_name, blobs)), backend.blobs.read_cached)
     except Unavailable:
         return {}  # Streaming them meets the fault again, and deals with it.
     return dict(zip(blobs, contents, strict=True))

@@ -10,6 +10,7 @@ from compile_cache_service.storage.event_log import EventLog
 from compile_cache_service.storage.inbox import Inbox
 from compile_cache_service.storage.index import Index
 from compile_cache_service.storage.recency import Recency
+from compile_cache_service.storage.recent_blobs import RecentBlobs
 from compile_cache_service.storage.upload_budget import UploadBudget
 
 
@@ -35,6 +36,7 @@ class Backend:
     # Where uploads wait while their digest is checked; None is the system's temporary folder.
     scratch: str | None = None
     upload_budget: UploadBudget = field(default_factory=UploadBudget)
+    recent_blobs: RecentBlobs = field(default_factory=RecentBlobs)
     # Gives back the room that the tiers before S3 should not hold. Cheap enough for every second.
     tidy: Callable[[], None] = lambda: None
     store_name: str = "folder"

@@ -1,27 +1,13 @@
 """A blob store that keeps the small blobs of another in Redis."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO
 
-from compile_cache.protocol.limits import MIB
 from compile_cache.protocol.names import digest_of
 from compile_cache_service.errors import Unavailable
 from compile_cache_service.storage.blob_store import SMALL_BLOB_BYTES, BlobStore, Download
 from compile_cache_service.storage.redis.lru import RedisLru
-
-# A job's ranks ask for the same blobs at once, so a worker holds those that it has just read.
-_RECENT_SECONDS, _RECENT_BYTES = 1.0, 16 * MIB
-
-
-class _Recent:
-    """Blobs that are all dropped together, after which Redis learns again that they are in use."""
-
-    def __init__(self) -> None:
-        self.until = time.monotonic() + _RECENT_SECONDS
-        self.contents: dict[str, bytes] = {}
-        self.room = _RECENT_BYTES
 
 
 class HotTier:
@@ -30,13 +16,12 @@ class HotTier:
     def __init__(self, cold: BlobStore, hot: RedisLru) -> None:
         self._cold = cold
         self._hot = hot
-        self._recent = _Recent()
 
     def put(self, name: str, content: IO[bytes]) -> None:
         start = content.read(SMALL_BLOB_BYTES + 1)
         content.seek(0)
         self._cold.put(name, content)
-        self._forget([name])
+        self._hot.forget([name])
         # What one machine has just compiled, the rest of its fleet is about to ask for.
         self._admit({name: start})
 
@@ -45,7 +30,7 @@ class HotTier:
         return self._cold.size(name)
 
     def open(self, name: str) -> Download | None:
-        [content] = self._hot.use([name])
+        [content] = self.read_cached([name])
         if content is None:
             found = self._cold.open(name)
             if found is None or found.size > SMALL_BLOB_BYTES:
@@ -55,7 +40,7 @@ class HotTier:
         return Download(len(content), (chunk for chunk in [content]))
 
     def read_many(self, names: Sequence[str]) -> list[bytes | None]:
-        found = dict(zip(names, self._hot.use(names), strict=True))
+        found = dict(zip(names, self.read_cached(names), strict=True))
         absent = [name for name, content in found.items() if content is None]
         fetched = dict(zip(absent, self._cold.read_many(absent), strict=True))
         self._admit(fetched)
@@ -64,28 +49,13 @@ class HotTier:
 
     def delete(self, names: Sequence[str]) -> None:
         self._cold.delete(names)
-        self._forget(names)
+        self._hot.forget(names)
 
     def names(self, folder: str) -> Iterator[str]:
         return self._cold.names(folder)
 
     def read_cached(self, names: Sequence[str]) -> list[bytes | None]:
-        """May give what another replica has just deleted, so the index must name each blob."""
-        if time.monotonic() > (recent := self._recent).until:
-            recent = self._recent = _Recent()
-        found = {name: recent.contents.get(name) for name in names}
-        absent = [name for name, content in found.items() if content is None]
-        for name, content in zip(absent, self._hot.use(absent), strict=True):
-            found[name] = content
-            if content and len(content) <= recent.room:
-                recent.room -= len(content)
-                recent.contents[name] = content
-        return [found[name] for name in names]
-
-    def _forget(self, names: Sequence[str]) -> None:
-        self._hot.forget(names)
-        for name in names:
-            self._recent.contents.pop(name, None)
+        return self._hot.use(names)
 
     def _admit(self, candidates: dict[str, bytes | None]) -> None:
         sound = {
