@@ -151,7 +151,7 @@ def _tune_memory() -> None:
     # Until then it returns a download's chunks to the kernel, and faults each page in again.
     bytes(REUSED_BLOCK_BYTES)
     # A lookup changes threads several times, and each time may wait this long for a busy one.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0002)
 
 
 def _exit_within(seconds: float) -> None:

@@ -6,9 +6,11 @@ crash leaves at worst an index that lags the truth, and the same request can be 
 
 import io
 import random
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from weakref import WeakValueDictionary
 
 from msgspec import msgpack, structs
 
@@ -27,6 +29,9 @@ BATCH = 1000
 LEASE_SECONDS = 30.0
 LEASE_WAIT_SECONDS = 10.0
 
+_turns: WeakValueDictionary[tuple[str, ...], threading.Lock] = WeakValueDictionary()
+_turns_lock = threading.Lock()
+
 
 def write_lock(
     backend: Backend, subjects: Iterable[EntryId | BlobId]
@@ -42,14 +47,8 @@ def holding(
 ) -> Iterator[Lease]:
     """Holds a lease on these names in a complete index, or raises `if_busy` after the wait."""
     lease = Lease.new(names, LEASE_SECONDS)
-    start = time.monotonic()
-    pause = 0.002
-    while not backend.index.acquire(lease):
-        if (waited := time.monotonic() - start) >= wait_seconds:
-            raise if_busy
-        time.sleep(min(random.uniform(0, pause), wait_seconds - waited))
-        # After a second its holder has probably died, and many who kept asking would slow others.
-        pause = min(2 * pause, 0.1 if waited < 1 else 2.0)
+    if not (backend.index.acquire(lease) or _await(backend, lease, wait_seconds)):
+        raise if_busy
     try:
         # From here on a loss of the index also takes the lease, which the write then notices.
         if not backend.index.is_complete():
@@ -57,6 +56,25 @@ def holding(
         yield lease
     finally:
         backend.index.release(lease)
+
+
+def _await(backend: Backend, lease: Lease, seconds: float) -> bool:
+    """Of the threads that wait for the same names only one asks, since many would slow others."""
+    start, pause = time.monotonic(), 0.002
+    with _turns_lock:
+        turn = _turns.setdefault(tuple(lease.names), threading.Lock())
+    if not turn.acquire(timeout=seconds):
+        return False
+    try:
+        while (waited := time.monotonic() - start) < seconds:
+            time.sleep(min(random.uniform(0, pause), seconds - waited))
+            if backend.index.acquire(lease):
+                return True
+            # After a second its holder has probably died.
+            pause = min(2 * pause, 0.1 if waited < 1 else 2.0)
+        return False
+    finally:
+        turn.release()
 
 
 def scan(
