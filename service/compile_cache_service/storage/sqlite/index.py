@@ -60,6 +60,12 @@ PRAGMA temp_store = MEMORY;
 CREATE TEMP TABLE leases (name TEXT PRIMARY KEY, token TEXT, expires REAL) WITHOUT ROWID;
 """
 
+# A lookup's records come in one row, as each row costs the server's threads a switch. One that is
+# too large for that is null.
+_SMALL_RECORDS = """
+SELECT json_group_object(id, CASE WHEN length(record) <= 4096 THEN hex(record) END)
+FROM entries WHERE id IN (SELECT value FROM json_each(?))
+"""
 _OF_FACET = "FROM listings WHERE field = ? AND value = ?"
 _REBUILT_TABLES = (
     "entries functions referrers loose purges listings searchable uses columns tallies purging "
@@ -111,13 +117,19 @@ class SqliteIndex:
         return self.get(ids) if self.is_complete() else None
 
     def look_up(self, ids: Sequence[EntryId], max_bytes: int) -> Looked | None:
-        records, size = [], 0
+        records, size, names = [], 0, list(map(str, ids))
         with self._database.transaction() as db:
             state = db.execute("SELECT purge FROM complete LEFT JOIN purging").fetchall()
-            for entry in ids if state else ():
-                row = db.execute("SELECT record FROM entries WHERE id = ?", [str(entry)]).fetchone()
-                records.append(_decode_record(row[0]) if row else Record(entry))
-                if (size := size + (len(row[0]) if row else 0)) > max_bytes:
+            [text] = db.execute(_SMALL_RECORDS, [json.dumps(names)]).fetchone()
+            small = json.loads(text)
+            for entry, name in zip(ids, names, strict=True):
+                if (digits := small.get(name, "")) is not None:
+                    packed = bytes.fromhex(digits)
+                else:
+                    query = "SELECT record FROM entries WHERE id = ?"
+                    [packed] = db.execute(query, [name]).fetchone()
+                records.append(_decode_record(packed) if packed else Record(entry))
+                if (size := size + len(packed)) > max_bytes:
                     break
         rules = [msgpack.decode(purge, type=Purging).rule for (purge,) in state if purge]
         return Looked(records, size, rules) if state else None
