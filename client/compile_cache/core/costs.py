@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
+from compile_cache.core.timers import stock_clock
 from compile_cache.protocol.events import Event
 
 
@@ -19,6 +20,7 @@ class _Spans(threading.local):
         # For each open span, this holds the seconds taken by the spans within it.
         self.inner_seconds: list[float] = []
         self.built_seconds = 0.0
+        self.stock_seconds = 0.0  # of all spans that have ended, each second once
 
 
 _spans = _Spans()
@@ -36,6 +38,11 @@ def building() -> Iterator[None]:
 
 def built_seconds() -> float:
     return _spans.built_seconds
+
+
+def clock_outside_spans() -> float:
+    """Reads the stock clock, less the spans that have ended. It times one layer alone."""
+    return stock_clock() - _spans.stock_seconds
 
 
 class Cost:
@@ -66,11 +73,12 @@ class Cost:
     def span(self) -> Iterator[None]:
         """Surrounds a graph's lookup together with its compile."""
         self._has_span = True
-        start = time.perf_counter()
+        start, outside = time.perf_counter(), clock_outside_spans()
         _spans.inner_seconds.append(0.0)
         try:
             yield
         finally:
+            _spans.stock_seconds = stock_clock() - outside
             seconds = time.perf_counter() - start
             own = seconds - _spans.inner_seconds.pop()
             if _spans.inner_seconds:

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from compile_cache.core import costs, faults, pace
+from compile_cache.core import costs, faults, savings
 from compile_cache.core.bundle import Files, pack, unpack
 from compile_cache.core.catalog import Variants
 from compile_cache.core.costs import Cost
 from compile_cache.core.lease_handle import LeaseHandle
 from compile_cache.core.leases import LeaseOptions
 from compile_cache.core.local import LocalCopy
+from compile_cache.core.savings import StockSeconds
 from compile_cache.core.session import Session, describe
 from compile_cache.errors import Bypass, ServerTimeout, without_frames
 from compile_cache.keys.key import SCHEME_PART, key_of, variant_of
@@ -40,8 +41,6 @@ listeners: list[Callable[[Event], None]] = []
 # One claim may only show that our answer was stale, and the next may then lead to a wait.
 _MAX_CLAIMS = 3
 _INSTANT_SECONDS = 0.1
-# This detail of a manifest is the part of its compile that PyTorch's own caches do not spare.
-_WHEN_WARM = "seconds on a warm disk"
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,6 @@ class Candidate:
 
 def _no_dependencies(name: str) -> Parts:
     raise LookupError(f"this client cannot check the dependency {name!r}")
-
-
-def when_warm(seconds: float) -> dict[str, list[str]]:
-    """Returns the details that say how much of a compile PyTorch repeats on a warm disk."""
-    return {_WHEN_WARM: [f"{seconds * pace.share_of_a_core():.3f}"]}
 
 
 class Lookup:
@@ -79,8 +73,7 @@ class Lookup:
         self.miss_reason = ""
         self.finished = False
         self.is_held = False  # the cache holds this result, by a hit or a store
-        # The entry that hit had taken this long to compile.
-        self.compile_seconds = 0.0
+        self.stock_seconds = StockSeconds()  # of the entry that hit or was stored
         self.cost = Cost(session.record, session.compile_ended, within_graph=session.is_worker)
         self._nested = nested
         self._start = time.perf_counter()
@@ -166,7 +159,7 @@ class Lookup:
         lease: LeaseOptions | None = None,
         condition: str | None = None,
         needs: Callable[[], Iterable[Ref]] = tuple,
-        details: Callable[[], Mapping[str, list[str]]] = dict,
+        warm_seconds: Callable[[], float] = float,
     ) -> T:
         """Returns what `load` makes of a stored variant, or else what `build` makes.
 
@@ -184,7 +177,11 @@ class Lookup:
                 if self.key and (files := files_of(built)) is not None:
                     seconds = time.perf_counter() - start
                     self.store(
-                        files, seconds, condition=condition or "", needs=needs(), details=details()
+                        files,
+                        seconds,
+                        condition=condition or "",
+                        needs=needs(),
+                        warm_seconds=warm_seconds(),
                     )
             return built
         finally:
@@ -287,15 +284,16 @@ class Lookup:
         manifest = candidate.manifest
         seconds = time.perf_counter() - self._start
         self.is_held = True
-        self.compile_seconds = manifest.compile_seconds
-        is_new = (manifest.ref, manifest.variant) not in self.session.paid_for
-        self.session.paid_for.add((manifest.ref, manifest.variant))
-        avoided = manifest.compile_seconds
+        avoided = 0.0
         with self.absorbing():
-            # PyTorch alone would have found its own copy here, and done only what that leaves.
-            if not candidate.downloaded and self.session.catalog.had_before_launch(manifest):
-                avoided = sum(map(float, manifest.details.get(_WHEN_WARM, ())))
-        saved = max(0.0, avoided - seconds) if used and is_new else 0.0
+            # PyTorch alone would compile a result only once in a process.
+            if (manifest.ref, manifest.variant) not in self.session.paid_for:
+                self.session.paid_for.add((manifest.ref, manifest.variant))
+                self.stock_seconds = savings.as_read(manifest)
+            # It would have found its own copy here, and done only what that leaves.
+            is_warm = not candidate.downloaded and self.session.catalog.had_before_launch(manifest)
+            avoided = self.stock_seconds.warm if is_warm else self.stock_seconds.cold
+        saved = max(0.0, avoided - seconds) if used else 0.0
         with self.absorbing():
             self.session.catalog.remember(manifest)
         if candidate.downloaded:
@@ -344,6 +342,7 @@ class Lookup:
         files: Files,
         compile_seconds: float,
         *,
+        warm_seconds: float = 0.0,
         condition: str = "",
         dependencies: Mapping[str, Parts] = {},
         needs: Iterable[Ref] = (),
@@ -352,8 +351,10 @@ class Lookup:
         """Makes the manifest and blob. The `condition` and dependencies identify the variant."""
         self.check_unspoiled()
         self.cost.stored(compile_seconds)
-        if time.perf_counter() - self._start > _INSTANT_SECONDS:
-            compile_seconds *= pace.share_of_a_core()
+        self.stock_seconds = StockSeconds(compile_seconds, warm_seconds)
+        timing: dict[str, list[str]] = {}
+        if warm_seconds or time.perf_counter() - self._start > _INSTANT_SECONDS:
+            compile_seconds, timing = savings.as_written(self.stock_seconds)
         data = pack(files)
         manifest = Manifest(
             kind=self.kind,
@@ -363,7 +364,7 @@ class Lookup:
             needs=list(dict.fromkeys(needs)),
             parts=self.parts,
             dependencies=dict(dependencies),
-            details=dict(details),
+            details={**details, **timing},
             function=self.function,
             compile_seconds=max(0.0, compile_seconds),
             writer=self.session.source,

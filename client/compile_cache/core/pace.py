@@ -1,5 +1,6 @@
-"""Reads from Linux when this process began, and how much other work has slowed it."""
+"""Measures when this process began, how fast its CPU is, and how much other work has slowed it."""
 
+import functools
 import os
 import time
 from contextlib import suppress
@@ -24,3 +25,24 @@ def share_of_a_core() -> float:
         running, waiting, *_ = map(int, Path("/proc/self/schedstat").read_text().split())
         return running / (running + waiting)
     return 1.0
+
+
+def _walk(depth: int) -> list[str]:
+    found = {}
+    for number in range(3):
+        name = f"node_{depth}_{number}"
+        found[name] = _walk(depth - 1) if depth else isinstance(name, (int, float))
+    return sorted(found)
+
+
+def time_yardstick() -> float:
+    """Times a fixed piece of Python, which is short enough to run without being interrupted."""
+    timings = []
+    for _ in range(5):
+        start = time.perf_counter()
+        _walk(4)
+        timings.append(time.perf_counter() - start)
+    return min(timings)
+
+
+yardstick_seconds = functools.cache(time_yardstick)

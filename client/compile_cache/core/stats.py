@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from compile_cache.core.headline import Headline
+from compile_cache.core.timers import timers
 from compile_cache.protocol.events import Event, counter_of
 
 _KEPT_EVENTS = 100_000
@@ -81,7 +82,6 @@ class StatsRecorder:
         self._totals: Counter[str] = Counter()
         self._events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
         self._headline = Headline()
-        self._timing = threading.local()
 
     def add(self, name: str, amount: Any = 1) -> None:
         with self._lock:
@@ -101,35 +101,25 @@ class StatsRecorder:
 
     @contextmanager
     def timing(self, name: Literal["client_seconds", "key_seconds"]) -> Iterator[None]:
-        running = self._running_timers()
-        if name in running:  # an outer block is timing this already
+        if name in timers.started:  # an outer block is timing this already
             yield
             return
-        running.add(name)
-        start = time.perf_counter()
+        timers.started[name] = time.perf_counter()
         try:
             yield
         finally:
-            running.remove(name)
-            self.add(name, time.perf_counter() - start)
+            self.add(name, timers.stop(name))
 
     @contextmanager
     def untimed(self, *names: str) -> Iterator[None]:
         """Pauses the named timers, or all, for work that only happens to fall inside them."""
-        running = self._running_timers()
-        paused = running & set(names or running)
-        running -= paused
-        start = time.perf_counter()
+        paused = [name for name in timers.started if name in names or not names]
+        for name in paused:
+            self.add(name, timers.stop(name))
         try:
             yield
         finally:
-            running |= paused
-            for name in paused:
-                self.add(name, start - time.perf_counter())
-
-    def _running_timers(self) -> set[str]:
-        running: set[str] = vars(self._timing).setdefault("running", set())
-        return running
+            timers.started |= dict.fromkeys(paused, time.perf_counter())
 
     def stats(self, job: str, rank: int) -> Stats:
         with self._lock:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from compile_cache.core.lookup import Candidate, Lookup
 from compile_cache.core.session import Session
+from compile_cache.core.timers import added_seconds
 from compile_cache.core.worker import WorkerSession
 from compile_cache.protocol.entries import Ref
 
@@ -32,6 +33,11 @@ class Compile:
     needs: list[Ref] = field(default_factory=list)
     reused_seconds: float = 0.0  # compile time that hits on lower layers spared this compile
     unstorable: Exception | None = None  # why the result must not be stored
+    _added_before: float = field(default_factory=added_seconds, init=False)
+
+    def seconds_not_compiling(self) -> float:
+        """Returns the time so far of waits and of the client. PyTorch's clock counts both."""
+        return self.lookup.waited_seconds + added_seconds() - self._added_before
 
     def close(self) -> None:
         """Lets go of all that could keep a tensor alive, since the key outlives the compile."""

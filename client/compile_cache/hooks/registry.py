@@ -70,6 +70,8 @@ HOOKS = {
     "cpp.missing_compiler": Hook("torch._inductor.cpp_builder"),
     "cpp.isa_probe": Hook("torch._inductor.cpu_vec_isa", layers="isa"),
     "profiles.pgo": Hook("torch._dynamo.pgo", layers="profile"),
+    # Without it, a warm machine understates the time that it saved.
+    "cpp.header_time": Hook(_CODECACHE),
     "cpp.precompiled_header": Hook(_CODECACHE, layers="cpp aoti"),
     "cpp.kernels": Hook(_CODECACHE, layers="cpp"),
     "cpp.aoti_objects": Hook(_CODECACHE, layers="aoti"),

@@ -1,6 +1,5 @@
 """Caches whether the compiler can build, and this host load, code for a vector ISA."""
 
-import threading
 import time
 import uuid
 from types import ModuleType
@@ -8,8 +7,9 @@ from typing import Any
 
 import torch
 
+from compile_cache.core import savings
 from compile_cache.core.bundle import Files
-from compile_cache.core.lookup import Lookup, when_warm
+from compile_cache.core.lookup import Lookup
 from compile_cache.hooks import (
     boundary,
     cache_switches,
@@ -31,8 +31,6 @@ _NO_PROBE = (
     "will miss. Run the job once with this COMPILE_CACHE_URL, on such a CPU with a compiler."
 )
 
-_thread = threading.local()
-
 
 def install(module: ModuleType) -> None:
     patching.expect(module.VecISA, "build_arch_flags")
@@ -45,7 +43,7 @@ def install(module: ModuleType) -> None:
 def _probe_load(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
     start = time.perf_counter()
     works = original(*args, **kwargs)
-    _thread.load_seconds = time.perf_counter() - start
+    savings.repeated_in_each_process(time.perf_counter() - start)
     return works
 
 
@@ -88,5 +86,5 @@ def _check_build(original: patching.Original, self: Any, code: str) -> Any:
             lease=collective_timeout.lease_options(),
             condition=probe,
             needs=lambda: missing_compiler.offer(session),
-            details=lambda: when_warm(vars(_thread).pop("load_seconds", 0.0)),
+            warm_seconds=savings.take_repeated,
         )

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from types import ModuleType
 from typing import Any
 
+from compile_cache.core import savings
 from compile_cache.core.local import write_atomically
 from compile_cache.core.lookup import Candidate, Lookup
 from compile_cache.core.session import Session
@@ -167,7 +168,7 @@ class _Kernel:
             write_atomically(self.plan.binary, data, executable=True)
         self._library = self._cache._load_library(str(self.plan.binary), self.plan.name)
         if self._graph:
-            spared = candidate.manifest.compile_seconds - self.lookup.waited_seconds
+            spared = savings.as_read(candidate.manifest).cold - self.lookup.waited_seconds
             self._graph.reused_seconds += max(0.0, spared)
         return self._library
 

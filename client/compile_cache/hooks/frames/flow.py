@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import time
 import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,8 +11,9 @@ from typing import Any
 import msgspec
 import torch
 
+from compile_cache.core import costs
 from compile_cache.core.bundle import Files
-from compile_cache.core.lookup import Candidate, Lookup, when_warm
+from compile_cache.core.lookup import Candidate, Lookup
 from compile_cache.core.session import Session
 from compile_cache.hooks import collective_timeout, compat, function_names, structured_trace
 from compile_cache.hooks.frames import key, policy
@@ -190,7 +190,7 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
     recorded = Recording(lookup.function, watch_backend=miss.dependencies.watching)
     if frame.has_own_backend:
         recorded.run_own_backend = functools.partial(own_backend.run, frame)
-    start = time.perf_counter()
+    start = costs.clock_outside_spans()
     # A trace would import the compiler piece by piece, and slowly, since it is observed.
     with lookup.absorbing(), lookup.session.recorder.untimed(), collection_paused():
         importlib.import_module("torch._inductor.compile_fx")
@@ -204,7 +204,7 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
             result = _as_skip(refusal)
         raise
     finally:
-        seconds = time.perf_counter() - start - recorded.backend_seconds
+        seconds = costs.clock_outside_spans() - start
         if result is not None:
             with lookup.absorbing(), recording.into(None), _as_while_compiling(frame):
                 _save(miss, recorded, result, seconds)
@@ -306,9 +306,9 @@ def _store(
     )
     lookup.store(
         {FILE: msgspec.msgpack.encode(entry), **files},
-        seconds + sum(graph.lookup.compile_seconds for graph in needed),
+        seconds + sum(graph.lookup.stock_seconds.cold for graph in needed),
         condition=opaque(msgspec.msgpack.encode(condition)),
         dependencies=relied_on,
-        details=when_warm(seconds),
+        warm_seconds=seconds + sum(graph.lookup.stock_seconds.warm for graph in needed),
         needs=kernels if files else [graph.lookup.ref for graph in needed],
     )

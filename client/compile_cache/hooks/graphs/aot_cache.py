@@ -23,6 +23,7 @@ from compile_cache.hooks.graphs import (
     lazy_backward,
     no_op_graphs,
     rebinding,
+    stock_time,
     traced_graphs,
     verification,
 )
@@ -125,6 +126,7 @@ def _autograd_cache_key(original: patching.Original, *args: Any, **kwargs: Any) 
             raise remedies.from_pytorch(str(bypass)) from None
         finally:
             details, _request.gathering_for, _request.details = _request.details, None, None
+        graph.stock_traces_each_time = stock_time.traces_each_time(args[0], args[1])
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.set_key(lambda: _make_key(graph, details, inputs=args[1])):
             if not graph.is_bundled:  # PyTorch alone could not load our form of it
@@ -213,10 +215,11 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
         if any(x.mutates_data or x.mutates_metadata for x in entry.runtime_metadata.input_info):
             graph.dependencies.add(SHARED_STORAGE)
         details = rebinding.details_for(graph, graphs) | exported_artifacts.details_for(graph)
-        seconds = (entry.forward_time_taken_ns + entry.backward_time_taken_ns) / 1e9
+        seconds = stock_time.of(graph, entry, graphs)
         graph.lookup.store(
             {candidates.ENTRY: content, **graph.files},
-            seconds + graph.reused_seconds,
+            seconds.cold,
+            warm_seconds=seconds.warm,
             condition=entry.guards_expr or "",
             dependencies=graph.dependencies.found,
             needs=[needed.lookup.ref for needed in graphs],
@@ -224,7 +227,6 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
             | gpu_rebinding.details_for(graph)
             | verification.trace_details(graph, graphs),
         )
-        graph.lookup.compile_seconds = seconds + graph.reused_seconds
         graph.shape_guards = entry.guards_expr or ""
         when_held, graph.when_held = graph.when_held, None
         if when_held:

@@ -13,7 +13,7 @@ from compile_cache.hooks import boundary, compiling, damaged_files, patching
 from compile_cache.hooks.compiling import Unpickled
 from compile_cache.hooks.graph_key import dependencies
 from compile_cache.hooks.graphs import entry_pickle, exported_artifacts, gpu_rebinding, rebinding
-from compile_cache.hooks.graphs.graph import AotGraph, Graph, GraphCacheKey, InductorGraph
+from compile_cache.hooks.graphs.graph import AotGraph, Graph, GraphCacheKey
 
 ENTRY = "entry.pickle"
 
@@ -112,6 +112,5 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
         graph.needs = list(held.candidate.manifest.needs)
     if not loaded and graph.lookup.key:
         graph.dependencies.start_watching()
-    is_backward = isinstance(graph, InductorGraph) and graph.is_backward
-    if loaded and (outer := compiling.current.graphs[:-1]) and not is_backward:
-        outer[-1].reused_seconds += graph.lookup.compile_seconds
+    if loaded and (outer := compiling.current.graphs[:-1]):
+        outer[-1].reused_seconds += graph.lookup.stock_seconds.cold

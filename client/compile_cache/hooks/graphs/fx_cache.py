@@ -172,6 +172,7 @@ def _save_graph(
     if not isinstance(graph := getattr(key, "graph", None), InductorGraph):
         original(key, compiled_graph, example_inputs, local, remote_cache)
         return
+    not_compiling = graph.seconds_not_compiling()
     try:
         constants.check_storable(compiled_graph, graph.module)
         triton_bundle.check_storable(compiled_graph)
@@ -192,7 +193,7 @@ def _save_graph(
             graph.dependencies.add(HOST)
         rebinding.pin_unless_rebindable(graph, compiled_graph.source_code)
         gpu_rebinding.pin_unless_rebindable(graph, compiled_graph)
-        seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - graph.lookup.waited_seconds
+        seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - not_compiling
         bytecode = wrapper_bytecode.files_for(graph, compiled_graph.source_code)
         graph.lookup.store(
             {candidates.ENTRY: content, **bytecode},

@@ -54,6 +54,5 @@ def _compile_fx_inner(
             return compiled
         finally:
             lookup.release()
-            # Waiting is not compiling, though PyTorch's clock runs through it.
-            if len(graphs := compiling.current.graphs) > 1 and not backward:
-                graphs[-2].reused_seconds -= lookup.waited_seconds
+            if len(graphs := compiling.current.graphs) > 1:
+                graphs[-2].reused_seconds -= graph.seconds_not_compiling()

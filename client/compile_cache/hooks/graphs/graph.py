@@ -77,6 +77,7 @@ class AotGraph(Graph):
     files: Files = field(default_factory=dict)
     # An Inductor graph that the offered entry names could not be loaded.
     lacks_needed: bool = False
+    stock_traces_each_time: bool = False  # PyTorch's own cache would never find it
     may_compile_backward: bool = False  # even after a hit; see lazy_backward.py
     guards_before: int = 0  # how many guards on aliasing there were before AOTAutograd began
     # This is set once the cache holds the graph, and tells its variant from the others.

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from compile_cache.core import pace
+from compile_cache.core.timers import stock_clock, timers
 from compile_cache.hooks.frames.policy import Refusal, frame_bypass
 from compile_cache.keys.ownership import is_fixed_module
 
@@ -24,6 +26,7 @@ class Listener(Protocol):
 
 class _Thread(threading.local):
     listener: Listener | None = None
+    traced_since = 0.0
 
 
 _thread = _Thread()
@@ -98,11 +101,33 @@ def _monitor() -> Callable[[], None] | None:
     return stop
 
 
+@functools.cache
+def _share_of_tracing(put: Callable[[Any], None]) -> float:
+    """Measures how much of Python's time goes on our trace function while it is set."""
+    plain = pace.time_yardstick()
+    put(_on_call)
+    try:
+        return max(0.0, 1 - plain / pace.time_yardstick())
+    finally:
+        put(None)
+
+
+def _set_trace_function(put: Callable[[Any], None]) -> None:
+    _thread.traced_since = stock_clock()
+    put(_on_call)
+
+
+def _remove_trace_function(put: Callable[[Any], None]) -> None:
+    put(None)
+    timers.added_seconds += (stock_clock() - _thread.traced_since) * _share_of_tracing(put)
+
+
 def _trace() -> Callable[[], None]:
     """Falls back on sys.settrace, which is called less often, or else on sys.setprofile."""
     for get, put in ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)):
         if get() is None:
-            put(_on_call)
+            _share_of_tracing(put)
+            _set_trace_function(put)
             return functools.partial(_stop_tracing, get, put)
     raise frame_bypass(Refusal.NO_TRACE_FUNCTION)
 
@@ -110,7 +135,7 @@ def _trace() -> Callable[[], None]:
 def _stop_tracing(get: Callable[[], Any], put: Callable[[Any], None]) -> None:
     if get() is not _on_call:  # Python drops it at a RecursionError, and a debugger replaces it
         raise frame_bypass(Refusal.PARTLY_WATCHED)
-    put(None)
+    _remove_trace_function(put)
 
 
 def start(listener: Listener) -> Callable[[], None]:
@@ -136,11 +161,11 @@ def paused() -> Iterator[None]:
     ways = ((sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile))
     ours = [(get, put) for get, put in ways if get() is _on_call]
     for _, put in ours:
-        put(None)
+        _remove_trace_function(put)
     try:
         yield
     finally:
         for get, put in ours:
             if get() is None:
-                put(_on_call)
+                _set_trace_function(put)
         _thread.listener = listener

@@ -132,7 +132,7 @@ class Trace:
 
 @dataclass
 class Recording:
-    """Holds a frame's trace while Dynamo runs, with its backend's time and any failure."""
+    """Holds a frame's trace while Dynamo runs, with any failure."""
 
     function: str
     trace: Trace = field(default_factory=Trace)
@@ -141,7 +141,6 @@ class Recording:
     # This calls a backend of the program's own, under a torch function mode that watches it.
     run_own_backend: Callable[..., Any] | None = None
     backend_mode: Any = None
-    backend_seconds: float = 0.0
     backend_failed: bool = False
     obstacle: Exception | None = None  # why the frame cannot be stored
 

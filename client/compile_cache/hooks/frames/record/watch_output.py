@@ -1,6 +1,5 @@
 """Notes what a trace makes: its graphs, globals, resume functions, dynamic sizes and guards."""
 
-import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -59,7 +58,6 @@ def _call_user_compiler(
 def call_backend(call: Callable[[], Any], gm: Any, inputs: Any) -> Any:
     if (active := current.recording) is None:
         return call()
-    start = time.perf_counter()
     try:
         with recording.into(None, paused=active), active.watch_backend():
             own = active.run_own_backend
@@ -69,8 +67,6 @@ def call_backend(call: Callable[[], Any], gm: Any, inputs: Any) -> Any:
     except Exception:
         active.backend_failed = True
         raise
-    finally:
-        active.backend_seconds += time.perf_counter() - start
 
 
 def _lookup_resume(

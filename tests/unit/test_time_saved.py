@@ -1,0 +1,71 @@
+"""The clocks and scales behind the time that a job says it saved."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec import structs
+
+from compile_cache.core import costs, pace, savings, stats, timers
+from compile_cache.core.savings import StockSeconds
+from tests.service.protocol_client import manifest
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    now = [0.0]
+    for module in (costs, stats, timers):
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    return lambda seconds: now.__setitem__(0, now[0] + seconds)
+
+
+def test_the_stock_clock_stands_still_in_the_client_except_for_pytorchs_work(wait):
+    recorder, start = stats.StatsRecorder(), timers.stock_clock()
+    wait(1)
+    with recorder.timing("client_seconds"), recorder.timing("key_seconds"):
+        wait(10)
+        assert timers.stock_clock() - start == pytest.approx(1)
+        with recorder.untimed():
+            wait(100)
+            with recorder.timing("client_seconds"):
+                wait(1000)
+        with recorder.untimed("key_seconds"):
+            wait(10_000)
+    assert timers.stock_clock() - start == pytest.approx(101)
+    totals = recorder.stats("", 0)
+    assert (totals.client_seconds, totals.key_seconds) == (11_010, 10)
+
+
+def test_a_layer_is_timed_without_the_client_and_the_layers_within_it(wait):
+    recorder, start = stats.StatsRecorder(), costs.clock_outside_spans()
+    for _ in range(2):
+        wait(1)
+        with recorder.timing("client_seconds"):
+            wait(10)
+        with costs.Cost(print).span():
+            wait(100)
+            with costs.Cost(print).span(), recorder.timing("client_seconds"):
+                wait(1000)
+    assert costs.clock_outside_spans() - start == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("share", "writer", "reader", "expected"),
+    [
+        (1, 200, 200, (40, 8)),
+        (0.25, 200, 200, (10, 2)),  # a crowded writer
+        (1, 800, 200, (10, 2)),  # a slow one
+        (1, 400, 200, (40, 8)),  # within one CPU's own variation
+        (1, 200, 800, (40, 8)),  # a claim is never raised
+    ],
+)
+def test_a_slow_writers_time_is_scaled_to_the_reader(monkeypatch, share, writer, reader, expected):
+    monkeypatch.setattr(pace, "share_of_a_core", lambda: share)
+    monkeypatch.setattr(pace, "yardstick_seconds", lambda: writer / 1e6)
+    seconds, details = savings.as_written(StockSeconds(40, 8))
+    written = structs.replace(manifest("graph", b""), compile_seconds=seconds, details=details)
+    monkeypatch.setattr(pace, "yardstick_seconds", lambda: reader / 1e6)
+    assert savings.as_read(written) == pytest.approx(expected)
+
+
+def test_an_entry_of_an_earlier_release_counts_as_it_was_written():
+    assert savings.as_read(structs.replace(manifest("graph", b""), compile_seconds=7.0)) == (7, 0)
