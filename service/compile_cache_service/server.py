@@ -26,6 +26,7 @@ from compile_cache_service.cache.admin.purge import finish_abandoned
 from compile_cache_service.cache.maintenance.background import MaintenanceThreads
 from compile_cache_service.cache.maintenance.gc import GarbageCollector
 from compile_cache_service.errors import Invalid, ServiceError
+from compile_cache_service.joined_writes import JoiningProtocol
 from compile_cache_service.reports.background import StatisticsThread
 from compile_cache_service.reports.rollups import count_evictions
 from compile_cache_service.settings import Settings
@@ -132,6 +133,7 @@ def answer_requests(
             log_config=None,
             access_log=False,
             server_header=False,
+            http=JoiningProtocol,
             ws="none",
             backlog=listener.BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
