@@ -1,6 +1,7 @@
 """What a long past costs: purges for a publish, dead tokens for a start, and days for a flush."""
 
 import io
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -27,17 +28,24 @@ from tests.support.servers import use_test_credentials
 from tests.support.waiting import wait_until
 
 GOAL = 1.5
+_S3_SECONDS = 0.03
+# Does the thing once, and returns how long that took.
+Work = Callable[[], float]
 
 
 def measure(stack: Stack) -> list[Figure]:
     def compare(
-        title: str, cost: Callable[[Cache, Proxy, int], float], usual: int, unit: str
+        title: str,
+        prepare: Callable[[Cache, Proxy, int], Work],
+        usual: int,
+        unit: str,
+        rounds: int = 3,
     ) -> Figure:
-        found = []
-        for count in (usual, 10 * usual):
-            with stack.behind_a_proxy() as (cache, proxy):
-                found.append(cost(cache, proxy, count))
-        few, many = found
+        with stack.behind_a_proxy() as young, stack.behind_a_proxy() as old:
+            works = prepare(*young, usual), prepare(*old, 10 * usual)
+            # They take turns, so that noise falls on both alike.
+            timings = [[work() for work in works] for _ in range(rounds)]
+        few, many = map(statistics.median, zip(*timings, strict=True))
         return Figure(
             title.format(10 * usual),
             f"{many:.2f} {unit}",
@@ -50,25 +58,27 @@ def measure(stack: Stack) -> list[Figure]:
     with pytest.MonkeyPatch.context() as patch:
         use_test_credentials(patch)
         return [
-            compare("An offer, after {:,} purges", _offer, 1000, "ms"),
+            compare("An offer, after {:,} purges", _offer, 1000, "ms", rounds=200),
             compare("A start, with {:,} dead tokens", _start, 100, "s"),
             compare("A flush, with {:,} days of statistics", _flush, 30, "s"),
         ]
 
 
-def _offer(cache: Cache, proxy: Proxy, purges: int) -> float:
+def _offer(cache: Cache, proxy: Proxy, purges: int) -> Work:
     with closing(RedisClient(cache.redis_url, cache.name)) as db:
         for number in range(purges):
             RedisIndex(db).add_purge(PurgeRule(Selector(job=str(number)), time.time() - 60))
-    client, timings = cache.client(), []
-    for number in range(200):
+    client, numbers = cache.client(), itertools.count()
+
+    def offer() -> float:
         start = time.perf_counter()
-        client.offer(manifest(str(number), b"not uploaded"))
-        timings.append(time.perf_counter() - start)
-    return 1000 * statistics.median(timings)
+        client.offer(manifest(str(next(numbers)), b"not uploaded"))
+        return 1000 * (time.perf_counter() - start)
+
+    return offer
 
 
-def _start(cache: Cache, proxy: Proxy, tokens: int) -> float:
+def _start(cache: Cache, proxy: Proxy, tokens: int) -> Work:
     with open_store(cache.server) as store:
         for number in range(tokens):
             sha256, at = key(str(number)), time.time() - 60
@@ -79,17 +89,19 @@ def _start(cache: Cache, proxy: Proxy, tokens: int) -> float:
                 store.put(
                     layout.new_record_name(CHANGES, change.at), io.BytesIO(msgpack.encode(change))
                 )
-    for latency in (
-        0.0,
-        0.03,
-    ):  # the first start reads them, as the server would have in their time
+
+    def restart() -> float:
         cache.server.stop()
-        proxy.latency_seconds, start = latency, time.perf_counter()
+        start = time.perf_counter()
         cache.server.start()
-    return time.perf_counter() - start
+        return time.perf_counter() - start
+
+    restart()  # this reads them, as the server would have in their time
+    proxy.latency_seconds = _S3_SECONDS
+    return restart
 
 
-def _flush(cache: Cache, proxy: Proxy, days: int) -> float:
+def _flush(cache: Cache, proxy: Proxy, days: int) -> Work:
     row = counters.new_row()
     row[counters.COLUMN["hits"]] = row[counters.CHANGES] = 1
     with open_store(cache.server) as store:
@@ -102,9 +114,13 @@ def _flush(cache: Cache, proxy: Proxy, days: int) -> float:
         answer = cache.client().request("GET", "/v1/stats")
         return answer.status == 200 and answer.json()["hits"] == 24 * days
 
-    with redis.Redis.from_url(cache.redis_url) as db:
-        for latency in (0.0, 0.03):
-            proxy.latency_seconds, start = latency, time.perf_counter()
+    def flush() -> float:
+        with redis.Redis.from_url(cache.redis_url) as db:
+            start = time.perf_counter()
             db.flushall()
             wait_until(is_restored, 300)
-    return time.perf_counter() - start
+        return time.perf_counter() - start
+
+    flush()
+    proxy.latency_seconds = _S3_SECONDS
+    return flush
