@@ -52,7 +52,7 @@ def test_it_knows_which_graphs_pytorch_alone_traces_again(machine):
     assert warm["traced"] == cold["foretold"]
 
 
-def test_the_header_is_timed_once_though_kernels_are_built_in_the_same_way(machine):
+def test_the_header_is_timed_once_though_kernels_are_built_in_the_same_way(machine, own_server):
     run = machine().run(
         COUNTS_REPEATS + ONE_KERNEL.replace("x * 2 + 1))", "x * 2 + 1), callers=callers)")
     )
