@@ -120,6 +120,8 @@ class SqliteIndex:
         records, size, names = [], 0, list(map(str, ids))
         with self._database.transaction() as db:
             state = db.execute("SELECT purge FROM complete LEFT JOIN purging").fetchall()
+            if not state:
+                return None
             [text] = db.execute(_SMALL_RECORDS, [json.dumps(names)]).fetchone()
             small = json.loads(text)
             for entry, name in zip(ids, names, strict=True):
@@ -132,7 +134,7 @@ class SqliteIndex:
                 if (size := size + len(packed)) > max_bytes:
                     break
         rules = [msgpack.decode(purge, type=Purging).rule for (purge,) in state if purge]
-        return Looked(records, size, rules) if state else None
+        return Looked(records, size, rules)
 
     def may_be_revoked(self, ids: Sequence[EntryId]) -> list[bool]:
         return [True] * len(ids)
