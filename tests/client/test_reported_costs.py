@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.client.programs import PRODUCT
+from tests.client.programs import ONE_KERNEL, PRODUCT
 from tests.service.protocol_client import Client
 from tests.service.reporting import view
 
@@ -28,3 +28,30 @@ def test_a_cold_run_costs_and_a_fresh_one_saves_each_second_once(machine, own_se
         ("frame", "hit")
     ]
     assert (fresh["misses"], fresh["compile_seconds"], fresh["causes"]) == (0, 0, [])
+
+
+# The clock jumps, as it does for a process that was frozen, whenever code is built or generated.
+STALLS = """
+    import os, time
+
+    clock, jumps = time.perf_counter, []
+
+    def stall(event, call):
+        is_generated = event == "compile" and "eval_with_key" in str(call[1])
+        if "STALL" in os.environ and (is_generated or event == "subprocess.Popen"):
+            jumps.append(1000)
+
+    time.perf_counter = lambda: clock() + sum(jumps)
+    sys.addaudithook(stall)
+"""
+
+
+def test_a_writers_stalls_are_not_counted_as_time_saved(machine, own_server):
+    writer = machine().run(STALLS + ONE_KERNEL, STALL="1")
+    assert writer.outcomes("cpp") == {"cpp miss": 1}
+    reader = machine().run(STALLS + ONE_KERNEL)
+    assert reader.outcomes("frame", "aot", "fx", "cpp") == dict.fromkeys(
+        ["frame hit", "aot hit", "fx hit", "cpp hit"], 1
+    )
+    assert max(event["saved_seconds"] for event in reader.events()) < 1000
+    assert reader.report["stats"]["saved_seconds"] > 0

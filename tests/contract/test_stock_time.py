@@ -1,11 +1,14 @@
 """What the estimate of time saved assumes that PyTorch alone repeats on a warm disk."""
 
+import operator
+
 from tests.client.programs import ONE_KERNEL
 
 WITHOUT_THE_CLIENT = {"COMPILE_CACHE_URL": None}
 FORETOLD = """
     import torch.distributed as dist
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+    from torch._inductor.codecache import FxGraphCache
     from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
     from torch.testing._internal.distributed.fake_pg import FakeStore
     from compile_cache.hooks.graphs import stock_time
@@ -17,6 +20,13 @@ FORETOLD = """
         return try_load(module, inputs, *args, **kwargs)
 
     AOTAutogradCache.try_load = foretell
+    prepare_key, anew = FxGraphCache.prepare_key, []
+
+    def foretell_lowering(module, inputs, *args, **kwargs):
+        anew[-1] = stock_time.is_keyed_anew(inputs)
+        return prepare_key(module, inputs, *args, **kwargs)
+
+    FxGraphCache.prepare_key = foretell_lowering
 
     def product(x):
         return x @ x
@@ -25,16 +35,22 @@ FORETOLD = """
         with torch.autocast("cpu", enabled=False):
             return x @ x
 
+    def on_the_mesh(x):
+        return DTensor.from_local(x, mesh, [Replicate()]) @ spread
+
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
     x, mesh = torch.ones(2, 2), init_device_mesh("cpu", (2,))
-    counters, traced = torch._dynamo.utils.counters["aot_autograd"], []
+    counters, traced, lowered = torch._dynamo.utils.counters, [], []
     spread = DTensor.from_local(x, mesh, [Replicate()])
-    for function, argument in [(product, x), (in_a_region, x), (product, spread)]:
+    hash(mesh)  # as any eager operation on a DTensor does
+    for function, argument in [(product, x), (in_a_region, x), (product, spread), (on_the_mesh, x)]:
         counters.clear()
+        anew.append(False)
         torch.compile(function, fullgraph=True)(argument)
-        traced.append(not counters["autograd_cache_hit"])
+        traced.append(not counters["aot_autograd"]["autograd_cache_hit"])
+        lowered.append(counters["inductor"]["fxgraph_cache_miss"])
     dist.destroy_process_group()
-    report(foretold=foretold, traced=traced)
+    report(foretold=foretold, traced=traced, anew=anew, lowered=lowered)
 """
 
 COUNTS_REPEATS = """
@@ -45,11 +61,37 @@ COUNTS_REPEATS = """
 """
 
 
+PROBES = """
+    from torch._inductor import cpu_vec_isa
+
+    environments = []
+    sys.addaudithook(
+        lambda event, call: event == "subprocess.Popen"
+        and call[0] == sys.executable
+        and environments.append(call[3])
+    )
+    report(
+        cpu_vec_isa.invalid_vec_isa.check_build("int probe;"),
+        timed=hasattr(getattr(cpu_vec_isa.VecISA, "_probe_load", None), "__wrapped__"),
+        with_client=["COMPILE_CACHE_URL" in each for each in environments],
+    )
+"""
+
+
+def test_a_probe_that_is_timed_loads_without_the_client(machine, own_server):
+    run = machine().run(PROBES)
+    assert run.correct
+    assert run.report["with_client"] == [not run.report["timed"]]
+
+
 def test_it_knows_which_graphs_pytorch_alone_traces_again(machine):
     host = machine()
-    cold, warm = (host.run(FORETOLD, **WITHOUT_THE_CLIENT).report for _ in range(2))
-    assert cold["traced"] == [True] * 3
+    # Forks of one process would share its hash seed.
+    variables = WITHOUT_THE_CLIENT | {"PYTHONHASHSEED": None}
+    cold, warm = (host.python(host.script(FORETOLD), **variables).report for _ in range(2))
+    assert cold["traced"] == [True] * 4
     assert warm["traced"] == cold["foretold"]
+    assert warm["lowered"] == list(map(operator.and_, cold["foretold"], cold["anew"]))
 
 
 def test_the_header_is_timed_once_though_kernels_are_built_in_the_same_way(machine, own_server):

@@ -1,5 +1,7 @@
 """The clocks and scales behind the time that a job says it saved."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,10 +14,19 @@ from tests.service.protocol_client import manifest
 
 @pytest.fixture
 def wait(monkeypatch):
-    now = [0.0]
+    now = SimpleNamespace(wall=0.0, cpu=0.0)
+    clocks = SimpleNamespace(perf_counter=lambda: now.wall, thread_time=lambda: now.cpu)
     for module in (costs, stats, timers):
-        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    return lambda seconds: now.__setitem__(0, now[0] + seconds)
+        monkeypatch.setattr(module, "time", clocks)
+    monkeypatch.setattr(pace, "work_seconds", lambda: now.cpu)
+    monkeypatch.setattr(pace, "share_of_a_core", lambda: 1.0)
+    monkeypatch.setattr(pace, "_ticks_of_descendants", lambda process: 0)
+
+    def wait(seconds, *, stalled=False):
+        now.wall += seconds
+        now.cpu += 0 if stalled else seconds
+
+    return wait
 
 
 def test_the_stock_clock_stands_still_in_the_client_except_for_pytorchs_work(wait):
@@ -36,7 +47,7 @@ def test_the_stock_clock_stands_still_in_the_client_except_for_pytorchs_work(wai
 
 
 def test_a_layer_is_timed_without_the_client_and_the_layers_within_it(wait):
-    recorder, start = stats.StatsRecorder(), costs.clock_outside_spans()
+    recorder, stopwatch = stats.StatsRecorder(), costs.Stopwatch()
     for _ in range(2):
         wait(1)
         with recorder.timing("client_seconds"):
@@ -45,7 +56,42 @@ def test_a_layer_is_timed_without_the_client_and_the_layers_within_it(wait):
             wait(100)
             with costs.Cost(print).span(), recorder.timing("client_seconds"):
                 wait(1000)
-    assert costs.clock_outside_spans() - start == pytest.approx(2)
+    assert stopwatch.stop() == pytest.approx(2)
+    wait(1)
+    assert stopwatch.stop() == pytest.approx(2)
+
+
+def test_a_stall_is_not_hidden_by_the_work_of_the_layers_within(wait):
+    stopwatch = costs.Stopwatch()
+    wait(2)
+    wait(30, stalled=True)
+    with costs.Cost(print).span():
+        wait(100)
+    assert stopwatch.stop() == pytest.approx(2)
+
+
+def test_a_crowded_writer_is_not_scaled_down_twice(wait, monkeypatch):
+    monkeypatch.setattr(pace, "share_of_a_core", lambda: 0.25)
+    assert savings.as_written(StockSeconds(pace.without_stalls(40, work=10)))[0] == 10
+
+
+BUSY_WORKER = """
+import sys, time
+while time.process_time() < 0.3:
+    pass
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_the_work_of_a_compile_worker_that_still_lives_is_no_stall(monkeypatch):
+    monkeypatch.setattr(pace, "share_of_a_core", lambda: 1.0)
+    before = pace.without_stalls(1e9, work=0)
+    # PyTorch's workers are the children of a child.
+    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", BUSY_WORKER]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as pool:
+        pool.stdout.readline()
+        assert before + 0.25 < pace.without_stalls(1e9, work=0) < 1e9
 
 
 @pytest.mark.parametrize(

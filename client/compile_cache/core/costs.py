@@ -4,15 +4,31 @@ Graph layers nest: Dynamo calls AOTAutograd, which calls Inductor. Each is charg
 less the spans within it. Kernels are built in parallel inside a graph's span, and stay its cost.
 """
 
+import operator
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from msgspec import structs
 
+from compile_cache.core import pace
 from compile_cache.core.timers import stock_clock
 from compile_cache.protocol.events import Event
+
+
+class _Reading(NamedTuple):
+    stock: float = 0.0
+    work: float = 0.0
+    thread: float = 0.0
+
+    def since(self, earlier: "_Reading") -> "_Reading":
+        return _Reading(*map(operator.sub, self, earlier))
+
+
+def _read_clocks() -> _Reading:
+    return _Reading(stock_clock(), pace.work_seconds(), time.thread_time())
 
 
 class _Spans(threading.local):
@@ -20,7 +36,7 @@ class _Spans(threading.local):
         # For each open span, this holds the seconds taken by the spans within it.
         self.inner_seconds: list[float] = []
         self.built_seconds = 0.0
-        self.stock_seconds = 0.0  # of all spans that have ended, each second once
+        self.ended = _Reading()  # the time of all spans that have ended, each second once
 
 
 _spans = _Spans()
@@ -40,9 +56,25 @@ def built_seconds() -> float:
     return _spans.built_seconds
 
 
-def clock_outside_spans() -> float:
-    """Reads the stock clock, less the spans that have ended. It times one layer alone."""
-    return stock_clock() - _spans.stock_seconds
+def _outside_spans() -> _Reading:
+    return _read_clocks().since(_spans.ended)
+
+
+class Stopwatch:
+    """Times one layer's compile, less the client's work, the layers within it, and any stall."""
+
+    def __init__(self) -> None:
+        self._start = _outside_spans()
+        self._seconds: float | None = None
+        self.thread_seconds = 0.0  # the part in which this thread ran, and waited for no build
+
+    def stop(self) -> float:
+        """Returns the time until the first call, which must come from the thread that compiled."""
+        if self._seconds is None:
+            spent = _outside_spans().since(self._start)
+            self._seconds = pace.without_stalls(spent.stock, spent.work)
+            self.thread_seconds = min(self._seconds, spent.thread)
+        return self._seconds
 
 
 class Cost:
@@ -73,12 +105,12 @@ class Cost:
     def span(self) -> Iterator[None]:
         """Surrounds a graph's lookup together with its compile."""
         self._has_span = True
-        start, outside = time.perf_counter(), clock_outside_spans()
+        start, outside = time.perf_counter(), _outside_spans()
         _spans.inner_seconds.append(0.0)
         try:
             yield
         finally:
-            _spans.stock_seconds = stock_clock() - outside
+            _spans.ended = _read_clocks().since(outside)
             seconds = time.perf_counter() - start
             own = seconds - _spans.inner_seconds.pop()
             if _spans.inner_seconds:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from compile_cache.core import costs, faults, savings
+from compile_cache.core import costs, faults, pace, savings
 from compile_cache.core.bundle import Files, pack, unpack
 from compile_cache.core.catalog import Variants
 from compile_cache.core.costs import Cost
@@ -170,15 +170,16 @@ class Lookup:
             if not self.has_failed and (loaded := self.load(load, condition=condition)) is not None:
                 return loaded
             self.no_hit()
-            start = time.perf_counter()
+            start, worked = time.perf_counter(), pace.work_seconds()
             with costs.building():
                 built = build()
             with self.storing():
                 if self.key and (files := files_of(built)) is not None:
                     seconds = time.perf_counter() - start
+                    self.cost.stored(seconds)  # this job has paid for any stall too
                     self.store(
                         files,
-                        seconds,
+                        pace.without_stalls(seconds, pace.work_seconds() - worked),
                         condition=condition or "",
                         needs=needs(),
                         warm_seconds=warm_seconds(),
@@ -351,7 +352,7 @@ class Lookup:
         """Makes the manifest and blob. The `condition` and dependencies identify the variant."""
         self.check_unspoiled()
         self.cost.stored(compile_seconds)
-        self.stock_seconds = StockSeconds(compile_seconds, warm_seconds)
+        self.stock_seconds = StockSeconds(compile_seconds, min(compile_seconds, warm_seconds))
         timing: dict[str, list[str]] = {}
         if warm_seconds or time.perf_counter() - self._start > _INSTANT_SECONDS:
             compile_seconds, timing = savings.as_written(self.stock_seconds)

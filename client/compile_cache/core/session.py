@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from compile_cache.core import faults
+from compile_cache.core import faults, pace
 from compile_cache.core.catalog import Catalog
 from compile_cache.core.connection import Connection, connect
 from compile_cache.core.lease_renewer import LeaseRenewer
@@ -98,6 +98,8 @@ class Session:
             self._count_what_is_left()
 
     def record(self, event: Event) -> None:
+        if event.outcome == "hit":  # it is slow only if another process was still building it
+            pace.waited_for_anothers_work(event.seconds)
         self.recorder.record(event)
         self.uploader.report(event)
 

@@ -20,10 +20,6 @@ class _Timers(threading.local):
 timers = _Timers()
 
 
-def added_seconds() -> float:
-    return time.perf_counter() - stock_clock()
-
-
 def stock_clock() -> float:
     """Reads a clock that stands still while this thread does what PyTorch alone would not."""
     return timers.started.get("client_seconds", time.perf_counter()) - timers.added_seconds

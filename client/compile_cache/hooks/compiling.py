@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from compile_cache.core.costs import Stopwatch
 from compile_cache.core.lookup import Candidate, Lookup
 from compile_cache.core.session import Session
-from compile_cache.core.timers import added_seconds
 from compile_cache.core.worker import WorkerSession
 from compile_cache.protocol.entries import Ref
 
@@ -31,13 +31,14 @@ class Compile:
     offered: Unpickled | None = None  # the candidate that PyTorch is loading right now
     # A reader of this graph will want these entries too.
     needs: list[Ref] = field(default_factory=list)
-    reused_seconds: float = 0.0  # compile time that hits on lower layers spared this compile
+    # This starts again once the lookup has its outcome.
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    # PyTorch alone would also have spent this on the graphs within it, and on kernels that hit.
+    inner_seconds: float = 0.0
     unstorable: Exception | None = None  # why the result must not be stored
-    _added_before: float = field(default_factory=added_seconds, init=False)
 
-    def seconds_not_compiling(self) -> float:
-        """Returns the time so far of waits and of the client. PyTorch's clock counts both."""
-        return self.lookup.waited_seconds + added_seconds() - self._added_before
+    def compile_seconds(self) -> float:
+        return self.stopwatch.stop() + self.inner_seconds
 
     def close(self) -> None:
         """Lets go of all that could keep a tensor alive, since the key outlives the compile."""
@@ -73,6 +74,9 @@ def working_on(graph: Compile) -> Iterator[None]:
         yield
     finally:
         current.graphs.pop().close()
+        seconds = graph.compile_seconds()
+        if current.graphs:
+            current.graphs[-1].inner_seconds += graph.lookup.stock_seconds.cold or seconds
 
 
 def innermost(kind: type[C]) -> C | None:

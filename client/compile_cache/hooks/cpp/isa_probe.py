@@ -37,7 +37,13 @@ def install(module: ModuleType) -> None:
     patching.expect(module.VecISA, "check_build")
     if compat.loads_probes_each_time(module.VecISA):
         patching.wrap(module.VecISA, "_probe_load", _probe_load)
+        patching.wrap(module, "python_subprocess_env", _python_subprocess_env)
     patching.wrap(module.VecISA, "check_build", _check_build)
+
+
+def _python_subprocess_env(original: patching.Original) -> Any:
+    """Keeps the client out of the child that loads a probe, as its import would only slow it."""
+    return {name: value for name, value in original().items() if name != "COMPILE_CACHE_URL"}
 
 
 def _probe_load(original: patching.Original, *args: Any, **kwargs: Any) -> Any:

@@ -169,7 +169,7 @@ class _Kernel:
         self._library = self._cache._load_library(str(self.plan.binary), self.plan.name)
         if self._graph:
             spared = savings.as_read(candidate.manifest).cold - self.lookup.waited_seconds
-            self._graph.reused_seconds += max(0.0, spared)
+            self._graph.inner_seconds += max(0.0, spared)
         return self._library
 
     def _build_once(self, build_and_load: Callable[[], Any]) -> Any:

@@ -187,10 +187,12 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
     from compile_cache.hooks.frames.record import own_backend
 
     lookup, frame, box = miss.lookup, miss.frame, miss.frame.box
-    recorded = Recording(lookup.function, watch_backend=miss.dependencies.watching)
+    recorded = Recording(
+        lookup.function, lookup.session.recorder, watch_backend=miss.dependencies.watching
+    )
     if frame.has_own_backend:
         recorded.run_own_backend = functools.partial(own_backend.run, frame)
-    start = costs.clock_outside_spans()
+    stopwatch = costs.Stopwatch()
     # A trace would import the compiler piece by piece, and slowly, since it is observed.
     with lookup.absorbing(), lookup.session.recorder.untimed(), collection_paused():
         importlib.import_module("torch._inductor.compile_fx")
@@ -204,7 +206,7 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
             result = _as_skip(refusal)
         raise
     finally:
-        seconds = costs.clock_outside_spans() - start
+        seconds = stopwatch.stop()
         if result is not None:
             with lookup.absorbing(), recording.into(None), _as_while_compiling(frame):
                 _save(miss, recorded, result, seconds)

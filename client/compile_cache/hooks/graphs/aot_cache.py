@@ -104,6 +104,8 @@ def _try_load(
     finally:
         graph.offered = None
     if adapted is None:
+        with graph.lookup.absorbing():
+            graph.stock_traces_each_time = stock_time.traces_each_time(mod, args)
         # PyTorch saves nothing after such a failure. Asked again, it gets no candidates, and will.
         return attempt() if must_ask_again else result
     return compat.try_load_result(result, adapted)
@@ -126,7 +128,6 @@ def _autograd_cache_key(original: patching.Original, *args: Any, **kwargs: Any) 
             raise remedies.from_pytorch(str(bypass)) from None
         finally:
             details, _request.gathering_for, _request.details = _request.details, None, None
-        graph.stock_traces_each_time = stock_time.traces_each_time(args[0], args[1])
         graph.borrowed = entry_pickle.borrowable(args[1])
         if graph.set_key(lambda: _make_key(graph, details, inputs=args[1])):
             if not graph.is_bundled:  # PyTorch alone could not load our form of it
@@ -215,7 +216,7 @@ def _store(graph: AotGraph, entry: Any, inner: list[Any]) -> None:
         if any(x.mutates_data or x.mutates_metadata for x in entry.runtime_metadata.input_info):
             graph.dependencies.add(SHARED_STORAGE)
         details = rebinding.details_for(graph, graphs) | exported_artifacts.details_for(graph)
-        seconds = stock_time.of(graph, entry, graphs)
+        seconds = stock_time.of_aot_graph(graph, graphs)
         graph.lookup.store(
             {candidates.ENTRY: content, **graph.files},
             seconds.cold,

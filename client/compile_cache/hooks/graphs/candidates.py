@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from compile_cache.core.costs import Stopwatch
 from compile_cache.core.lookup import Candidate
 from compile_cache.errors import DamagedEntry
 from compile_cache.hooks import boundary, compiling, damaged_files, patching
@@ -112,5 +113,4 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
         graph.needs = list(held.candidate.manifest.needs)
     if not loaded and graph.lookup.key:
         graph.dependencies.start_watching()
-    if loaded and (outer := compiling.current.graphs[:-1]):
-        outer[-1].reused_seconds += graph.lookup.stock_seconds.cold
+    graph.stopwatch = Stopwatch()

@@ -22,6 +22,7 @@ from compile_cache.hooks.graphs import (
     lazy_backward,
     no_op_graphs,
     rebinding,
+    stock_time,
     traced_graphs,
     verification,
     wrapper_bytecode,
@@ -172,7 +173,6 @@ def _save_graph(
     if not isinstance(graph := getattr(key, "graph", None), InductorGraph):
         original(key, compiled_graph, example_inputs, local, remote_cache)
         return
-    not_compiling = graph.seconds_not_compiling()
     try:
         constants.check_storable(compiled_graph, graph.module)
         triton_bundle.check_storable(compiled_graph)
@@ -193,11 +193,12 @@ def _save_graph(
             graph.dependencies.add(HOST)
         rebinding.pin_unless_rebindable(graph, compiled_graph.source_code)
         gpu_rebinding.pin_unless_rebindable(graph, compiled_graph)
-        seconds = (compiled_graph._time_taken_ns or 0) / 1e9 - not_compiling
+        seconds = stock_time.of_inductor_graph(graph, example_inputs)
         bytecode = wrapper_bytecode.files_for(graph, compiled_graph.source_code)
         graph.lookup.store(
             {candidates.ENTRY: content, **bytecode},
-            seconds + graph.reused_seconds,
+            seconds.cold,
+            warm_seconds=seconds.warm,
             condition=compiled_graph.guards_expr or "",
             dependencies=graph.dependencies.found,
             needs=graph.needs,

@@ -54,5 +54,3 @@ def _compile_fx_inner(
             return compiled
         finally:
             lookup.release()
-            if len(graphs := compiling.current.graphs) > 1:
-                graphs[-2].reused_seconds -= graph.seconds_not_compiling()

@@ -1,4 +1,4 @@
-"""Estimates the time that PyTorch alone spends on an AOTAutograd graph."""
+"""Estimates the time that PyTorch alone spends on a graph, without and with its own caches."""
 
 from typing import Any
 
@@ -9,22 +9,34 @@ from compile_cache.core.savings import StockSeconds
 from compile_cache.hooks.graphs.graph import AotGraph, Graph
 
 
-def traces_each_time(module: Any, inputs: Any) -> bool:
-    """Tells whether PyTorch's own cache bypasses the graph, or keys it anew in each process."""
-    try:
-        torch._functorch._aot_autograd.autograd_cache.check_cacheable(module)
-    except Exception:
-        return True
-    # Its key holds a pickle of a DeviceMesh among the inputs, with that process's `hash` of it.
+def is_keyed_anew(inputs: Any) -> bool:
+    """Tells whether PyTorch's key holds a pickled DeviceMesh, with one process's `hash` of it."""
     fake = torch._library.fake_class_registry.FakeScriptObject
     return any(
         "_hash" in getattr(each.real_obj, "__dict__", ()) for each in inputs if type(each) is fake
     )
 
 
-def of(graph: AotGraph, entry: Any, needed: list[Graph]) -> StockSeconds:
-    # PyTorch's figure covers a backward too, unless that was compiled lazily.
-    cold = entry.forward_time_taken_ns / 1e9 + graph.reused_seconds
-    cold += sum(each.lookup.stock_seconds.cold for each in needed if each not in graph.inner)
-    tracing = max(0.0, cold - sum(each.lookup.stock_seconds.cold for each in needed))
-    return StockSeconds(cold, tracing * graph.stock_traces_each_time + savings.take_repeated())
+def traces_each_time(module: Any, inputs: Any) -> bool:
+    """Tells whether AOTAutograd's own cache would never find the graph."""
+    is_wrapped = isinstance(module, torch._dynamo.utils.GmWrapper)
+    try:
+        torch._functorch._aot_autograd.autograd_cache.check_cacheable(
+            module.gm if is_wrapped else module
+        )
+    except Exception:
+        return True
+    return is_keyed_anew(inputs)
+
+
+def of_inductor_graph(graph: Graph, inputs: Any) -> StockSeconds:
+    cold = graph.compile_seconds()
+    # A graph that is lowered again still finds its kernels on the disk.
+    return StockSeconds(cold, graph.stopwatch.thread_seconds * is_keyed_anew(inputs))
+
+
+def of_aot_graph(graph: AotGraph, needed: list[Graph]) -> StockSeconds:
+    lazily_compiled = [each for each in needed if each not in graph.inner]
+    cold = graph.compile_seconds() + sum(each.lookup.stock_seconds.cold for each in lazily_compiled)
+    again = graph.stopwatch.stop() + sum(each.lookup.stock_seconds.warm for each in needed)
+    return StockSeconds(cold, again * graph.stock_traces_each_time + savings.take_repeated())

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from statistics import median
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
@@ -104,12 +105,17 @@ def _monitor() -> Callable[[], None] | None:
 @functools.cache
 def _share_of_tracing(put: Callable[[Any], None]) -> float:
     """Measures how much of Python's time goes on our trace function while it is set."""
-    plain = pace.time_yardstick()
-    put(_on_call)
-    try:
-        return max(0.0, 1 - plain / pace.time_yardstick())
-    finally:
-        put(None)
+
+    def share() -> float:
+        plain = pace.time_yardstick(runs=1)
+        put(_on_call)
+        try:
+            return 1 - plain / pace.time_yardstick(runs=1)
+        finally:
+            put(None)
+
+    # The two take turns, as a CPU's pace can change between any two runs.
+    return max(0.0, median(share() for _ in range(15)))
 
 
 def _set_trace_function(put: Callable[[Any], None]) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from compile_cache.core.stats import StatsRecorder
 from compile_cache.errors import Bypass, without_frames
 from compile_cache.hooks import compiling
 
@@ -135,6 +136,7 @@ class Recording:
     """Holds a frame's trace while Dynamo runs, with any failure."""
 
     function: str
+    recorder: StatsRecorder
     trace: Trace = field(default_factory=Trace)
     # This surrounds each call of the backend.
     watch_backend: Callable[[], AbstractContextManager[Any]] = nullcontext
@@ -183,6 +185,7 @@ def into(recording: Recording | None, *, paused: Recording | None = None) -> Ite
 def absorbing(recording: Recording) -> Iterator[None]:
     """Keeps a fault in watching a trace from Dynamo, and stops the frame from being stored."""
     try:
-        yield
+        with recording.recorder.timing("client_seconds"):
+            yield
     except Exception as error:
         recording.obstacle = recording.obstacle or without_frames(error)
