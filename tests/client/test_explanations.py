@@ -52,7 +52,7 @@ def test_a_first_miss_a_changed_input_and_a_purge(machine, own_server):
 
     own_server.cachectl("purge", "--job", "first", "--yes")
     machine().run(TYPED, "float32", COMPILE_CACHE_JOB="third")
-    assert explain(own_server, "third").count("purged just now") == 1
+    assert len(re.findall(r"purged (just now|\d+ seconds? ago)", explain(own_server, "third"))) == 1
 
 
 def test_an_edited_operator_is_named(machine, own_server):

@@ -108,12 +108,14 @@ def test_the_first_cause_names_the_change(machine, shared_server, change):
     assert PROGRAM.count(old) == 1
     for program in (PROGRAM, PROGRAM.replace(old, new)):
         host = machine()
-        assert host.run(program, COMPILE_CACHE_NAMESPACE=machine.job).correct
+        run = host.run(program, COMPILE_CACHE_NAMESPACE=machine.job)
+        assert run.correct
 
     job = view(Client(shared_server.url, machine.job), "job", job=machine.job)
     [cause] = [each for each in job["causes"] if each["kind"] in ("frame", "aot", "fx")]
     said = " ".join(cause["reasons"])
     assert [word for word in words if word not in said] == [], said
+    assert f"Net.forward was compiled (miss: {cause['reasons'][0][:100]}" in run.stderr
     assert cause is job["causes"][0]
     assert cause["compile_seconds"] == pytest.approx(job["compile_seconds"], abs=1e-3)
     assert (cause["ranks"], cause["runs"]) == ([0], [{"job": machine.job, "run": 2}])

@@ -57,7 +57,9 @@ def test_text_that_looks_like_a_number_stays_text(text, cell):
 
 def test_each_second_of_nested_compiles_is_charged_once(monkeypatch):
     clock, sequels = [0.0], []
-    monkeypatch.setattr(costs, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(
+        costs, "time", SimpleNamespace(thread_time=float, perf_counter=lambda: clock[0])
+    )
 
     def look_up(cost, kind, outcome, seconds, then):
         cost.looked_up(Event(outcome=outcome, kind=kind, time=0, seconds=seconds))

@@ -6,10 +6,20 @@ from collections.abc import Callable
 
 from compile_cache.errors import ServerError
 from compile_cache.protocol.directory import Directory, DirectoryRequest
-from compile_cache.protocol.entries import Blob, Found, Lookup, Offer, Quarantine, Ref, Verdict
+from compile_cache.protocol.entries import (
+    Blob,
+    Found,
+    Lookup,
+    Manifest,
+    Offer,
+    Quarantine,
+    Ref,
+    Verdict,
+)
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.limits import MIB
+from compile_cache.protocol.parts import Parts
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Remember, Usage
 
@@ -101,6 +111,10 @@ class Backend(ABC):
 
     def remember(self, request: Remember) -> None:
         return None
+
+    def parts_of(self, manifest: Manifest) -> Parts:
+        """Returns the parts of a variant's key, which a lookup's answer leaves out."""
+        return {}
 
     def has_news_of_usage(self) -> bool:
         """Tells whether `remember` is worth calling even for a list that is stored already."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
-from urllib.parse import urljoin
+from urllib.parse import urlencode, urljoin
 
 import msgspec
 import urllib3
@@ -28,6 +28,7 @@ from compile_cache.protocol.events import Report
 from compile_cache.protocol.frames import FRAME_LENGTH
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
+from compile_cache.protocol.parts import Parts
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Recalled, Remember, Usage
 from compile_cache.settings import PREFIX, Settings
@@ -43,6 +44,12 @@ _REFUSALS = (400, 413, 422, 507)
 _IDLE_SECONDS = 30.0
 _REDIRECTS = (302, 303, 307)
 _DEFAULT_PAUSE, _MIN_PAUSE, _MAX_PAUSE = 1.0, 0.1, 60.0
+
+
+class _Details(msgspec.Struct):
+    """Is all that a job reads of `EntryDetails`."""
+
+    parts: Parts = {}
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:
@@ -70,6 +77,7 @@ class HttpBackend(Backend):
     def __init__(self, settings: Settings, count: Count = lambda name, amount: None) -> None:
         super().__init__()
         self._base = f"{settings.url}/v1/namespaces/{settings.namespace}/"
+        self._url, self._namespace = settings.url, settings.namespace
         self._token = settings.token
         self._count = count
         self._new_pool = functools.partial(
@@ -140,6 +148,12 @@ class HttpBackend(Backend):
 
     def remember(self, request: Remember) -> None:
         self._tell("usage/remember", request)
+
+    def parts_of(self, manifest: entries.Manifest) -> Parts:
+        query = urlencode({"namespace": self._namespace, "kind": manifest.kind})
+        url = f"{self._url}/v1/entries/{manifest.key}?{query}"
+        with self._request("GET", url, self._headers()) as response:
+            return msgspec.json.decode(self._read(response, MAX_MESSAGE_BYTES), type=_Details).parts
 
     def revocations(self, holdings: Holdings) -> Revocations:
         return self._ask("revocations", holdings, Revocations)

@@ -21,6 +21,7 @@ from compile_cache.protocol.entries import (
     Entry,
     Found,
     Lookup,
+    Manifest,
     Offer,
     Quarantine,
     Ref,
@@ -28,6 +29,7 @@ from compile_cache.protocol.entries import (
 )
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
+from compile_cache.protocol.parts import Parts
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Remember, Usage
 from compile_cache.settings import Settings
@@ -186,6 +188,9 @@ class Chain(Backend):
     def download(self, blob: Blob, progress: Progress) -> bytes | None:
         place = self._homes.get(blob, self._places[0])
         return place.ask(lambda backend, told: backend.download(blob, told), progress)
+
+    def parts_of(self, manifest: Manifest) -> Parts:
+        return self._homes.get(manifest.blob, self._places[0]).backend.parts_of(manifest)
 
     def recall(self, request: Recall) -> list[Usage]:
         usages = []

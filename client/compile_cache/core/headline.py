@@ -12,6 +12,7 @@ class Headline:
 
     def __init__(self) -> None:
         self.functions = self.functions_served = 0
+        self.key_change = ""  # why the main function's key is new, which is asked at exit
         self._seconds: dict[str, float] = defaultdict(float)
         self._not_served: dict[str, Event] = {}
 
@@ -25,11 +26,14 @@ class Headline:
             if event.outcome != "hit":
                 self._not_served.setdefault(name, event)
 
+    def main_not_served(self) -> Event | None:
+        return self._not_served.get(max(self._seconds, key=self._seconds.__getitem__, default=""))
+
     def why_not_served(self) -> str:
-        name = max(self._seconds, key=self._seconds.__getitem__, default="")
-        if (event := self._not_served.get(name)) is None:
+        if (event := self.main_not_served()) is None:
             return ""
-        reason = event.reason or "it is new or has changed; see `cachectl jobs`"
+        name = event.function.removesuffix(" (backward)")
+        reason = event.reason or self.key_change or "it is new or has changed; see `cachectl jobs`"
         if len(reason) > _REASON_LENGTH:
             reason = reason[: _REASON_LENGTH - 3] + "..."
         words = f"{name} was compiled ({event.outcome}: {reason})"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from compile_cache.core import faults, pace
+from compile_cache.core import earlier_run, faults, pace
 from compile_cache.core.catalog import Catalog
 from compile_cache.core.connection import Connection, connect
 from compile_cache.core.lease_renewer import LeaseRenewer
@@ -140,7 +140,15 @@ class Session:
             self.renewer.close(self.budget)
             if self._revocations:
                 self._revocations.finish(self.budget)
+            self.recorder.explain_main_miss(self._explain)
         self.print_summary()
+
+    def _explain(self, miss: Event) -> str:
+        try:
+            return earlier_run.explain(miss, self.prefetch, self.catalog.usage.used, self.budget)
+        except Exception as error:  # `cachectl jobs` can still tell
+            logger.debug("the miss was not explained", exc_info=error)
+            return ""
 
     def print_summary(self, moment: str = "") -> None:
         # The job may have closed its stderr.

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -120,6 +120,12 @@ class StatsRecorder:
             yield
         finally:
             timers.started |= dict.fromkeys(paused, time.perf_counter())
+
+    def explain_main_miss(self, explain: Callable[[Event], str]) -> None:
+        with self._lock:
+            event = self._headline.main_not_served()
+        if event and event.outcome == "miss" and not event.reason:
+            self._headline.key_change = explain(event)
 
     def stats(self, job: str, rank: int) -> Stats:
         with self._lock:

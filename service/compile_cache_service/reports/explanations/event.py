@@ -1,15 +1,13 @@
 """Says why one event was not a hit."""
 
-import re
 import time
 
 from compile_cache.protocol.admin import Cause, Difference, Explanation
-from compile_cache.protocol.parts import describe_changes, differing
+from compile_cache.protocol.parts import describe_changes, differing, most_telling_first
 from compile_cache.store_format.records import EntryId, Removal
 from compile_cache_service.reports.explanations.nearest import NeighbourFinder, nearest
 from compile_cache_service.storage.records import LoggedEvent
 
-_ENDS_IN_A_DIGEST = re.compile(r"\([0-9a-f]{8}\)$")
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
 
 
@@ -82,8 +80,7 @@ def explain_event(
     near = nearest(parts, event.function, logged.source.job, stored, *neighbours.used_by(logged))
     if near is None:
         return explanation_of(logged, "first_seen", "first seen")
-    # A digest of a whole module says less than a named value, such as the dtype behind it.
-    parts = dict(sorted(parts.items(), key=lambda part: bool(_ENDS_IN_A_DIGEST.search(part[1]))))
+    parts = most_telling_first(parts)
     changes = describe_changes(parts, near.parts) or ["its key differs, but in no named part"]
     explanation = explanation_of(logged, "changed", *changes)
     explanation.nearest_key = near.key
