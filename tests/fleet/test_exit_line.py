@@ -11,11 +11,11 @@ from tests.support.waiting import wait_until
 UNKNOWN = "it is new or has changed; see `cachectl jobs`"
 
 
-def reason_after(job, *shapes, function="Net.forward", **variables):
+def reason_after(job, *shapes, function="Net.forward", code="", **variables):
     run = job(**variables)
     for shape in shapes:
         lookup = Lookup(run.session, "frame", function)
-        lookup.set_key(lambda: {"the function": function, "x": shape})  # noqa: B023
+        lookup.set_key(lambda: {"the function": function, "the code": code, "x": shape})  # noqa: B023
         with lookup.cost.span():
             if run.load(lookup) is None:
                 run.store(lookup)
@@ -32,6 +32,12 @@ def test_it_names_the_change_from_the_key_that_is_no_longer_used(job, admin, tmp
     assert reason_after(job, "[8]", "[2]", URL=url) == UNKNOWN
     assert reason_after(job, "[8]", "[3]", URL=url) == "x is [3], was [2]"
     assert reason_after(job, "[8]", "[3]", URL=url) == ""
+
+
+def test_the_nearest_of_the_earlier_runs_is_compared_and_not_the_latest(job):
+    reason_after(job, "[8]", code="relu")
+    assert reason_after(job, "[8]", code="tanh") == "the code is tanh, was relu"
+    assert reason_after(job, "[20]", code="relu") == "x is [20], was [8]"
 
 
 def test_neither_another_function_nor_a_key_still_in_use_is_compared(job):

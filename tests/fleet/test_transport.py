@@ -4,13 +4,14 @@ import errno
 import json
 import logging
 import ssl
+import time
 
 import pytest
 import trustme
 import zstandard
 from msgspec import msgpack
 
-from compile_cache.core import bundle, local
+from compile_cache.core import bundle, local, pace
 from compile_cache.errors import DamagedEntry
 from compile_cache.protocol.entries import CONTENT_TYPE, Problem
 from compile_cache.protocol.frames import FRAME_LENGTH
@@ -82,6 +83,20 @@ def test_an_entry_saves_its_time_once_and_not_for_its_own_writer(job):
     assert (writer.end()["local_hits"], writer.session.stats().saved_seconds) == (1, 0)
     assert [reader.get("graph"), reader.get("graph")] == ["graph"] * 2
     assert [event.saved_seconds > 0 for event in reader.session.stats().events] == [True, False]
+
+
+def test_a_machine_is_warm_though_the_cache_kept_another_build(job, monkeypatch):
+    writers = [job(), job("warm")]
+    lookups = [writer.lookup("graph") for writer in writers]
+    for number, (writer, lookup) in enumerate(zip(writers, lookups, strict=True)):
+        lookup.store({"content": b"build %d" % number}, 1000.0, warm_seconds=10.0)
+        writer.end()
+    launched_at = time.time()
+    monkeypatch.setattr(pace, "started_at", lambda: launched_at)
+    for outcome in ("hits", "local_hits"):  # the ranks of the next launch
+        rank = job("warm")
+        assert (rank.get("graph"), rank.end()) == ("build 0", {outcome: 1})
+        assert 0 < rank.session.stats().saved_seconds <= 10
 
 
 def test_a_token_is_not_logged_even_if_the_answer_repeats_it(job, proxy, warnings, caplog):

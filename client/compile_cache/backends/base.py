@@ -4,18 +4,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from compile_cache.errors import ServerError
 from compile_cache.protocol.directory import Directory, DirectoryRequest
-from compile_cache.protocol.entries import (
-    Blob,
-    Found,
-    Lookup,
-    Manifest,
-    Offer,
-    Quarantine,
-    Ref,
-    Verdict,
-)
+from compile_cache.protocol.entries import Blob, Found, Lookup, Offer, Quarantine, Ref, Verdict
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.limits import MIB
@@ -43,6 +36,13 @@ def earn_time(progress: Progress) -> Callable[[], None]:
         progress(int(min(seconds, _ROUND_SECONDS) * USEFUL_BYTES_PER_SECOND))
 
     return on_round
+
+
+class KeyDescription(Struct):
+    """Has the fields of `EntryDetails` that a job needs to explain a miss."""
+
+    function: str = ""
+    parts: Parts = {}
 
 
 class Backend(ABC):
@@ -112,9 +112,9 @@ class Backend(ABC):
     def remember(self, request: Remember) -> None:
         return None
 
-    def parts_of(self, manifest: Manifest) -> Parts:
-        """Returns the parts of a variant's key, which a lookup's answer leaves out."""
-        return {}
+    def describe_key(self, ref: Ref) -> KeyDescription | None:
+        """Tells what a stored key was made from, which a lookup's answer leaves out."""
+        return None
 
     def has_news_of_usage(self) -> bool:
         """Tells whether `remember` is worth calling even for a list that is stored already."""

@@ -12,15 +12,14 @@ from contextlib import suppress
 
 import msgspec
 
-from compile_cache.backends.base import Backend, Count, Progress, earn_time
+from compile_cache.backends.base import Backend, Count, KeyDescription, Progress, earn_time
 from compile_cache.backends.direct_reader import Reader
 from compile_cache.backends.file_leases import FileLeases
 from compile_cache.errors import ServerDenial, ServerError, ServerRefusal
-from compile_cache.protocol.entries import Blob, Found, Lookup, Manifest, Offer, Quarantine, Verdict
+from compile_cache.protocol.entries import Blob, Found, Lookup, Offer, Quarantine, Ref, Verdict
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.limits import MAX_MANIFEST_BYTES, MAX_VARIANTS, MIB
-from compile_cache.protocol.parts import Parts
 from compile_cache.protocol.revocations import Holdings, Revocation, Revocations
 from compile_cache.protocol.usage import Recall, Remember, Usage
 from compile_cache.settings import Settings
@@ -170,8 +169,9 @@ class DirectBackend(Backend):
         self._pool.map(reader.store.delete, manifests)
         self._write(*inbox.as_object(Notice(changed=[record, *manifests])))
 
-    def parts_of(self, manifest: Manifest) -> Parts:
-        return next((it.manifest.parts for it in self._reader.variants(manifest.ref)), {})
+    def describe_key(self, ref: Ref) -> KeyDescription | None:
+        manifests = (variant.manifest for variant in self._reader.variants(ref))
+        return next((KeyDescription(it.function, it.parts) for it in manifests), None)
 
     def revocations(self, holdings: Holdings) -> Revocations:
         reader, found = self._reader, []

@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urljoin
 import msgspec
 import urllib3
 
-from compile_cache.backends.base import Backend, Count, Progress
+from compile_cache.backends.base import Backend, Count, KeyDescription, Progress
 from compile_cache.errors import (
     ServerBusy,
     ServerDenial,
@@ -28,7 +28,6 @@ from compile_cache.protocol.events import Report
 from compile_cache.protocol.frames import FRAME_LENGTH
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
 from compile_cache.protocol.limits import MAX_MESSAGE_BYTES
-from compile_cache.protocol.parts import Parts
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Recalled, Remember, Usage
 from compile_cache.settings import PREFIX, Settings
@@ -44,12 +43,6 @@ _REFUSALS = (400, 413, 422, 507)
 _IDLE_SECONDS = 30.0
 _REDIRECTS = (302, 303, 307)
 _DEFAULT_PAUSE, _MIN_PAUSE, _MAX_PAUSE = 1.0, 0.1, 60.0
-
-
-class _Details(msgspec.Struct):
-    """Is all that a job reads of `EntryDetails`."""
-
-    parts: Parts = {}
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:
@@ -149,11 +142,13 @@ class HttpBackend(Backend):
     def remember(self, request: Remember) -> None:
         self._tell("usage/remember", request)
 
-    def parts_of(self, manifest: entries.Manifest) -> Parts:
-        query = urlencode({"namespace": self._namespace, "kind": manifest.kind})
-        url = f"{self._url}/v1/entries/{manifest.key}?{query}"
-        with self._request("GET", url, self._headers()) as response:
-            return msgspec.json.decode(self._read(response, MAX_MESSAGE_BYTES), type=_Details).parts
+    def describe_key(self, ref: entries.Ref) -> KeyDescription | None:
+        query = urlencode({"namespace": self._namespace, "kind": ref.kind})
+        url = f"{self._url}/v1/entries/{ref.key}?{query}"
+        with self._request("GET", url, self._headers(), allow=(404,)) as response:
+            if response.status == 404:
+                return None
+            return msgspec.json.decode(self._read(response, MAX_MESSAGE_BYTES), type=KeyDescription)
 
     def revocations(self, holdings: Holdings) -> Revocations:
         return self._ask("revocations", holdings, Revocations)

@@ -184,13 +184,21 @@ class Catalog:
         if self._has_copy(manifest):
             self._local.touch(manifest)
         else:
-            self._local.add(LocalCopy(manifest, time.time(), downloaded=True))
+            since = self._held_since(manifest)
+            self._local.add(LocalCopy(manifest, time.time(), downloaded=True, held_since=since))
 
     def had_before_launch(self, manifest: Manifest) -> bool:
         """Tells a warm machine from one where another rank has only just fetched the entry."""
+        since = self._held_since(manifest)
+        return since is not None and since < pace.started_at()
+
+    def _held_since(self, manifest: Manifest) -> float | None:
+        """Goes by the variant, as ranks may each have built it, and the cache kept another's."""
         copies = self._local.copies(manifest.ref)
-        launched_at = pace.started_at()
-        return any(it.manifest.blob == manifest.blob and it.time < launched_at for it in copies)
+        times = (
+            it.held_since or it.time for it in copies if it.manifest.variant == manifest.variant
+        )
+        return min(times, default=None)
 
     def _has_copy(self, manifest: Manifest) -> bool:
         wanted = manifest.variant, manifest.blob, manifest.signature

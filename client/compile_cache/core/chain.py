@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from compile_cache import locations
 from compile_cache.backends.archive import ArchiveBackend
-from compile_cache.backends.base import Backend, Count, Progress
+from compile_cache.backends.base import Backend, Count, KeyDescription, Progress
 from compile_cache.backends.direct import DirectBackend
 from compile_cache.backends.scratch import ScratchBackend
 from compile_cache.core.wait_budget import WaitBudget
@@ -21,7 +21,6 @@ from compile_cache.protocol.entries import (
     Entry,
     Found,
     Lookup,
-    Manifest,
     Offer,
     Quarantine,
     Ref,
@@ -29,7 +28,6 @@ from compile_cache.protocol.entries import (
 )
 from compile_cache.protocol.events import Report
 from compile_cache.protocol.leases import Claim, Renewal, Ruling
-from compile_cache.protocol.parts import Parts
 from compile_cache.protocol.revocations import Holdings, Revocations
 from compile_cache.protocol.usage import Recall, Remember, Usage
 from compile_cache.settings import Settings
@@ -189,8 +187,8 @@ class Chain(Backend):
         place = self._homes.get(blob, self._places[0])
         return place.ask(lambda backend, told: backend.download(blob, told), progress)
 
-    def parts_of(self, manifest: Manifest) -> Parts:
-        return self._homes.get(manifest.blob, self._places[0]).backend.parts_of(manifest)
+    def describe_key(self, ref: Ref) -> KeyDescription | None:
+        return next(filter(None, (it.backend.describe_key(ref) for it in self._places)), None)
 
     def recall(self, request: Recall) -> list[Usage]:
         usages = []

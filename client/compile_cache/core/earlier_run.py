@@ -1,25 +1,45 @@
-"""Says how a key that missed differs from the one that an earlier run of the job used."""
+"""Says how a key that missed differs from the nearest one that the job's earlier runs used."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from compile_cache.core.prefetch import Prefetch
 from compile_cache.core.wait_budget import WaitBudget
 from compile_cache.protocol.entries import Entry, Ref
 from compile_cache.protocol.events import Event
 from compile_cache.protocol.parts import describe_changes, most_telling_first
+from compile_cache.stores.request_pool import RequestPool
+
+# Each costs a request.
+_MAX_COMPARED = 8
 
 
 def explain(miss: Event, prefetch: Prefetch, used: Collection[Ref], budget: WaitBudget) -> str:
-    """Returns the reason, or "" if none is known. It makes one request at most."""
-    if prefetch.was_used(Ref(miss.kind, miss.key or "")):
+    """Returns the reason, or "" if none is known."""
+    missed = Ref(miss.kind, miss.key or "")
+    if any(missed in usage.refs for usage in prefetch.usages):
         return "an earlier run had this key, but its entry is not in the cache"
-    # What was prefetched for this function and never wanted is what the job had in its place.
-    answers = (response.entry for response in prefetch.fetcher.responses.copy().values())
-    unwanted = (it for it in answers if isinstance(it, Entry) and it.ref not in used)
-    for manifest in (manifest for entry in unwanted for manifest in entry.variants):
-        if (manifest.kind, manifest.function) == (miss.kind, miss.function):
-            break
-    else:
+    # A key that this run used too is no earlier form of the one that missed.
+    others = dict.fromkeys(it for it in _in_its_place(miss, prefetch, used) if it not in used)
+    if not (refs := list(others)[:_MAX_COMPARED]):
         return ""
-    parts = budget.call(lambda _: prefetch.fetcher.backend.parts_of(manifest))
-    return "; ".join(describe_changes(most_telling_first(miss.parts), parts)) if parts else ""
+    found = budget.call(lambda _: RequestPool().map(prefetch.fetcher.backend.describe_key, refs))
+    parts = most_telling_first(miss.parts)
+    changes = [
+        describe_changes(parts, it.parts)
+        for it in found
+        if it and it.parts and it.function == miss.function
+    ]
+    return "; ".join(min(changes, key=len)) if changes else ""
+
+
+def _in_its_place(miss: Event, prefetch: Prefetch, used: Collection[Ref]) -> Iterator[Ref]:
+    """Yields keys that may be this function's, the likeliest first."""
+    for response in prefetch.fetcher.responses.copy().values():
+        variants = response.entry.variants if isinstance(response.entry, Entry) else []
+        if any((it.kind, it.function) == (miss.kind, miss.function) for it in variants):
+            yield variants[0].ref
+    # Other runs' keys come without their functions, but in the order of use.
+    position = [ref.key for ref in used if ref.kind == miss.kind].index(miss.key or "")
+    for usage in prefetch.usages:
+        if usage.script == prefetch.identity.script:
+            yield from [ref for ref in usage.refs if ref.kind == miss.kind][position : position + 1]

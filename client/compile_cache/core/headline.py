@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from compile_cache.protocol.events import GRAPH_KINDS, Event, is_of_function
 
-_REASON_LENGTH = 120
+_REASON_LENGTH = 160
 
 
 class Headline:

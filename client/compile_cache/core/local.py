@@ -44,6 +44,7 @@ class LocalCopy(msgspec.Struct, frozen=True):
     replace: bool = False  # the server's copy of this variant proved unusable
     # It came from the server, and is good only while the server lists it.
     downloaded: bool = False
+    held_since: float | None = None  # the `time` of the copy of this variant that it replaced
 
     @property
     def age_seconds(self) -> float:

@@ -292,7 +292,7 @@ class Lookup:
                 self.session.paid_for.add((manifest.ref, manifest.variant))
                 self.stock_seconds = savings.as_read(manifest)
             # It would have found its own copy here, and done only what that leaves.
-            is_warm = not candidate.downloaded and self.session.catalog.had_before_launch(manifest)
+            is_warm = self.session.catalog.had_before_launch(manifest)
             avoided = self.stock_seconds.warm if is_warm else self.stock_seconds.cold
         saved = max(0.0, avoided - seconds) if used else 0.0
         with self.absorbing():

@@ -69,9 +69,6 @@ class Prefetch:
         self._followed.append(best)
         return best.refs
 
-    def was_used(self, ref: Ref) -> bool:
-        return any(ref in usage.refs for usage in self._followed)
-
     def was_unstorable(self, ref: Ref) -> bool:
         return any(ref in usage.unstorable for usage in self._followed)
 
