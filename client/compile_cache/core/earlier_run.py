@@ -29,7 +29,8 @@ def explain(miss: Event, prefetch: Prefetch, used: Collection[Ref], budget: Wait
         for it in found
         if it and it.parts and it.function == miss.function
     ]
-    return "; ".join(min(changes, key=len)) if changes else ""
+    fewest: list[str] = min(changes, key=len, default=[])
+    return "; ".join(fewest)
 
 
 def _in_its_place(miss: Event, prefetch: Prefetch, used: Collection[Ref]) -> Iterator[Ref]:
