@@ -7,26 +7,29 @@ from tests.client.programs import ONE_KERNEL
 WITHOUT_THE_CLIENT = {"COMPILE_CACHE_URL": None}
 FORETOLD = """
     import torch.distributed as dist
-    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-    from torch._inductor.codecache import FxGraphCache
     from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
     from torch.testing._internal.distributed.fake_pg import FakeStore
+    from torch.utils import checkpoint
     from compile_cache.hooks.graphs import stock_time
 
-    try_load, foretold = AOTAutogradCache.try_load, []
+    foretold, anew = [], []
+    of_aot_graph, of_inductor_graph = stock_time.of_aot_graph, stock_time.of_inductor_graph
 
-    def foretell(module, inputs, *args, **kwargs):
-        foretold.append(stock_time.traces_each_time(module, inputs))
-        return try_load(module, inputs, *args, **kwargs)
+    def foretell(graph, needed):
+        foretold.append(graph.stock_traces_each_time)
+        return of_aot_graph(graph, needed)
 
-    AOTAutogradCache.try_load = foretell
-    prepare_key, anew = FxGraphCache.prepare_key, []
-
-    def foretell_lowering(module, inputs, *args, **kwargs):
+    def foretell_lowering(graph, inputs):
         anew[-1] = stock_time.is_keyed_anew(inputs)
-        return prepare_key(module, inputs, *args, **kwargs)
+        return of_inductor_graph(graph, inputs)
 
-    FxGraphCache.prepare_key = foretell_lowering
+    stock_time.of_aot_graph, stock_time.of_inductor_graph = foretell, foretell_lowering
+
+    def contexts():
+        return checkpoint.create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+
+    def selective(x):
+        return checkpoint.checkpoint(product, x, use_reentrant=False, context_fn=contexts)
 
     def product(x):
         return x @ x
@@ -43,7 +46,8 @@ FORETOLD = """
     counters, traced, lowered = torch._dynamo.utils.counters, [], []
     spread = DTensor.from_local(x, mesh, [Replicate()])
     hash(mesh)  # as any eager operation on a DTensor does
-    for function, argument in [(product, x), (in_a_region, x), (product, spread), (on_the_mesh, x)]:
+    cases = [(product, x), (in_a_region, x), (selective, x), (product, spread), (on_the_mesh, x)]
+    for function, argument in cases:
         counters.clear()
         anew.append(False)
         torch.compile(function, fullgraph=True)(argument)
@@ -89,9 +93,10 @@ def test_it_knows_which_graphs_pytorch_alone_traces_again(machine):
     # Forks of one process would share its hash seed.
     variables = WITHOUT_THE_CLIENT | {"PYTHONHASHSEED": None}
     cold, warm = (host.python(host.script(FORETOLD), **variables).report for _ in range(2))
-    assert cold["traced"] == [True] * 4
-    assert warm["traced"] == cold["foretold"]
-    assert warm["lowered"] == list(map(operator.and_, cold["foretold"], cold["anew"]))
+    ours = machine().run(FORETOLD).report
+    assert cold["traced"] == [True] * 5
+    assert warm["traced"] == ours["foretold"]
+    assert warm["lowered"] == list(map(operator.and_, ours["foretold"], ours["anew"]))
 
 
 def test_the_header_is_timed_once_though_kernels_are_built_in_the_same_way(machine, own_server):

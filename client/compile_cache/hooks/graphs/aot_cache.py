@@ -105,7 +105,7 @@ def _try_load(
         graph.offered = None
     if adapted is None:
         with graph.lookup.absorbing():
-            graph.stock_traces_each_time = stock_time.traces_each_time(mod, args)
+            graph.stock_traces_each_time = stock_time.traces_each_time(graph, args)
         # PyTorch saves nothing after such a failure. Asked again, it gets no candidates, and will.
         return attempt() if must_ask_again else result
     return compat.try_load_result(result, adapted)

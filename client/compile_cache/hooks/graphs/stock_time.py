@@ -17,16 +17,10 @@ def is_keyed_anew(inputs: Any) -> bool:
     )
 
 
-def traces_each_time(module: Any, inputs: Any) -> bool:
-    """Tells whether AOTAutograd's own cache would never find the graph."""
-    is_wrapped = isinstance(module, torch._dynamo.utils.GmWrapper)
-    try:
-        torch._functorch._aot_autograd.autograd_cache.check_cacheable(
-            module.gm if is_wrapped else module
-        )
-    except Exception:
-        return True
-    return is_keyed_anew(inputs)
+def traces_each_time(graph: AotGraph, inputs: Any) -> bool:
+    """Tells, of a graph that missed, whether AOTAutograd's own cache would never find it."""
+    is_bypassed = graph.pytorch_key is None and not graph.is_bundled
+    return is_bypassed or is_keyed_anew(inputs)
 
 
 def of_inductor_graph(graph: Graph, inputs: Any) -> StockSeconds:
