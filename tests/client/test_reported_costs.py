@@ -32,7 +32,7 @@ def test_a_cold_run_costs_and_a_fresh_one_saves_each_second_once(machine, own_se
 
 # The clock jumps, as it does for a process that was frozen, whenever code is built or generated.
 STALLS = """
-    import os, time
+    import itertools, operator, os, time
 
     clock, jumps = time.perf_counter, []
 
@@ -41,7 +41,9 @@ STALLS = """
         if "STALL" in os.environ and (is_generated or event == "subprocess.Popen"):
             jumps.append(1000)
 
-    time.perf_counter = lambda: clock() + sum(jumps)
+    # A Python function would count as code of the user's that ran during the trace.
+    readings = map(operator.add, iter(clock, None), map(sum, itertools.repeat(jumps)))
+    time.perf_counter = readings.__next__
     sys.addaudithook(stall)
 """
 

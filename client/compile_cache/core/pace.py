@@ -50,8 +50,9 @@ def work_seconds() -> float:
 def _ticks_of_descendants(process: str) -> int:
     ticks = 0
     for thread in Path("/proc", process, "task").iterdir():
-        for child in (thread / "children").read_text().split():
-            ticks += sum(map(int, _status_of(child)[11:15])) + _ticks_of_descendants(child)
+        with suppress(OSError):  # the thread or a child has just ended
+            for child in (thread / "children").read_text().split():
+                ticks += sum(map(int, _status_of(child)[11:15])) + _ticks_of_descendants(child)
     return ticks
 
 
@@ -60,8 +61,9 @@ def without_stalls(seconds: float, work: float) -> float:
 
     Compile workers may have done the rest, so all that they have ever used is allowed for.
     """
-    if seconds > work + _STALL_SECONDS:
-        with suppress(OSError):  # a worker has just ended, or this kernel does not list children
+    # Not every kernel lists a thread's children.
+    if seconds > work + _STALL_SECONDS and Path("/proc/thread-self/children").exists():
+        with suppress(OSError):
             work += _ticks_of_descendants("self") / os.sysconf("SC_CLK_TCK")
             return min(seconds, work / share_of_a_core())
     return seconds
