@@ -90,6 +90,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
     def relay(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         route = self.path.split("/", 4)[-1].partition("/sha256-")[0]
+        route = "entries" if self.path.startswith("/v1/entries/") else route
         rule = self.server.rules.get(route)
         status, headers, body = (rule and rule(self)) or self.forward()
         with self.server.lock:

@@ -53,23 +53,23 @@ def test_a_purged_entry_is_not_called_a_change(job, admin):
     assert reason_after(job, "[8]") == expected
 
 
-class EveryRoute(dict):
-    def get(self, route):
-        return self["rule"]
-
-
 @pytest.mark.parametrize("answer", [None, (500, {}, b""), (200, {}, b"<html>")])
 def test_a_server_that_cannot_say_costs_only_the_reason(job, proxy, warnings, answer):
     has_ended, asked = threading.Event(), []
 
     def rule(request):
-        if not request.path.startswith("/v1/entries/"):
-            return None
         asked.append(request.path)
         return answer or (has_ended.wait() and None)
 
-    proxy.rules = EveryRoute(rule=rule)
+    proxy.rules["entries"] = rule
     reason_after(job, "[8]", URL=proxy.url)
     assert reason_after(job, "[2]", URL=proxy.url) == UNKNOWN
     has_ended.set()
     assert (len(asked), warnings()) == (1, [])
+
+
+def test_a_place_that_fails_does_not_cost_the_reason_that_the_next_one_knows(job, proxy, tmp_path):
+    reason_after(job, "[8]", URL=tmp_path)
+    proxy.rules["entries"] = lambda request: (500, {}, b"")
+    assert reason_after(job, "[2]", URL=f"{proxy.url},{tmp_path}") == "x is [2], was [8]"
+    assert proxy.seen["entries"] == 1

@@ -188,7 +188,11 @@ class Chain(Backend):
         return place.ask(lambda backend, told: backend.download(blob, told), progress)
 
     def describe_key(self, ref: Ref) -> KeyDescription | None:
-        return next(filter(None, (it.backend.describe_key(ref) for it in self._places)), None)
+        for place in self._places:
+            with suppress(ServerError):  # a later place may know the key too
+                if found := place.ask(lambda backend, _: backend.describe_key(ref)):
+                    return found
+        return None
 
     def recall(self, request: Recall) -> list[Usage]:
         usages = []
