@@ -133,9 +133,10 @@ def test_jobs_and_one_jobs_timeline(client, run):
         "",
         "45.0 s fx forward: miss",
         "no guards fitted",
-        "What to do: The key was stored, but for other shapes, values or code. If that was "
-        "intended, later runs will hit. A number that differs in every run, such as a time or a "
-        "random one, misses each time: pass it as a tensor.",
+        "What to do: The key was stored, but for other shapes, values, code or settings. If that "
+        "was intended, later runs will hit. If not, make it the same in every run and on every "
+        "rank. Where the model reads a number that must differ, such as a time, pass it as a "
+        "tensor.",
         "On rank 2",
     ]
     assert "! 2 node0 1 2 1 0 0 0 1.0 s 45.0 s 8.0 s" in rows(run("jobs", "train", "--ranks"))

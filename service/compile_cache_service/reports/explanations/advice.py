@@ -9,9 +9,9 @@ _BY_CAUSE = {
     "warm the cache from CI.",
     "changed": "If the change was intended, later runs will hit. If not, make it the same in "
     "every run and on every rank.",
-    "no_variant": "The key was stored, but for other shapes, values or code. If that was "
-    "intended, later runs will hit. A number that differs in every run, such as a time or a random "
-    "one, misses each time: pass it as a tensor.",
+    "no_variant": "The key was stored, but for other shapes, values, code or settings. If that was "
+    "intended, later runs will hit. If not, make it the same in every run and on every rank. Where "
+    "the model reads a number that must differ, such as a time, pass it as a tensor.",
     "purged": "An admin purged the entry. The next compile stores it again.",
     "evicted": "Raise --max-size or --ttl, or pin the entries that must stay.",
     "quarantined": "The key is neither served nor stored until an admin purges it. Find out why "
