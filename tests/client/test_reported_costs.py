@@ -32,7 +32,7 @@ def test_a_cold_run_costs_and_a_fresh_one_saves_each_second_once(machine, own_se
 
 # The clock jumps, as it does for a process that was frozen, whenever code is built or generated.
 STALLS = """
-    import itertools, operator, os, time
+    import os, time
 
     clock, jumps = time.perf_counter, []
 
@@ -41,9 +41,8 @@ STALLS = """
         if "STALL" in os.environ and (is_generated or event == "subprocess.Popen"):
             jumps.append(1000)
 
-    # A Python function would count as code of the user's that ran during the trace.
-    readings = map(operator.add, iter(clock, None), map(sum, itertools.repeat(jumps)))
-    time.perf_counter = readings.__next__
+    # The client reads this clock during the trace, which must not keep the frame from being stored.
+    time.perf_counter = lambda: clock() + sum(jumps)
     sys.addaudithook(stall)
 """
 
@@ -57,3 +56,34 @@ def test_a_writers_stalls_are_not_counted_as_time_saved(machine, own_server):
     )
     assert max(event["saved_seconds"] for event in reader.events()) < 1000
     assert reader.report["stats"]["saved_seconds"] > 0
+
+
+SLOW_LOAD = """
+    import time
+
+    clock, jumps = time.perf_counter, []
+    time.perf_counter = lambda: clock() + sum(jumps)
+
+    def load_slowly(event, call):
+        if event == "exec" and "async_compile" in getattr(call[0], "co_names", ()):
+            jumps.append(1000)
+
+    from compile_cache.core import pace
+
+    pace.without_stalls = lambda seconds, work: seconds
+    sys.addaudithook(load_slowly)
+"""
+
+
+@pytest.mark.parametrize("frames", [None, "0"])
+def test_loading_a_graph_is_a_cost_only_where_pytorch_has_no_copy_to_load(
+    machine, own_server, frames
+):
+    host, variables = machine(), {"COMPILE_CACHE_FRAMES": frames}
+    host.run(ONE_KERNEL, **variables)
+    for reader, is_saved in ((machine(), False), (host, True)):
+        events = reader.run(SLOW_LOAD + ONE_KERNEL, **variables).events()
+        outer = [it for it in events if it["kind"] in ("frame", "aot") and not it["nested"]]
+        assert [(it["seconds"] > 1000, it["saved_seconds"] > 0) for it in outer] == [
+            (True, is_saved)
+        ]

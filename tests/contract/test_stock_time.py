@@ -58,10 +58,16 @@ FORETOLD = """
 """
 
 COUNTS_REPEATS = """
+    import traceback
     from compile_cache.core import savings
 
     callers = []
-    savings.repeated_in_each_process = lambda _: callers.append(sys._getframe(1).f_code.co_name)
+
+    def note_caller(seconds):
+        stack = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        callers.append(next(it for it in stack if it not in ("timed_as_repeated", "__exit__")))
+
+    savings.repeated_in_each_process = note_caller
 """
 
 
@@ -99,8 +105,31 @@ def test_it_knows_which_graphs_pytorch_alone_traces_again(machine):
     assert warm["lowered"] == list(map(operator.and_, ours["foretold"], ours["anew"]))
 
 
-def test_the_header_is_timed_once_though_kernels_are_built_in_the_same_way(machine, own_server):
-    run = machine().run(
-        COUNTS_REPEATS + ONE_KERNEL.replace("x * 2 + 1))", "x * 2 + 1), callers=callers)")
+def test_the_header_the_key_and_the_hash_of_torch_are_each_timed_once(machine, own_server):
+    host = machine()
+    program = COUNTS_REPEATS + ONE_KERNEL.replace("x * 2 + 1))", "x * 2 + 1), callers=callers)")
+    run = host.python(host.script(program))  # a fork would find torch hashed already
+    timed = sorted(name for name in run.report["callers"] if name != "_probe_load")
+    assert timed == ["_build_code_hash", "_worker_compile_cpp", "note_pytorch_key"]
+
+
+TOKENIZES = """
+    from compile_cache.hooks.startup import dynamo_names
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LayerNorm(2))
+    torch.compile(lambda x: model(x), backend="eager")(torch.ones(2))
+    report(
+        tokenized=sorted(torch._dynamo.funcname_cache.cache),
+        skipped=sorted(dynamo_names._skipped),
+        is_spared=[dynamo_names.take_spared_seconds() > 0 for _ in range(2)],
     )
-    assert run.report["callers"].count("_worker_compile_cpp") == 1
+"""
+
+
+def test_the_files_that_count_as_spared_are_those_that_pytorch_alone_tokenizes(machine, own_server):
+    host = machine()
+    script = host.script(TOKENIZES)
+    stock, ours = host.python(script, **WITHOUT_THE_CLIENT).report, host.python(script).report
+    assert len(stock["tokenized"]) >= 2
+    assert (ours["tokenized"], ours["skipped"]) == ([], stock["tokenized"])
+    assert (stock["is_spared"], ours["is_spared"]) == ([False, False], [True, False])

@@ -1,5 +1,6 @@
 """The clocks and scales behind the time that a job says it saved."""
 
+import math
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from tests.service.protocol_client import manifest
 def wait(monkeypatch):
     now = SimpleNamespace(wall=0.0, cpu=0.0)
     clocks = SimpleNamespace(perf_counter=lambda: now.wall, thread_time=lambda: now.cpu)
-    for module in (costs, stats, timers):
+    for module in (costs, timers):
         monkeypatch.setattr(module, "time", clocks)
     monkeypatch.setattr(pace, "work_seconds", lambda: now.cpu)
     monkeypatch.setattr(pace, "share_of_a_core", lambda: 1.0)
@@ -106,11 +107,19 @@ def test_the_work_of_a_compile_worker_that_still_lives_is_no_stall(monkeypatch):
 )
 def test_a_slow_writers_time_is_scaled_to_the_reader(monkeypatch, share, writer, reader, expected):
     monkeypatch.setattr(pace, "share_of_a_core", lambda: share)
-    monkeypatch.setattr(pace, "yardstick_seconds", lambda: writer / 1e6)
+    monkeypatch.setattr(pace, "yardstick_seconds", lambda again: writer / 1e6)
     seconds, details = savings.as_written(StockSeconds(40, 8))
     written = structs.replace(manifest("graph", b""), compile_seconds=seconds, details=details)
     monkeypatch.setattr(pace, "yardstick_seconds", lambda: reader / 1e6)
     assert savings.as_read(written) == pytest.approx(expected)
+
+
+def test_one_bad_moment_does_not_make_a_writer_slow_for_good(monkeypatch):
+    monkeypatch.setattr(pace, "_best_yardstick", math.inf)
+    monkeypatch.setattr(pace, "time_yardstick", iter([335e-6, 130e-6, 400e-6]).__next__)
+    written = [savings.as_written(StockSeconds(40, 8))[1] for _ in range(3)]
+    assert [it["microseconds for the yardstick"] for it in written] == [["335"], ["130"], ["130"]]
+    assert pace.yardstick_seconds() == 130e-6
 
 
 def test_an_entry_of_an_earlier_release_counts_as_it_was_written():

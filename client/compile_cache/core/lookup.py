@@ -74,6 +74,7 @@ class Lookup:
         self.finished = False
         self.is_held = False  # the cache holds this result, by a hit or a store
         self.stock_seconds = StockSeconds()  # of the entry that hit or was stored
+        self.loading_seconds = 0.0  # the part of a hit in which PyTorch loaded graphs
         self.cost = Cost(session.record, session.compile_ended, within_graph=session.is_worker)
         self._nested = nested
         self._start = time.perf_counter()
@@ -291,9 +292,10 @@ class Lookup:
             if (manifest.ref, manifest.variant) not in self.session.paid_for:
                 self.session.paid_for.add((manifest.ref, manifest.variant))
                 self.stock_seconds = savings.as_read(manifest)
-            # It would have found its own copy here, and done only what that leaves.
+            # It would have loaded its own copy here, and done only what that leaves.
             is_warm = self.session.catalog.had_before_launch(manifest)
-            avoided = self.stock_seconds.warm if is_warm else self.stock_seconds.cold
+            cold, warm = self.stock_seconds
+            avoided = warm + self.loading_seconds if is_warm else cold
         saved = max(0.0, avoided - seconds) if used else 0.0
         with self.absorbing():
             self.session.catalog.remember(manifest)

@@ -1,6 +1,6 @@
 """Measures when this process began, how fast its CPU is, and what has slowed it."""
 
-import functools
+import math
 import os
 import time
 from contextlib import suppress
@@ -10,6 +10,7 @@ from pathlib import Path
 _STALL_SECONDS = 0.5
 
 _others_seconds = 0.0
+_best_yardstick = math.inf
 
 
 def _status_of(process: str) -> list[bytes]:
@@ -87,4 +88,9 @@ def time_yardstick(runs: int = 5) -> float:
     return min(timings)
 
 
-yardstick_seconds = functools.cache(time_yardstick)
+def yardstick_seconds(*, again: bool = False) -> float:
+    """Returns the best time so far, since one bad moment does not make a slow machine."""
+    global _best_yardstick
+    if again or _best_yardstick == math.inf:
+        _best_yardstick = min(_best_yardstick, time_yardstick())
+    return _best_yardstick

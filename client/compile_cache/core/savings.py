@@ -1,6 +1,9 @@
 """Works out how long this process would have taken over a compile that another has timed."""
 
+import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from compile_cache.core import pace
@@ -27,6 +30,13 @@ def repeated_in_each_process(seconds: float) -> None:
     _repeated.append(seconds)
 
 
+@contextmanager
+def timed_as_repeated() -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    repeated_in_each_process(time.perf_counter() - start)
+
+
 def take_repeated() -> float:
     seconds = sum(_repeated)
     _repeated.clear()
@@ -38,7 +48,7 @@ def as_written(seconds: StockSeconds) -> tuple[float, dict[str, list[str]]]:
     share = pace.share_of_a_core()
     return seconds.cold * share, {
         _WHEN_WARM: [f"{seconds.warm * share:.3f}"],
-        _YARDSTICK: [f"{1e6 * pace.yardstick_seconds():.0f}"],
+        _YARDSTICK: [f"{1e6 * pace.yardstick_seconds(again=True):.0f}"],
     }
 
 

@@ -1,7 +1,6 @@
 """Counts the outcomes of this process's lookups, and the time that they took."""
 
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -104,7 +103,7 @@ class StatsRecorder:
         if name in timers.started:  # an outer block is timing this already
             yield
             return
-        timers.started[name] = time.perf_counter()
+        timers.start(name)
         try:
             yield
         finally:
@@ -119,7 +118,8 @@ class StatsRecorder:
         try:
             yield
         finally:
-            timers.started |= dict.fromkeys(paused, time.perf_counter())
+            for name in paused:
+                timers.start(name)
 
     def explain_main_miss(self, explain: Callable[[Event], str]) -> None:
         with self._lock:

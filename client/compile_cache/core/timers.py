@@ -10,6 +10,9 @@ class _Timers(threading.local):
         # This thread would not have spent these without the client, running timers aside.
         self.added_seconds = 0.0
 
+    def start(self, name: str) -> None:
+        self.started[name] = time.perf_counter()
+
     def stop(self, name: str) -> float:
         seconds = time.perf_counter() - self.started.pop(name)
         if name == "client_seconds":

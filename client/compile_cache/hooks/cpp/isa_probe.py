@@ -1,6 +1,5 @@
 """Caches whether the compiler can build, and this host load, code for a vector ISA."""
 
-import time
 import uuid
 from types import ModuleType
 from typing import Any
@@ -47,10 +46,8 @@ def _python_subprocess_env(original: patching.Original) -> Any:
 
 
 def _probe_load(original: patching.Original, *args: Any, **kwargs: Any) -> Any:
-    start = time.perf_counter()
-    works = original(*args, **kwargs)
-    savings.repeated_in_each_process(time.perf_counter() - start)
-    return works
+    with savings.timed_as_repeated():
+        return original(*args, **kwargs)
 
 
 def _check_build(original: patching.Original, self: Any, code: str) -> Any:

@@ -30,6 +30,7 @@ from compile_cache.hooks.graph_key import attention_order, dependencies, gpu_key
 from compile_cache.hooks.graph_key.dependencies import GPU_INDEX, SHARED_STORAGE, Dependencies
 from compile_cache.hooks.graph_key.key import GraphKey
 from compile_cache.hooks.graphs.graph import AotGraph
+from compile_cache.hooks.startup import dynamo_names
 from compile_cache.hooks.startup.collector import collection_paused, collections_rare
 from compile_cache.keys.key import opaque
 from compile_cache.protocol.parts import Parts
@@ -209,7 +210,7 @@ def _trace(miss: _Miss, trace_it: Callable[[], Any]) -> Any:
         seconds = stopwatch.stop()
         if result is not None:
             with lookup.absorbing(), recording.into(None), _as_while_compiling(frame):
-                _save(miss, recorded, result, seconds)
+                _save(miss, recorded, result, seconds + dynamo_names.take_spared_seconds())
         if miss.expected:
             lookup.hit(miss.expected[0], used=False)
         lookup.no_hit()

@@ -103,6 +103,7 @@ def conclude(graph: Graph, *, loaded: bool) -> None:
     """Gives the lookup its outcome, once PyTorch has loaded a candidate or given up."""
     exported_artifacts.note_pytorch_key(graph, loaded=loaded)
     if held := graph.offered if loaded else graph.expected:
+        graph.lookup.loading_seconds = graph.stopwatch.stop()
         graph.lookup.hit(held.candidate, used=loaded)
         if isinstance(graph, AotGraph):
             graph.shape_guards = held.entry.guards_expr or ""

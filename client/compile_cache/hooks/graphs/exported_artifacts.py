@@ -7,9 +7,11 @@ made for it, since a job that hits may have no graph to make one from.
 import dataclasses
 import pickle
 import threading
+from contextlib import nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from compile_cache.core import savings
 from compile_cache.errors import without_frames
 from compile_cache.hooks import patching
 from compile_cache.log import logger
@@ -48,7 +50,9 @@ def note_pytorch_key(graph: "Graph", *, loaded: bool) -> None:
     elif make:
         _thread.is_making_key = True
         try:
-            graph.pytorch_key = make()
+            # AOTAutograd's hit spares Inductor's key.
+            with savings.timed_as_repeated() if graph.lookup.kind == "aot" else nullcontext():
+                graph.pytorch_key = make()
         except Exception as error:  # PyTorch alone would not cache this graph
             # DDP's optimizer goes wrong if its frames outlive their calls.
             logger.debug("PyTorch has no key of its own for the graph: %s", without_frames(error))

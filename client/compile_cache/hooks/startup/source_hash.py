@@ -5,9 +5,11 @@ Torch 2.11 to 2.16 ask the import system about each of some two thousand files. 
 
 import importlib.machinery
 import os
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
+from compile_cache.core import savings
 from compile_cache.hooks import boundary, patching
 
 _OTHER_MODULES = (*importlib.machinery.EXTENSION_SUFFIXES, ".pyc")
@@ -18,8 +20,12 @@ def install(module: ModuleType) -> None:
 
 
 def _build_code_hash(original: patching.Original, roots: Any, prefix: str, hasher: Any) -> None:
-    # After a fault halfway, PyTorch hashes all files again. That hash can only miss.
-    original = boundary.unrecorded(original)
+    with nullcontext() if prefix else savings.timed_as_repeated():
+        # After a fault halfway, PyTorch hashes all files again. That hash can only miss.
+        _hash_sources(boundary.unrecorded(original), roots, prefix, hasher)
+
+
+def _hash_sources(original: patching.Original, roots: Any, prefix: str, hasher: Any) -> None:
     modules = _modules_in(roots[0]) if roots and len(roots) == 1 else None
     if modules is None:
         original(roots, prefix, hasher)  # which comes back here for each package
@@ -29,7 +35,7 @@ def _build_code_hash(original: patching.Original, roots: Any, prefix: str, hashe
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             hasher.update(file.readall())
         if package:
-            _build_code_hash(original, [package], f"{prefix}{name}.", hasher)
+            _hash_sources(original, [package], f"{prefix}{name}.", hasher)
 
 
 def _modules_in(folder: str) -> dict[str, tuple[str, str | None]] | None:

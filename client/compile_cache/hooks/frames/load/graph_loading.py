@@ -81,6 +81,7 @@ def load(
         candidates.conclude(graph, loaded=compiled is not None)
     if compiled is None:
         raise EntryMismatch(GRAPH_IS_GONE)
+    frame_lookup.loading_seconds += lookup.loading_seconds
     torch._dynamo.utils.counters["aot_autograd"].update(("total", "autograd_cache_hit", "ok"))
     held = list(map(bound.decode, stored.held))
     # As in Dynamo, a compiled step keeps its tensors alive only as long as the optimizer lives.

@@ -30,7 +30,7 @@ _GETTERS = ("__getattr__", "__getattribute__")
 # asks abstract classes for their subclasses.
 _BYSTANDERS = frozenset(
     "importlib._bootstrap _frozen_importlib linecache logging warnings _py_warnings"
-    " abc tqdm.std tqdm.auto tqdm.asyncio".split()
+    " abc tqdm.std tqdm.auto tqdm.asyncio compile_cache.core.timers".split()
 )
 # Dynamo calls these to make a tensor subclass fake. `user_code.code_parts` covers what they read.
 _SUBCLASS_PROTOCOL = ("__tensor_flatten__", "__tensor_unflatten__", "__torch_dispatch__")
