@@ -120,5 +120,6 @@ def test_the_first_cause_names_the_change(machine, shared_server, change):
     assert cause["compile_seconds"] == pytest.approx(job["compile_seconds"], abs=1e-3)
     assert (cause["ranks"], cause["runs"]) == ([0], [{"job": machine.job, "run": 2}])
     assert cause["remedy"] or cause["advice"]
+    assert ("OMP_NUM_THREADS" in cause["advice"]) == (change == "threads")
     file, line = cause["where"].split(":")
     assert "def forward" in (host.folder / file).read_text().splitlines()[int(line) - 1]

@@ -22,6 +22,10 @@ _SHAPES = (
     "If this size varies, pad it to a few fixed ones, or mark it with torch._dynamo.mark_dynamic "
     "so that one graph serves them all."
 )
+_THREADS = (
+    "CPU code is generated for one number of threads, which by default follows the machine's "
+    "cores. To share it, set OMP_NUM_THREADS or call torch.set_num_threads alike in every run."
+)
 _BY_OUTCOME = {
     "store_failure": "The compile was not stored, so the next run will miss too. Check the job's "
     "right to write, and the store's free space.",
@@ -36,6 +40,8 @@ def advice_for(why: Explanation) -> str:
         return ""
     if any(map(_is_of_a_shape, why.differences)):
         return _SHAPES
+    if any(reason.startswith("the number of CPU threads ") for reason in why.reasons):
+        return _THREADS
     return _BY_CAUSE.get(why.cause) or _BY_OUTCOME.get(why.outcome, _UNREACHED)
 
 
