@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from statistics import median
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
@@ -113,8 +114,8 @@ def _share_of_tracing(put: Callable[[Any], None]) -> float:
         finally:
             put(None)
 
-    # The two take turns, as a CPU's pace can change between any two runs. This is the median.
-    return max(0.0, sorted(share() for _ in range(15))[7])
+    # The two take turns, as a CPU's pace can change between any two runs.
+    return max(0.0, median(share() for _ in range(15)))
 
 
 def _set_trace_function(put: Callable[[Any], None]) -> None:
